@@ -1,0 +1,55 @@
+"""Train robot-learning models on the data you already have."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from etude.data.formats import open_dataset as open_dataset
+    from etude.data.mixture import Mixture as Mixture
+    from etude.engine.api import train as train
+    from etude.engine.config import CheckpointConfig as CheckpointConfig
+    from etude.engine.config import EmaConfig as EmaConfig
+    from etude.engine.config import OptimizerConfig as OptimizerConfig
+    from etude.engine.config import ScheduleConfig as ScheduleConfig
+    from etude.engine.config import TrackingConfig as TrackingConfig
+    from etude.engine.config import TrainConfig as TrainConfig
+    from etude.engine.config import ValidationConfig as ValidationConfig
+    from etude.engine.recipe import Phase as Phase
+    from etude.engine.recipe import Recipe as Recipe
+    from etude.errors import BadSampleError as BadSampleError
+    from etude.errors import EtudeError as EtudeError
+    from etude.storage.media import Picture as Picture
+    from etude.storage.media import Video as Video
+    from etude.workflows.loading import load as load
+
+# Names resolve on first use, so that `etude --help` does not wait for torch.
+_HOMES = {
+    "BadSampleError": "errors",
+    "CheckpointConfig": "engine.config",
+    "EmaConfig": "engine.config",
+    "EtudeError": "errors",
+    "Mixture": "data.mixture",
+    "OptimizerConfig": "engine.config",
+    "Phase": "engine.recipe",
+    "Picture": "storage.media",
+    "Recipe": "engine.recipe",
+    "ScheduleConfig": "engine.config",
+    "TrackingConfig": "engine.config",
+    "TrainConfig": "engine.config",
+    "ValidationConfig": "engine.config",
+    "Video": "storage.media",
+    "load": "workflows.loading",
+    "open_dataset": "data.formats",
+    "train": "engine.api",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'etude' has no attribute {name!r}")
+    return getattr(import_module(f"etude.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The `etude` command: one file per subcommand, which parses, calls and prints."""

@@ -1,0 +1,1 @@
+"""Episodes read in place, and what turns them into training examples."""

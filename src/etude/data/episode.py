@@ -1,0 +1,109 @@
+"""The one model that every format is read into."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, overload
+
+import numpy as np
+
+from etude.errors import DataError, suggest
+
+
+class Column(Protocol):
+    """One key of one episode: an array over steps that is read when it is indexed."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, steps: Any, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something wrong with a data set. An error stops any training that would meet it."""
+
+    severity: Literal["warning", "error"]
+    message: str
+    """Names the file, episode or key, and the cause."""
+    remedy: str = ""
+    key: str | None = None
+    """The only key affected, if the others are fine."""
+    episode: str | None = None
+    """The only episode affected, if the others are fine."""
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.remedy}".strip()
+
+
+@dataclass(frozen=True)
+class Episode:
+    """Named arrays over the same steps. Cameras are uint8 RGB, (time, height, width, 3)."""
+
+    id: str
+    length: int
+    columns: Mapping[str, Column] = field(repr=False)
+    task: str = ""
+    action_key: str | None = None
+    success: bool | None = None
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.columns
+
+    def __getitem__(self, key: str) -> Column:
+        if key not in self.columns:
+            raise DataError(f"Episode {self.id} has no key {key!r}. {suggest(key, self.columns)}")
+        return self.columns[key]
+
+    def keys(self) -> list[str]:
+        return list(self.columns)
+
+    @property
+    def actions(self) -> np.ndarray:
+        """Float32 (time, width), or int64 (time,) for discrete actions."""
+        if self.action_key is None:
+            raise DataError(f"Episode {self.id} has no actions.")
+        values = np.asarray(self[self.action_key][:])
+        if values.dtype.kind in "iub" and values.size == len(values):
+            return values.reshape(-1).astype(np.int64)
+        return values.reshape(len(values), -1).astype(np.float32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset(Sequence[Episode]):
+    """A sequence of episodes, read in place. It pickles without any open file."""
+
+    source: str
+    """The path or URL that it was opened from."""
+    format: str
+    episodes: Sequence[Episode] = field(repr=False)
+    cameras: list[str]
+    state_keys: list[str]
+    action_key: str | None
+    fps: float | None
+    """Steps per second, where the format stores it."""
+    fingerprint: str
+    """Changes with the content and with how it is read, but not when the folder moves."""
+    stills: bool = False
+    """Whether the steps are unrelated pictures, which an episode only groups for reading."""
+    problems: list[Problem] = field(default_factory=list, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.episodes)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return iter(self.episodes)
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Episode]: ...
+    def __getitem__(self, index: int | slice) -> Episode | Sequence[Episode]:
+        return self.episodes[index]

@@ -1,0 +1,1 @@
+"""The training engine. It owns time, devices, gradients and files."""

@@ -1,0 +1,50 @@
+"""Failures that the user can mend. The command prints these without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+
+
+class EtudeError(Exception):
+    """The message names the file or flag, the cause and the remedy."""
+
+
+class ConfigError(EtudeError):
+    """A flag, a config file or an argument is wrong."""
+
+
+class DataError(EtudeError):
+    """A data set cannot be read or does not suit the job."""
+
+
+class BadSampleError(DataError):
+    """One example is damaged, and always will be. `--bad-samples skip` replaces it."""
+
+
+class RemoteError(EtudeError):
+    """A remote store kept failing. Never skipped, since another try might succeed."""
+
+
+class RunError(EtudeError):
+    """A run, checkpoint or model folder cannot be used or written."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence naming the choice nearest to a mistyped word, or else all of them."""
+    names = list(choices)
+    if nearest := get_close_matches(word, names, n=1):
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from: {', '.join(names)}."
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ConfigError(missing_extra(module, extra)) from error
+
+
+def missing_extra(module: str, extra: str) -> str:
+    return f"This needs {module}. In etude's folder, run: pip install '.[{extra}]'"

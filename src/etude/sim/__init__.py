@@ -1,0 +1,1 @@
+"""Gymnasium environments, and recording episodes from them."""

@@ -1,0 +1,1 @@
+"""Files: atomic writes, checksums, configs, model folders, the cache and remote stores."""

@@ -1,0 +1,56 @@
+"""Pictures and videos, and writing them in forms that every browser shows."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image
+
+from etude.storage.atomic import staged
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: np.ndarray
+    """uint8, (height, width, 3)."""
+    caption: str = ""
+
+    def save(self, path: Path) -> None:
+        with staged(path, durable=False) as draft:
+            Image.fromarray(self.pixels).save(draft)
+
+
+@dataclass(frozen=True)
+class Video:
+    frames: np.ndarray
+    """uint8, (time, height, width, 3)."""
+    fps: float = 10
+    caption: str = ""
+
+    def save(self, path: Path) -> None:
+        """Write a GIF if the name ends in `.gif`, VP9 for `.webm`, and otherwise H.264."""
+        with staged(path, durable=False) as draft:
+            if path.suffix.lower() == ".gif":
+                first, *rest = map(Image.fromarray, self.frames)
+                first.save(
+                    draft, save_all=True, append_images=rest, duration=1000 / self.fps, loop=0
+                )
+            else:
+                self._encode(draft)
+
+    def _encode(self, path: Path) -> None:
+        # 4:2:0 chroma, the only kind that all players accept, needs even sides.
+        _, height, width, _ = self.frames.shape
+        frames = np.pad(self.frames, [(0, 0), (0, height % 2), (0, width % 2), (0, 0)], "edge")
+        codec = "libvpx-vp9" if path.suffix.lower() == ".webm" else "libx264"
+        with av.open(path, "w") as container:
+            rate = Fraction(self.fps).limit_denominator(1001)
+            stream = container.add_stream(codec, rate=rate, options={"crf": "16"})
+            assert isinstance(stream, av.VideoStream)
+            stream.height, stream.width = frames.shape[1:3]
+            stream.pix_fmt = "yuv420p"
+            for frame in frames:
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+            container.mux(stream.encode())

@@ -1,0 +1,1 @@
+"""What joins the families: presets, parents first, evaluation and the demo."""
