@@ -1,23 +1,10 @@
 """Which data a run reads, how, and what it holds out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from etude.data.read_config import ReadConfig
 from etude.errors import ConfigError
 from etude.storage.settings import Settings, free
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReadConfig(Settings):
-    """How to read a data set whose files leave something open."""
-
-    cameras: tuple[str, ...] = ()
-    """The cameras to use, in order. By default all that have files."""
-    state: tuple[str, ...] = ()
-    """The keys that make up the robot's state. By default the format's usual ones."""
-    action: str | None = None
-    """The key that holds the actions. By default the format's usual one."""
-    rename: dict[str, str] = field(default_factory=dict)
-    """Pairs of a key in the files and the name to give it."""
 
 
 @dataclass(frozen=True, kw_only=True)
