@@ -1,10 +1,57 @@
 """Which data a run reads, how, and what it holds out."""
 
-from dataclasses import dataclass
+import json
+import math
+from dataclasses import dataclass, fields
+from typing import Annotated, Any
+
+import yaml
+from tyro.constructors import PrimitiveConstructorSpec
 
 from etude.data.read_config import ReadConfig
-from etude.errors import ConfigError
-from etude.storage.settings import Settings, free
+from etude.errors import ConfigError, suggest
+from etude.storage.settings import Settings, free, override
+
+
+@dataclass(frozen=True, kw_only=True)
+class PickConfig(Settings):
+    """Which episodes to use. By default all."""
+
+    episodes: tuple[str, ...] = ()
+    """Only these ids."""
+    exclude: tuple[str, ...] = ()
+    """All but these ids."""
+    mask: str | None = None
+    """Only the episodes in this named list of the data set, such as robomimic's `train`."""
+    successes: bool = False
+    """Only episodes that are marked as successful."""
+    per_task: int | None = None
+    """Train on only the first so many of each task. Held-out episodes do not count."""
+    drop_broken: bool = False
+    """Leave out episodes with missing files or NaNs, instead of stopping."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("per_task")
+
+
+def _parse_mapping(text: str) -> dict[str, Any]:
+    try:
+        value = yaml.safe_load(text if text.lstrip().startswith("{") else f"{{{text}}}")
+    except (yaml.YAMLError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise ValueError(f"{text!r:.80} is not like '{{cameras: [front], action: joints}}'.")
+    return value
+
+
+_MAPPINGS = PrimitiveConstructorSpec(
+    nargs="*",
+    metavar="['{KEY: VALUE}' ...]",
+    instance_from_str=lambda texts: tuple(map(_parse_mapping, texts)),
+    is_instance=lambda value: isinstance(value, tuple),
+    str_from_instance=lambda mappings: [json.dumps(mapping) for mapping in mappings],
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,13 +66,42 @@ class DataConfig(Settings):
     """Separate data to validate on, in place of --val-fraction."""
     val_fraction: float = 0.1
     """The share of episodes to hold out, chosen by a hash of their ids. 0 is allowed."""
+    shuffle_window: int | None = None
+    """How many episodes or shards to shuffle together. By default all, unless the data is large
+    or remote."""
+    sources: Annotated[tuple[dict[str, Any], ...], _MAPPINGS] = ()
+    """Where data sets differ: the `read` and `pick` settings of each of --data, then of each of
+    --val-data, such as '{}' '{cameras: [top], action: joints}'."""
     read: ReadConfig = ReadConfig()
+    pick: PickConfig = PickConfig()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require("val_fraction", 0 <= self.val_fraction < 1, "from 0 to below 1")
+        self.require_positive("shuffle_window")
         if self.weights and self.data and len(self.weights) != len(self.data):
             raise ConfigError(
                 f"--weights has {len(self.weights)} values for {len(self.data)} data sets. "
                 "Give one for each of --data."
             )
+        usable = all(0 <= weight < math.inf for weight in self.weights) and any(self.weights)
+        self.require("weights", usable or not self.weights, "0 or more, and not all 0")
+        for number in range(len(self.sources)):
+            self.settings_of(number)
+
+    def settings_of(self, number: int) -> tuple[ReadConfig, PickConfig]:
+        """How to read one of `data + val_data`, and what to pick from it."""
+        read, pick = self.read, self.pick
+        if number >= len(self.data):  # Ids and masks belong to the training data.
+            pick = PickConfig(successes=pick.successes, drop_broken=pick.drop_broken)
+        reading, picking = ([item.name for item in fields(part)] for part in (read, pick))
+        for key, value in (self.sources[number] if number < len(self.sources) else {}).items():
+            name = str(key).replace("-", "_")
+            if name in reading:
+                read = override(read, {name: value})
+            elif name in picking:
+                pick = override(pick, {name: value})
+            else:
+                hint = suggest(name, reading + picking)
+                raise ConfigError(f"Entry {number + 1} of --sources has no setting {key}. {hint}")
+        return read, pick

@@ -1,0 +1,111 @@
+"""The chosen episodes of one or more data sets."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from etude.data.episode import Column, Dataset, Episode
+from etude.errors import DataError
+from etude.storage.checksums import digest
+
+_RATE_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Corpus:
+    datasets: Sequence[Dataset]
+    """Each holds only its chosen episodes, and at least one."""
+    weights: Sequence[float] = ()
+    """One for each data set, or none to draw in proportion to size."""
+    shuffle_window: int | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(list(map(episodes_fingerprint, self.datasets)), list(self.weights))
+
+    @property
+    def fps(self) -> float | None:
+        """The lowest step rate, if any data set states one."""
+        return min((dataset.fps for dataset in self.datasets if dataset.fps), default=None)
+
+    def at_rate(self, fps: float | None) -> "Corpus":
+        """Keep every n-th step of faster data. Data of unknown rate is taken as it is."""
+        return replace(self, datasets=[_at_rate(dataset, fps) for dataset in self.datasets])
+
+
+def subset(dataset: Dataset, places: np.ndarray) -> Dataset:
+    """Some episodes. The fingerprint stays, so that all subsets share what is cached."""
+    return replace(dataset, episodes=_View(dataset.episodes, places))
+
+
+def episodes_fingerprint(dataset: Dataset) -> str:
+    """Unlike `dataset.fingerprint`, this tells subsets apart."""
+    value = dataset.fingerprint
+    for first in range(0, len(dataset), 1024):
+        value = digest(value, [episode.id for episode in dataset[first : first + 1024]])
+    return value
+
+
+def _at_rate(dataset: Dataset, fps: float | None) -> Dataset:
+    if not fps or not dataset.fps:
+        return dataset
+    every = round(dataset.fps / fps)
+    if abs(every * fps / dataset.fps - 1) > _RATE_TOLERANCE:
+        raise DataError(
+            f"{dataset.source} has {dataset.fps:g} steps a second, from which {fps:g} cannot be "
+            f"had by skipping steps. Use data at {fps:g}, or at a whole multiple of it."
+        )
+    if every == 1:
+        return dataset
+    episodes = _View(dataset.episodes, np.arange(len(dataset)), partial(_subsample, every=every))
+    return replace(
+        dataset, episodes=episodes, fps=fps, fingerprint=digest(dataset.fingerprint, every)
+    )
+
+
+def _subsample(episode: Episode, every: int) -> Episode:
+    length = -(-len(episode) // every)
+    columns = {key: _Strided(column, every, length) for key, column in episode.columns.items()}
+    return replace(episode, length=length, columns=columns)
+
+
+@dataclass(frozen=True, eq=False)
+class _View(Sequence[Episode]):
+    """Makes no episode until it is asked for, since a reader may not hold them either."""
+
+    episodes: Sequence[Episode]
+    places: np.ndarray
+    change: Callable[[Episode], Episode] | None = None
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return replace(self, places=self.places[index])
+        episode = self.episodes[self.places.item(index)]
+        return self.change(episode) if self.change else episode
+
+
+@dataclass(frozen=True)
+class _Strided:
+    column: Column
+    every: int
+    length: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.length, *self.column.shape[1:])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.column.dtype
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, steps: Any, /) -> np.ndarray:
+        return self.column[np.arange(self.length)[steps] * self.every]

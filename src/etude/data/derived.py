@@ -1,0 +1,167 @@
+"""Per-step arrays that are computed once and then read from the cache."""
+
+import hashlib
+import logging
+import math
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from etude.data.episode import Dataset, Episode
+from etude.errors import BadSampleError, DataError
+from etude.storage import cache
+from etude.storage.checksums import digest
+
+log = logging.getLogger(__name__)
+
+_PROGRESS_SECONDS = 10
+
+
+def id_hash(episode_id: str) -> int:
+    """64 bits that depend on an episode's id alone."""
+    raw = episode_id.encode(errors="surrogateescape")
+    return int.from_bytes(hashlib.sha256(raw).digest()[:8], "big")
+
+
+class Derived(ABC):
+    """One array for each step of a data set. A subclass says how to `compute` it.
+
+    It is always computed over the same chunks of an episode, so rounding cannot depend on what
+    was asked for first. No file stays open and nothing is kept in memory between reads.
+
+    Args:
+        kind: Names the arrays in `etude cache`, such as `tokens`.
+        inputs: JSON-like values: everything but the data set that decides the result.
+        shape: Of one step's array.
+        chunk: Steps that are computed together.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        kind: str,
+        inputs: Any,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        chunk: int = 64,
+    ) -> None:
+        self.dataset, self.kind, self.chunk = dataset, kind, chunk
+        self.shape, self.dtype = tuple(map(int, shape)), np.dtype(dtype)
+        self.key = digest(dataset.fingerprint, kind, inputs, self.shape, self.dtype.str, chunk)
+        self.lengths = np.fromiter(map(len, dataset), np.int64, len(dataset))
+        self.step_bytes = math.prod(self.shape) * self.dtype.itemsize
+        self._ids = np.fromiter((id_hash(episode.id) for episode in dataset), np.uint64)
+        self._unstored: set[str] = set()
+
+    @abstractmethod
+    def compute(self, index: int, start: int, stop: int) -> np.ndarray:
+        """The arrays of some steps of `dataset[index]`, (stop - start, *shape).
+
+        This may run in any process at any time, so it must draw no random numbers.
+        """
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.lengths.sum()) * self.step_bytes
+
+    def read(self, index: int, start: int, stop: int) -> np.ndarray:
+        """Steps `start` to `stop` of `dataset[index]`, (stop - start, *shape)."""
+        length = self.lengths.item(index)
+        if not 0 <= start <= stop <= length:
+            raise IndexError(f"Steps {start} to {stop} are not among the episode's {length}.")
+        values = np.empty((stop - start, *self.shape), self.dtype)
+        for first in range(start - start % self.chunk, stop, self.chunk):
+            chunk = range(first, min(first + self.chunk, length))
+            low, high = max(start, first), min(stop, chunk.stop)
+            part = values[low - start : high - start]
+            if not self._load(index, chunk, low, part):
+                part[:] = self._make(index, chunk, low, high)
+        return values
+
+    def prepare(self) -> None:
+        """Fill the cache, unless it is too small to keep everything."""
+        if self.nbytes > cache.bound():
+            log.warning(
+                f"The {self.kind} of {self.dataset.source} take {self.nbytes / 1e6:,.0f} MB, more "
+                "than the cache may hold, so they are computed as needed. To train faster, raise "
+                "ETUDE_CACHE_SIZE or lower --shuffle-window."
+            )
+            return
+        said = time.monotonic()
+        for index, length in enumerate(self.lengths.tolist()):
+            for first in range(0, length, self.chunk):
+                # Training meets the same fault, and applies --bad-samples to it.
+                with suppress(BadSampleError):
+                    self.read(index, first, first + 1)
+                    if self._name(index, first) in self._unstored:
+                        return
+            if time.monotonic() - said > _PROGRESS_SECONDS:
+                log.info(f"Caching {self.kind}: {index + 1:,} of {len(self.lengths):,} episodes")
+                said = time.monotonic()
+
+    def _name(self, index: int, first: int) -> str:
+        return f"{self.key}-{self._ids.item(index):x}-{first}"
+
+    def _load(self, index: int, chunk: range, start: int, into: np.ndarray) -> bool:
+        if not (found := cache.find(self.kind, self._name(index, chunk.start))):
+            return False
+        descriptor, size = found
+        try:
+            offset = (start - chunk.start) * self.step_bytes
+            whole = size == len(chunk) * self.step_bytes
+            return whole and os.preadv(descriptor, [into.data], offset) == into.nbytes
+        finally:
+            os.close(descriptor)
+
+    def _make(self, index: int, chunk: range, start: int, stop: int) -> np.ndarray:
+        name = self._name(index, chunk.start)
+        try:
+            values = np.ascontiguousarray(self.compute(index, chunk.start, chunk.stop), self.dtype)
+        except BadSampleError:
+            # One damaged step must not spoil its neighbours.
+            return self.compute(index, start, stop)
+        if values.shape != (len(chunk), *self.shape):
+            raise DataError(
+                f"The {self.kind} of episode {self.dataset[index].id} in {self.dataset.source} "
+                f"have shape {values.shape}, not {(len(chunk), *self.shape)} like the others'. "
+                "Leave it out with --pick.exclude."
+            )
+        if not cache.store(self.kind, name, values.nbytes, lambda file: file.write(values.data)):
+            self._unstored = {name}
+        return values[start - chunk.start : stop - chunk.start]
+
+
+class Actions(Derived):
+    """Float32 (width,) for each step, or an int64 scalar for discrete actions."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        first = dataset[0].actions
+        super().__init__(dataset, "actions", dataset.action_key, first.shape[1:], first.dtype, 4096)
+
+    def compute(self, index: int, start: int, stop: int) -> np.ndarray:
+        return self.dataset[index].actions[start:stop]
+
+
+class States(Derived):
+    """The state keys side by side, float32 (width,) for each step."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        if not dataset.state_keys:
+            raise DataError(f"{dataset.source} has no state. Name its keys with --read.state.")
+        shape = state_of(dataset[0], dataset.state_keys).shape[1:]
+        super().__init__(dataset, "states", dataset.state_keys, shape, np.float32, 4096)
+
+    def compute(self, index: int, start: int, stop: int) -> np.ndarray:
+        return state_of(self.dataset[index], self.dataset.state_keys)[start:stop]
+
+
+def state_of(episode: Episode, keys: Sequence[str]) -> np.ndarray:
+    """Float32 (time, width)."""
+    parts = [np.asarray(episode[key][:], np.float32) for key in keys]
+    return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)

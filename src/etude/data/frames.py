@@ -1,0 +1,56 @@
+"""Camera frames at the size that a model works in."""
+
+import numpy as np
+from PIL import Image
+
+from etude.data.derived import Derived
+from etude.data.episode import Dataset
+from etude.errors import DataError, suggest
+
+LARGE = 16 * 10**9
+"""Decoded bytes above which a data set is streamed. Fixed, since it decides the default order."""
+
+Size = int | tuple[int, int]
+"""(height, width), or the side of a square."""
+
+
+def resize(frames: np.ndarray, size: Size) -> np.ndarray:
+    """Stretch uint8 (..., height, width, 3) to `size`, with an antialiased bilinear filter."""
+    height, width = _sides(size)
+    if frames.shape[-3:-1] == (height, width):
+        return frames
+    resized = np.empty((*frames.shape[:-3], height, width, 3), np.uint8)
+    for place in np.ndindex(frames.shape[:-3]):
+        image = Image.fromarray(frames[place])
+        resized[place] = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+    return resized
+
+
+class Frames(Derived):
+    """One camera, uint8 (height, width, 3) for each step, decoded once into the cache."""
+
+    def __init__(self, dataset: Dataset, camera: str, size: Size) -> None:
+        if camera not in dataset.cameras:
+            hint = suggest(camera, dataset.cameras) if dataset.cameras else "It has none."
+            raise DataError(f"{dataset.source} has no camera {camera!r}. {hint}")
+        super().__init__(dataset, "frames", camera, (*_sides(size), 3), np.uint8)
+        self.camera, self.size = camera, size
+        # A still costs the same to decode alone, and a large set would only churn the cache.
+        self.streamed = dataset.stills and self.nbytes > LARGE
+
+    def compute(self, index: int, start: int, stop: int) -> np.ndarray:
+        column = self.dataset[index][self.camera]
+        if self.dataset.stills:  # Each has its own size.
+            return np.stack([resize(column[step], self.size) for step in range(start, stop)])
+        return resize(column[start:stop], self.size)
+
+    def read(self, index: int, start: int, stop: int) -> np.ndarray:
+        return (self.compute if self.streamed else super().read)(index, start, stop)
+
+    def prepare(self) -> None:
+        if not self.streamed:
+            super().prepare()
+
+
+def _sides(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])

@@ -1,0 +1,179 @@
+"""Files that can always be made again, kept within a size bound.
+
+An entry appears whole or not at all, and never changes. Readers hold no lock: an entry that is
+evicted or deleted is simply made again, so no result depends on what the cache holds.
+"""
+
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import platformdirs
+from filelock import FileLock
+
+from etude.errors import ConfigError
+from etude.storage.atomic import PARTIAL, staged
+
+log = logging.getLogger(__name__)
+
+FOLDER = "etude-cache-v1"
+"""Carries the format version, and keeps entries apart from whatever else the root holds."""
+DEFAULT_BOUND = "50GB"
+
+_OWN_FILE = re.compile(rf"({re.escape(PARTIAL)}[0-9a-f]{{8}}-)?[0-9a-f]{{20}}[0-9a-f-]*\.entry")
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_EVICT_TO = 0.8
+_TOUCH_SECONDS = 60
+_ABANDONED_SECONDS = 3600
+
+
+class Entry(NamedTuple):
+    used: float
+    size: int
+    kind: str
+    path: str
+
+
+def root() -> Path:
+    return Path(_root(os.environ.get("ETUDE_CACHE")))
+
+
+def bound() -> int:
+    """The most bytes that the cache may hold, from ETUDE_CACHE_SIZE."""
+    text = os.environ.get("ETUDE_CACHE_SIZE") or DEFAULT_BOUND
+    size = re.fullmatch(r"(\d*\.?\d+) ?([kmgt]?)(i?)b?", text.strip().lower())
+    if not size:
+        raise ConfigError(f"ETUDE_CACHE_SIZE is {text!r}. Write a size such as 500MB or 2TB.")
+    return int(float(size[1]) * (1024 if size[3] else 1000) ** _UNITS[size[2]])
+
+
+def find(kind: str, name: str) -> tuple[int, int] | None:
+    """Open an entry, if it is there: a file descriptor for the caller to close, and its size.
+
+    Args:
+        kind: What the entry holds, such as `frames`.
+        name: A `digest`, followed by any hexadecimal digits and dashes.
+    """
+    try:
+        descriptor = os.open(_path(kind, name), os.O_RDONLY)
+    except OSError:
+        return None
+    status = os.fstat(descriptor)
+    if time.time() - status.st_mtime > _TOUCH_SECONDS:
+        with suppress(OSError):
+            os.utime(descriptor)
+    return descriptor, status.st_size
+
+
+def load(kind: str, name: str) -> bytes | None:
+    if not (found := find(kind, name)):
+        return None
+    with open(found[0], "rb") as file:
+        return file.read()
+
+
+def store(kind: str, name: str, size: int, write: Callable[[BinaryIO], object]) -> bool:
+    """Make an entry of about `size` bytes. False if it does not fit, or the disk refuses it."""
+    if size > bound():
+        return False
+    try:
+        _reserve(size)
+        with staged(Path(_path(kind, name)), durable=False) as draft, draft.open("wb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+    except FileNotFoundError:  # Someone cleared the cache meanwhile.
+        return False
+    except OSError as error:
+        _warn_unwritable(root(), error.strerror)
+        return False
+    return True
+
+
+@contextmanager
+def exclusively(kind: str, name: str) -> Iterator[None]:
+    """Keep other threads and processes from making the same costly entry at the same time."""
+    with ExitStack() as held:
+        # Without the lock, work is at worst done twice.
+        with suppress(OSError):
+            held.enter_context(_lock(f"{kind}-{name[:2]}"))
+        yield
+
+
+def entries() -> Iterator[Entry]:
+    """Every file that a version of the cache wrote, and no other. Links are never followed."""
+    for folder in root().glob("etude-cache-v[0-9]*/*/*"):
+        if any(path.is_symlink() for path in (folder, folder.parent, folder.parent.parent)):
+            continue
+        with suppress(OSError), os.scandir(folder) as files:
+            for file in files:
+                if _OWN_FILE.fullmatch(file.name) and file.is_file(follow_symlinks=False):
+                    with suppress(FileNotFoundError):
+                        status = file.stat()
+                        yield Entry(status.st_mtime, status.st_size, folder.parent.name, file.path)
+
+
+def clear() -> int:
+    """Delete every entry, and return the bytes freed. Safe while runs are reading."""
+    freed = 0
+    for entry in entries():
+        Path(entry.path).unlink(missing_ok=True)
+        freed += entry.size
+    (root() / FOLDER / "usage").unlink(missing_ok=True)
+    return freed
+
+
+@cache
+def _root(chosen: str | None) -> str:
+    return str(Path(chosen or platformdirs.user_cache_dir("etude")).expanduser().absolute())
+
+
+def _path(kind: str, name: str) -> str:
+    # Plain strings, because this runs for every example.
+    return f"{_root(os.environ.get('ETUDE_CACHE'))}/{FOLDER}/{kind}/{name[:2]}/{name}.entry"
+
+
+def _lock(name: str) -> FileLock:
+    folder = root() / FOLDER / "locks"
+    folder.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / name)
+
+
+def _reserve(size: int) -> None:
+    """Count bytes before they are written, so that a killed writer can only leave too many."""
+    tally = root() / FOLDER / "usage"
+    with _lock("usage"), open(os.open(tally, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
+        stored = file.read()
+        used = int(stored) if stored.isdigit() else None
+        if used is None:
+            used = _evict(bound() - size)
+        elif used + size > bound():
+            used = _evict(int(bound() * _EVICT_TO) - size)
+        file.seek(0)
+        file.write(b"%020d" % (used + size))
+
+
+def _evict(room: int) -> int:
+    """Delete the least recently used entries until the rest fit in `room`. Returns their size."""
+    oldest_first = sorted(entries())
+    used = sum(entry.size for entry in oldest_first)
+    for entry in oldest_first:
+        abandoned = PARTIAL in entry.path and time.time() - entry.used > _ABANDONED_SECONDS
+        if used > room or abandoned:
+            Path(entry.path).unlink(missing_ok=True)
+            used -= entry.size
+    return used
+
+
+@cache
+def _warn_unwritable(folder: Path, cause: str | None) -> None:
+    log.warning(
+        f"Cannot write to the cache in {folder}: {cause}. Reading goes on without it, more "
+        "slowly. Set ETUDE_CACHE to a folder with room."
+    )
