@@ -57,7 +57,8 @@ class Derived(ABC):
         self.lengths = np.fromiter(map(len, dataset), np.int64, len(dataset))
         self.step_bytes = math.prod(self.shape) * self.dtype.itemsize
         self._ids = np.fromiter((id_hash(episode.id) for episode in dataset), np.uint64)
-        self._unstored: set[str] = set()
+        self._storing = True
+        self._damaged: set[str] = set()
 
     @abstractmethod
     def compute(self, index: int, start: int, stop: int) -> np.ndarray:
@@ -99,8 +100,8 @@ class Derived(ABC):
                 # Training meets the same fault, and applies --bad-samples to it.
                 with suppress(BadSampleError):
                     self.read(index, first, first + 1)
-                    if self._name(index, first) in self._unstored:
-                        return
+                if not self._storing:
+                    return
             if time.monotonic() - said > _PROGRESS_SECONDS:
                 log.info(f"Caching {self.kind}: {index + 1:,} of {len(self.lengths):,} episodes")
                 said = time.monotonic()
@@ -121,10 +122,12 @@ class Derived(ABC):
 
     def _make(self, index: int, chunk: range, start: int, stop: int) -> np.ndarray:
         name = self._name(index, chunk.start)
+        if name in self._damaged:  # One damaged step must not spoil its neighbours.
+            return self.compute(index, start, stop)
         try:
             values = np.ascontiguousarray(self.compute(index, chunk.start, chunk.stop), self.dtype)
         except BadSampleError:
-            # One damaged step must not spoil its neighbours.
+            self._damaged.add(name)
             return self.compute(index, start, stop)
         if values.shape != (len(chunk), *self.shape):
             raise DataError(
@@ -132,8 +135,9 @@ class Derived(ABC):
                 f"have shape {values.shape}, not {(len(chunk), *self.shape)} like the others'. "
                 "Leave it out with --pick.exclude."
             )
-        if not cache.store(self.kind, name, values.nbytes, lambda file: file.write(values.data)):
-            self._unstored = {name}
+        self._storing = cache.store(
+            self.kind, name, values.nbytes, lambda to: to.write(values.data)
+        )
         return values[start - chunk.start : stop - chunk.start]
 
 

@@ -7,6 +7,7 @@ evicted or deleted is simply made again, so no result depends on what the cache 
 import logging
 import os
 import re
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -74,12 +75,12 @@ def find(kind: str, name: str) -> tuple[int, int] | None:
 def load(kind: str, name: str) -> bytes | None:
     if not (found := find(kind, name)):
         return None
-    with open(found[0], "rb") as file:
+    with os.fdopen(found[0], "rb") as file:
         return file.read()
 
 
 def store(kind: str, name: str, size: int, write: Callable[[BinaryIO], object]) -> bool:
-    """Make an entry of about `size` bytes. False if it does not fit, or the disk refuses it."""
+    """Make an entry of `size` bytes. False if it does not fit, or the disk refuses it."""
     if size > bound():
         return False
     try:
@@ -88,12 +89,18 @@ def store(kind: str, name: str, size: int, write: Callable[[BinaryIO], object]) 
             write(file)
             file.flush()
             os.fsync(file.fileno())
-    except FileNotFoundError:  # Someone cleared the cache meanwhile.
-        return False
     except OSError as error:
-        _warn_unwritable(root(), error.strerror)
-        return False
+        cleared_meanwhile = isinstance(error, FileNotFoundError)
+        if not cleared_meanwhile:
+            _warn_unwritable(root(), error.strerror)
+        return cleared_meanwhile
     return True
+
+
+def scratch_file() -> BinaryIO:
+    """A nameless file on the cache's disk, which vanishes when closed or when the process dies."""
+    (root() / FOLDER).mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryFile(dir=root() / FOLDER)
 
 
 @contextmanager
@@ -148,7 +155,7 @@ def _lock(name: str) -> FileLock:
 def _reserve(size: int) -> None:
     """Count bytes before they are written, so that a killed writer can only leave too many."""
     tally = root() / FOLDER / "usage"
-    with _lock("usage"), open(os.open(tally, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
+    with _lock("usage"), os.fdopen(os.open(tally, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
         stored = file.read()
         used = int(stored) if stored.isdigit() else None
         if used is None:
