@@ -1,13 +1,15 @@
 """The checks that are cheap enough to run before every training: none decodes a frame."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
-from etude.data.episode import Dataset, Episode, Problem
-from etude.errors import BadSampleError, DataError
+from etude.data.episode import Dataset, Problem
+from etude.data.survey import DROP_REMEDY, MOST_EPISODES, survey
+from etude.errors import DataError
 
 log = logging.getLogger(__name__)
 
@@ -30,65 +32,38 @@ def sound_episodes(
     Returns:
         `picked`, without what was dropped.
     """
-    numbers = [
-        *([dataset.action_key] if "actions" in uses and dataset.action_key else []),
+    keys = [
+        *(dataset.cameras if "cameras" in uses else []),
+        *([dataset.action_key] if "actions" in uses else []),
         *(dataset.state_keys if "state" in uses else []),
     ]
-    keys = [*(dataset.cameras if "cameras" in uses else []), *numbers]
-    named = {problem.episode for problem in dataset.problems}
-    unpicked, invalid = set(), []
-    for episode, used in zip(dataset, picked, strict=True):
-        if used:
-            invalid += _invalid_values(dataset, episode, keys, numbers)
-        elif episode.id in named:
-            unpicked.add(episode.id)
-
+    if len(dataset) > MOST_EPISODES and {"actions", "state"} & {*uses}:
+        dataset = survey(dataset, len(dataset))  # Opening looked at only a spread of them.
+    unpicked = {dataset[place].id for place in np.flatnonzero(~picked).tolist()}
     known = [
         problem
         for problem in dataset.problems
         if problem.key in (None, *keys) and problem.episode not in unpicked
     ]
-    errors = [problem for problem in known if problem.severity == "error"]
-    passed = [problem for problem in errors if skip and not drop and problem.episode is not None]
-    _warn([problem for problem in known if problem.severity == "warning"] + passed)
-    errors = [problem for problem in errors if problem not in passed] + invalid
+    errors: list[Problem] = []
+    lesser: list[Problem] = []
+    for problem in known:
+        # NaNs are read without complaint, so no example would be replaced because of them.
+        replaced = skip and not drop and problem.episode and problem.key in (None, *dataset.cameras)
+        (lesser if problem.severity == "warning" or replaced else errors).append(problem)
+    if lesser:
+        log.warning(_listed(lesser))
     if not errors:
         return picked
     if whole := [problem for problem in errors if problem.episode is None]:
         raise DataError(_listed(whole))
     if not drop:
-        raise DataError(f"{_listed(errors)}\nTo go on without these, add --pick.drop-broken.")
+        message = _listed(errors)
+        raise DataError(message if DROP_REMEDY in message else f"{message}\n{DROP_REMEDY}")
     broken = {problem.episode for problem in errors}
-    log.warning(f"Leaving out {len(broken)} broken episodes:\n{_listed(errors)}")
+    causes = _listed([replace(problem, remedy="") for problem in errors])
+    log.warning(f"Leaving out {len(broken)} broken episodes or shards:\n{causes}")
     return picked & np.fromiter((episode.id not in broken for episode in dataset), bool)
-
-
-def _invalid_values(
-    dataset: Dataset, episode: Episode, keys: list[str], numbers: list[str]
-) -> Iterator[Problem]:
-    def fault(key: str, cause: str) -> Problem:
-        message = f"{dataset.source}, episode {episode.id}: {cause}"
-        return Problem("error", message, key=key, episode=episode.id)
-
-    for key in keys:
-        if key not in episode:
-            yield fault(key, f"there is no {key}.")
-        elif key in numbers:
-            try:
-                values = np.asarray(episode[key][:])
-            except BadSampleError as error:
-                yield fault(key, str(error))
-                continue
-            if values.dtype.kind == "f" and not np.isfinite(values).all():
-                values = values.reshape(len(values), -1)
-                step, dimension = np.argwhere(~np.isfinite(values))[0]
-                value = "NaN" if np.isnan(values[step, dimension]) else "infinite"
-                yield fault(key, f"{key} is {value} at step {step}, dimension {dimension}.")
-
-
-def _warn(problems: list[Problem]) -> None:
-    if problems:
-        log.warning(_listed(problems))
 
 
 def _listed(problems: list[Problem]) -> str:

@@ -67,8 +67,8 @@ class DataConfig(Settings):
     val_fraction: float = 0.1
     """The share of episodes to hold out, chosen by a hash of their ids. 0 is allowed."""
     shuffle_window: int | None = None
-    """How many episodes or shards to shuffle together. By default all, unless the data is large
-    or remote."""
+    """How many episodes or shards to shuffle together. By default all episodes, unless the data is
+    large, and 8 to 64 shards."""
     sources: Annotated[tuple[dict[str, Any], ...], _MAPPINGS] = ()
     """Where data sets differ: the `read` and `pick` settings of each of --data, then of each of
     --val-data, such as '{}' '{cameras: [top], action: joints}'."""

@@ -1,13 +1,14 @@
 """The chosen episodes of one or more data sets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from etude.data.episode import Column, Dataset, Episode
+from etude.data.columns import Picked
+from etude.data.episode import Dataset, Episode, Mapped
 from etude.errors import DataError
 from etude.storage.checksums import digest
 
@@ -38,7 +39,7 @@ class Corpus:
 
 def subset(dataset: Dataset, places: np.ndarray) -> Dataset:
     """Some episodes. The fingerprint stays, so that all subsets share what is cached."""
-    return replace(dataset, episodes=_View(dataset.episodes, places))
+    return replace(dataset, episodes=_Subset(dataset.episodes, places))
 
 
 def episodes_fingerprint(dataset: Dataset) -> str:
@@ -60,25 +61,24 @@ def _at_rate(dataset: Dataset, fps: float | None) -> Dataset:
         )
     if every == 1:
         return dataset
-    episodes = _View(dataset.episodes, np.arange(len(dataset)), partial(_subsample, every=every))
+    episodes = Mapped(dataset.episodes, partial(_subsample, every=every))
     return replace(
         dataset, episodes=episodes, fps=fps, fingerprint=digest(dataset.fingerprint, every)
     )
 
 
 def _subsample(episode: Episode, every: int) -> Episode:
-    length = -(-len(episode) // every)
-    columns = {key: _Strided(column, every, length) for key, column in episode.columns.items()}
-    return replace(episode, length=length, columns=columns)
+    rows = np.arange(0, len(episode), every)
+    columns = {key: Picked(column, rows) for key, column in episode.columns.items()}
+    return replace(episode, length=len(rows), columns=columns)
 
 
 @dataclass(frozen=True, eq=False)
-class _View(Sequence[Episode]):
+class _Subset(Sequence[Episode]):
     """Makes no episode until it is asked for, since a reader may not hold them either."""
 
     episodes: Sequence[Episode]
     places: np.ndarray
-    change: Callable[[Episode], Episode] | None = None
 
     def __len__(self) -> int:
         return len(self.places)
@@ -86,26 +86,4 @@ class _View(Sequence[Episode]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return replace(self, places=self.places[index])
-        episode = self.episodes[self.places.item(index)]
-        return self.change(episode) if self.change else episode
-
-
-@dataclass(frozen=True)
-class _Strided:
-    column: Column
-    every: int
-    length: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.length, *self.column.shape[1:])
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.column.dtype
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, steps: Any, /) -> np.ndarray:
-        return self.column[np.arange(self.length)[steps] * self.every]
+        return self.episodes[self.places.item(index)]

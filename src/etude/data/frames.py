@@ -6,6 +6,7 @@ from PIL import Image
 from etude.data.derived import Derived
 from etude.data.episode import Dataset
 from etude.errors import DataError, suggest
+from etude.storage import cache
 
 LARGE = 16 * 10**9
 """Decoded bytes above which a data set is streamed. Fixed, since it decides the default order."""
@@ -35,8 +36,11 @@ class Frames(Derived):
             raise DataError(f"{dataset.source} has no camera {camera!r}. {hint}")
         super().__init__(dataset, "frames", camera, (*_sides(size), 3), np.uint8)
         self.camera, self.size = camera, size
-        # A still costs the same to decode alone, and a large set would only churn the cache.
-        self.streamed = dataset.stills and self.nbytes > LARGE
+        # A still costs no more to decode alone, so a large set need not churn the cache. Nor does
+        # caching chunks of video pay if the episodes that are shuffled together cannot all stay.
+        room = cache.bound()
+        cramped = room < min(self.nbytes, LARGE // 2)
+        self.streamed = cramped or (dataset.stills and self.nbytes > min(LARGE, room // 2))
 
     def compute(self, index: int, start: int, stop: int) -> np.ndarray:
         column = self.dataset[index][self.camera]
@@ -48,8 +52,14 @@ class Frames(Derived):
         return (self.compute if self.streamed else super().read)(index, start, stop)
 
     def prepare(self) -> None:
-        if not self.streamed:
+        if not (self.streamed and self.dataset.stills):
             super().prepare()
+
+    def _make(self, index: int, chunk: range, start: int, stop: int) -> np.ndarray:
+        # Frames do not depend on their chunk, so one that cannot be stored need not be decoded.
+        if self._storing:
+            return super()._make(index, chunk, start, stop)
+        return self.compute(index, start, stop)
 
 
 def _sides(size: Size) -> tuple[int, int]:

@@ -165,7 +165,7 @@ def _permute(places: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
     through it again until they are inside (Black and Rogaway 2002).
     """
     bits = max(2, ((size - 1).bit_length() + 1) // 2)
-    mask = np.uint64(2**bits - 1)
+    mask = 2**bits - 1
     values, outside = places.astype(np.uint64), np.arange(len(places))
     while len(outside):
         high, low, key = values[outside] >> bits, values[outside] & mask, keys[outside]

@@ -101,6 +101,8 @@ def _open(
 ) -> tuple[Dataset, np.ndarray]:
     read, pick = config.settings_of(number)
     dataset = open_dataset((*config.data, *config.val_data)[number], read)
+    for note in dataset.notes:
+        log.info(note)
     picked = _picked(dataset, pick)
     picked = sound_episodes(dataset, picked, uses, drop=pick.drop_broken, skip=skip_bad)
     if not picked.any():

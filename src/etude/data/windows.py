@@ -6,16 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from etude.data.corpus import Corpus
+from etude.data.corpus import Corpus, episodes_fingerprint
 from etude.data.derived import Derived
 from etude.data.episode import Dataset
 from etude.data.frames import LARGE, Frames, Size
 from etude.data.mixture import Mixture
 from etude.data.order import BlockShuffled, Order, Shuffled
+from etude.data.shards import Sharded
 from etude.errors import DataError
+from etude.storage import held
 from etude.storage.checksums import digest
 
 log = logging.getLogger(__name__)
+
+# By default, as many shards are shuffled together as hold this many examples, within bounds.
+_MIXED_EXAMPLES, _FEWEST_SHARDS, _MOST_SHARDS = 20_000, 8, 64
 
 
 class Windows:
@@ -29,8 +34,8 @@ class Windows:
         pad: How many steps a window may reach before and after its episode. They repeat the edge
             step, and the example gains `mask`, bool (length,), which is False for them.
         steps: For fields that need only some of a window's steps, which ones.
-        shuffle_window: How many episodes or shards to shuffle together. By default all, unless
-            the data is large or remote.
+        shuffle_window: How many episodes or shards to shuffle together. By default all episodes,
+            unless the data is large, and 8 to 64 shards.
     """
 
     def __init__(
@@ -57,7 +62,7 @@ class Windows:
     @property
     def fingerprint(self) -> str:
         keys = {name: field.key for name, field in self.fields.items()}
-        episodes = digest([episode.id for episode in self.dataset])
+        episodes = episodes_fingerprint(self.dataset)
         return digest(keys, episodes, self.length, self.hop, self.pad, self.steps)
 
     def __len__(self) -> int:
@@ -73,8 +78,8 @@ class Windows:
             if first >= 0 and last < length:
                 example[name] = field.read(episode, first, last + 1)[:: steps.step]
             else:
-                held = np.clip(start + np.asarray(steps), 0, length - 1)
-                example[name] = field.read(episode, int(held[0]), int(held[-1]) + 1)[held - held[0]]
+                kept = np.clip(start + np.asarray(steps), 0, length - 1)
+                example[name] = field.read(episode, int(kept[0]), int(kept[-1]) + 1)[kept - kept[0]]
         if any(self.pad):
             wanted = np.arange(start, start + self.length)
             example["mask"] = (wanted >= 0) & (wanted < length)
@@ -91,6 +96,8 @@ class Windows:
         return f"{self.dataset.source}, episode {self.dataset[episode].id}, step {max(start, 0)}"
 
     def order(self, seed: int) -> Order:
+        if isinstance(self.dataset, Sharded):
+            return self._shard_order(self.dataset, seed)
         nbytes = sum(field.nbytes for field in self.fields.values())
         window = self.shuffle_window
         if window is None and nbytes > LARGE:
@@ -103,8 +110,21 @@ class Windows:
                 f"Leaving out {short} of {len(self.counts)} episodes of {self.dataset.source}: "
                 f"they are shorter than a window of {self.length} steps."
             )
-        for field in self.fields.values():
-            field.prepare()
+        # Remote data is fetched in the background instead, as training comes to it.
+        if not (isinstance(self.dataset, Sharded) and self.dataset.remote):
+            for field in self.fields.values():
+                field.prepare()
+
+    def _shard_order(self, dataset: Sharded, seed: int) -> Order:
+        shards, firsts = dataset.blocks()
+        enough = -(-_MIXED_EXAMPLES * len(shards) // len(self))
+        window = self.shuffle_window or min(max(enough, _FEWEST_SHARDS), _MOST_SHARDS)
+
+        def prefetch(blocks: list[int]) -> None:
+            held.prefetch([entry for block in blocks for entry in shards[block].costly()])
+
+        sizes = np.add.reduceat(self.counts, firsts)
+        return BlockShuffled(sizes, window, seed, prefetch if dataset.remote else None)
 
 
 class Pictures(Windows):

@@ -78,10 +78,14 @@ class Held:
 
 
 def prefetch(entries: Sequence[Held]) -> None:
-    """Make these entries in the background, in order, in place of any still waiting."""
+    """Make these entries in the background, in order, as far as half of the cache holds them."""
     with _state.lock:
-        _state.waiting = list(entries)
-        for _ in range(min(len(entries), _PREFETCH_THREADS - _state.threads)):
+        _state.waiting += [
+            entry for entry in entries if (entry.kind, entry.name) not in _state.files
+        ]
+        del _state.waiting[:-_MOST_OPEN]  # Reading has overtaken these.
+        _state.room = cache.bound() // 2
+        for _ in range(min(len(_state.waiting), _PREFETCH_THREADS - _state.threads)):
             _state.threads += 1
             threading.Thread(target=_prefetch_waiting, name="prefetch", daemon=True).start()
 
@@ -94,7 +98,7 @@ class _State:
         self.files: OrderedDict[tuple[str, str], tuple[BinaryIO, int]] = OrderedDict()
         self.reads = count()
         self.waiting: list[Held] = []
-        self.threads = 0
+        self.threads = self.room = 0
 
 
 _state = _State()
@@ -121,11 +125,12 @@ def _close_idle() -> None:
 def _prefetch_waiting() -> None:
     while True:
         with _state.lock:
-            if not _state.waiting:
-                _state.threads -= 1
+            if not _state.waiting or _state.room <= 0:
+                _state.waiting, _state.threads = [], _state.threads - 1
                 return
             entry = _state.waiting.pop(0)
         try:
-            entry.open().close()
+            with entry.open() as file, _state.lock:
+                _state.room -= file.seek(0, os.SEEK_END)
         except Exception as error:  # Whoever reads the entry meets this again, and reports it.
             log.debug(f"Prefetching {entry.kind} failed: {error}")

@@ -1,0 +1,242 @@
+"""From a pattern, a folder, a JSON list or a URL to the files that it names."""
+
+# ruff: noqa: PTH (a place may be a URL, which Path would mangle)
+
+import glob
+import math
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from braceexpand import braceexpand
+
+from etude.data.episode import Problem
+from etude.data.files import file_fault, fingerprint_files, natural_key, walk
+from etude.data.limits import MAX_METADATA_BYTES
+from etude.data.metadata import as_count, json_values, read_metadata
+from etude.errors import DataError
+from etude.storage import remote
+from etude.storage.checksums import digest
+from etude.storage.remote import RemoteFile, is_url, shown
+from etude.storage.text import decode_text
+
+T = TypeVar("T")
+
+MAX_SHARDS = 1_000_000
+"""That one source may expand to."""
+MAX_BRACE_DEPTH = 16
+
+_RANGE = re.compile(r"(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(\.\.-?\d+)?")
+_HOPELESS = 64
+_REQUESTS_AT_ONCE = 8
+
+
+@dataclass(frozen=True, slots=True)
+class ShardFile:
+    location: str
+    name: str
+    """As little of the path as tells the file from the others."""
+    size: int
+    key: str
+    """Names what is cached about the file, and changes whenever the file does."""
+    remote: RemoteFile | None
+    declared: int | None
+    """The number of samples, if a list states it."""
+
+    def __str__(self) -> str:
+        return shown(self.location)
+
+    def read(self, start: int, count: int) -> bytes:
+        if self.remote:
+            return self.remote.read(start, count)
+        try:
+            descriptor = os.open(self.location, os.O_RDONLY)
+            try:
+                return os.pread(descriptor, count, start)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise DataError(f"Cannot read {self}: {error.strerror}. Put it back.") from error
+
+
+def locations(source: str, suffixes: tuple[str, ...]) -> dict[str, int | None]:
+    """Each path or URL that a source names, with its declared number of samples.
+
+    Args:
+        suffixes: Of the files to take from folders and from matches of `*`.
+    """
+    found: dict[str, int | None] = {}
+    for part in [source] if _exists(source) else expand(source):
+        if _has_suffix(part, suffixes):
+            found.update(dict.fromkeys(_within(part, suffixes) if _is_many(part) else [part]))
+        elif _has_suffix(part, (".json",)) and (is_url(part) or os.path.isfile(part)):
+            found.update(_listed(part))
+        elif _is_many(part) or (is_url(part) and remote.stat(part) is None):
+            found.update(dict.fromkeys(_within(part, suffixes)))
+        else:
+            found[part] = None
+    return found
+
+
+def expand(pattern: str, room: int = MAX_SHARDS) -> list[str]:
+    """Split at `::`, and expand braces as a shell does."""
+    if pattern.lstrip().startswith("pipe:"):
+        raise DataError(
+            f"{pattern!r:.100} is a shell command, which etude never runs. Give the shards' paths "
+            "or URLs, such as s3://bucket/train-{000..099}.tar."
+        )
+    parts = [part.strip() for part in re.split(r"::(?![^\[\]/]*\])", pattern) if part.strip()]
+    if sum(map(_expansions, parts)) > room:
+        raise DataError(
+            f"{shown(pattern):.200} expands past the limit of {MAX_SHARDS:,} shards. "
+            "Check its ranges."
+        )
+    try:
+        names = [name for part in parts for name in braceexpand(part, escape=False)]
+    except ValueError:
+        raise DataError(f"The braces in {shown(pattern):.200} do not match. Close them.") from None
+    return [os.path.expanduser(name) for name in names]
+
+
+def open_files(found: dict[str, int | None]) -> tuple[list[ShardFile], list[Problem]]:
+    """The files that are there, and an error for each of the others."""
+    places = list(found)
+    states = in_parallel(_state, places[:_HOPELESS], places)
+    if len(places) > _HOPELESS and all(isinstance(state, str) for state in states):
+        raise DataError(f"{states[0]} The next {_HOPELESS - 1} shards cannot be read either.")
+    states += in_parallel(_state, places[_HOPELESS:], places)
+    files, problems = [], []
+    for place, name, state in zip(places, _names(places), states, strict=True):
+        if isinstance(state, str):
+            problems.append(Problem("error", state, episode=name))
+        elif isinstance(state, RemoteFile):
+            key = digest(shown(place), state.size, state.version)
+            files.append(ShardFile(place, name, state.size, key, state, found[place]))
+        else:
+            place = os.path.abspath(place)
+            key = digest(place, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+            files.append(ShardFile(place, name, state.st_size, key, None, found[place]))
+    if not files:
+        raise DataError("\n".join(map(str, problems[:3])) or "The list names no shards.")
+    return files, problems
+
+
+def fingerprint(files: Sequence[ShardFile]) -> str:
+    local = [Path(file.location) for file in files if not file.remote]
+    root = Path(os.path.commonpath([path.parent for path in local] or [Path()]))
+    marks = [(file.name, file.size, file.remote and file.remote.version) for file in files]
+    return digest(fingerprint_files(root, local), marks)
+
+
+def in_parallel(action: Callable[[Any], T], items: Sequence[Any], places: Iterable[str]) -> list[T]:
+    """`action` of each item, several at a time if some of `places` are URLs."""
+    if not any(map(is_url, places)):
+        return list(map(action, items))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(action, items))
+
+
+def _expansions(pattern: str) -> int:
+    """How many names braces make, without making them. Steps of ranges are not discounted."""
+    # For each open brace: where it is, its finished alternatives, and the one being read.
+    levels = [[0, 0, 1]]
+    for mark in re.finditer(r"[{},]", pattern):
+        if mark[0] == "{":
+            levels.append([mark.end(), 0, 1])
+            if len(levels) > MAX_BRACE_DEPTH + 1:
+                raise DataError(f"Braces nest deeper than the limit of {MAX_BRACE_DEPTH}.")
+        elif len(levels) > 1 and mark[0] == ",":
+            levels[-1][1:] = levels[-1][1] + levels[-1][2], 1
+        elif len(levels) > 1:
+            start, finished, current = levels.pop()
+            if span := _RANGE.fullmatch(pattern, start, mark.start()):
+                first, last = (ord(e) if e.isalpha() else float(e) for e in span.group(1, 2))
+                current = int(min(MAX_SHARDS, abs(last - first))) + 1
+            levels[-1][2] = min(levels[-1][2] * (finished + current), MAX_SHARDS + 1)
+    return math.prod(level[2] for level in levels)
+
+
+def _listed(place: str) -> dict[str, int | None]:
+    """The shards of a JSON array of patterns, or of an indexed (wids) list."""
+    if not is_url(place):
+        text = read_metadata(Path(place))
+    elif (file := remote.stat(place)) and file.size <= MAX_METADATA_BYTES:
+        text = decode_text(file.read(0, file.size))
+    else:
+        raise DataError(f"{shown(place)} is missing, or too large for a list. Check the URL.")
+    values = list(json_values(text, shown(place)))
+    entries, base = values[0] if len(values) == 1 else None, posixpath.dirname(shown(place))
+    if isinstance(entries, dict):
+        base, entries = _join(base, str(entries.get("base") or "")), entries.get("shardlist")
+    if not isinstance(entries, list):
+        raise DataError(
+            f"{shown(place)} is no list of shards. It must hold an array of paths, or an object "
+            "with a `shardlist`."
+        )
+    found: dict[str, int | None] = {}
+    for entry in entries:
+        pattern = entry.get("url") if isinstance(entry, dict) else entry
+        if not isinstance(pattern, str) or "\0" in pattern:
+            raise DataError(f"{shown(place)} lists {entry!r:.80} in place of a path. Mend it.")
+        names = expand(pattern, MAX_SHARDS - len(found))
+        counted = isinstance(entry, dict) and len(names) == 1
+        for name in names:
+            path = _join(base, name)
+            if is_url(place) and _store(path) != _store(place):
+                raise DataError(
+                    f"{shown(place)} names {shown(path)}, which lies outside its own store. "
+                    "If that is intended, download the list and open the copy."
+                )
+            found[path] = as_count(entry.get("nsamples")) if counted else None
+    return found
+
+
+def _join(base: str, name: str) -> str:
+    return name if is_url(name) else posixpath.join(base, name.replace("\\", "/"))
+
+
+def _store(place: str) -> list[str]:
+    return shown(place).split("/")[:3] if is_url(place) else []
+
+
+def _exists(place: str) -> bool:
+    return not is_url(place) and os.path.lexists(place)
+
+
+def _has_suffix(place: str, suffixes: tuple[str, ...]) -> bool:
+    return shown(place).lower().endswith(suffixes)
+
+
+def _is_many(place: str) -> bool:
+    return os.path.isdir(place) or ("*" in shown(place) and not _exists(place))
+
+
+def _within(place: str, suffixes: tuple[str, ...]) -> list[str]:
+    if os.path.isdir(place):
+        return [str(path) for path in walk(Path(place)) if _has_suffix(path.name, suffixes)]
+    names = remote.find(place) if is_url(place) else glob.glob(place, recursive=True)
+    visible = (name for name in names if not posixpath.basename(name).startswith("."))
+    return sorted((name for name in visible if _has_suffix(name, suffixes)), key=natural_key)
+
+
+def _state(place: str) -> os.stat_result | RemoteFile | str:
+    """What is known of a file, or else what is wrong with it."""
+    if is_url(place):
+        return remote.stat(place) or f"{shown(place)} is missing. Check the URL."
+    if fault := file_fault(Path(place)):
+        return f"{place} {fault[0]}. {fault[1]}"
+    return Path(place).stat()
+
+
+def _names(places: list[str]) -> list[str]:
+    paths = [shown(place).split("/") for place in places]
+    for depth in range(1, max(map(len, paths), default=0) + 1):
+        names = ["/".join(path[-depth:]) for path in paths]
+        if len(set(names)) == len(names):
+            return names
+    return [f"{path[-1]}-{number}" for number, path in enumerate(paths)]
