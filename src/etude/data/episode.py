@@ -1,6 +1,6 @@
 """The one model that every format is read into."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, overload
 
@@ -50,6 +50,8 @@ class Episode:
     task: str = ""
     action_key: str | None = None
     success: bool | None = None
+    group: str | None = None
+    """Shared by episodes that have frames in common, and so must not be split apart."""
 
     def __len__(self) -> int:
         return self.length
@@ -93,7 +95,11 @@ class Dataset(Sequence[Episode]):
     """Changes with the content and with how it is read, but not when the folder moves."""
     stills: bool = False
     """Whether the steps are unrelated pictures, which an episode only groups for reading."""
+    masks: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    """The data set's own named lists of episode ids, such as robomimic's `train`."""
     problems: list[Problem] = field(default_factory=list, repr=False)
+    notes: list[str] = field(default_factory=list, repr=False)
+    """What was chosen where the files left a choice, a sentence each."""
 
     def __len__(self) -> int:
         return len(self.episodes)
@@ -107,3 +113,22 @@ class Dataset(Sequence[Episode]):
     def __getitem__(self, index: slice) -> Sequence[Episode]: ...
     def __getitem__(self, index: int | slice) -> Episode | Sequence[Episode]:
         return self.episodes[index]
+
+
+@dataclass(frozen=True, eq=False)
+class Mapped(Sequence[Episode]):
+    """Episodes that are changed as they are asked for, since a reader may not hold them all."""
+
+    episodes: Sequence[Episode]
+    change: Callable[[Episode], Episode]
+
+    def __len__(self) -> int:
+        return len(self.episodes)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return map(self.change, self.episodes)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Mapped(self.episodes[index], self.change)
+        return self.change(self.episodes[index])

@@ -1,8 +1,11 @@
 """The choices that a data set's files leave open."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from etude.storage.settings import Settings
+
+PixelRange = Literal["0..255", "0..1", "-1..1", "0..65535"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,8 +15,31 @@ class ReadConfig(Settings):
     cameras: tuple[str, ...] = ()
     """The cameras to use, in order. By default all that have files."""
     state: tuple[str, ...] = ()
-    """The keys that make up the robot's state. By default the format's usual ones."""
+    """The keys that make up the robot's state, such as `qpos` or `state[0:2]`. By default the
+    format's usual ones."""
     action: str | None = None
-    """The key that holds the actions. By default the format's usual one."""
+    """The key that holds the actions, or several as `arm+gripper`. By default the format's usual
+    one."""
     rename: dict[str, str] = field(default_factory=dict)
-    """Pairs of a key in the files and the name to give it."""
+    """Pairs of a key in the files and the name to give it. The other options take the new names."""
+    pixel_range: PixelRange | None = None
+    """The values of black and white in image arrays. By default judged from many frames."""
+    layout: Literal["hwc", "chw"] | None = None
+    """Whether image arrays keep their channels last or first. By default judged from the shape."""
+    channel_order: Literal["rgb", "bgr"] | None = None
+    """`bgr` swaps red and blue. By default `rgb`, except for ALOHA's compressed frames."""
+    flip: Literal["none", "vertical", "horizontal", "both"] | None = None
+    """Mirror every frame. By default `vertical` where the files say that they are upside down."""
+    fps: float | None = None
+    """Steps per second, where the files state none or a wrong one."""
+    action_offset: int = 0
+    """Pair step i with the action in row i + offset, repeating the edge row."""
+    discrete_actions: bool | None = None
+    """Whether a single column of whole numbers holds classes. By default, if stored as integers."""
+    stills: bool | None = None
+    """Whether a folder's images are unrelated pictures, rather than frames of episodes. By default
+    judged from their names and side-car files."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("fps")

@@ -1,0 +1,177 @@
+"""Applying a `ReadConfig` to what a reader found, in the same way for every format."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from etude.data.columns import Cast, Columns, Picked
+from etude.data.episode import Column, Dataset, Episode, Mapped, Problem
+from etude.data.keys import Selection
+from etude.data.pixels import Camera, PixelFormat, judge_pixels, spread
+from etude.data.read_config import ReadConfig
+from etude.errors import DataError, suggest
+
+
+@dataclass(frozen=True)
+class View:
+    """Presents stored columns under other names, or converted. A place is the stored columns."""
+
+    selections: Mapping[str, Selection] = field(default_factory=dict)
+    hidden: frozenset[str] = frozenset()
+    converters: Mapping[str, Callable[[Column], Column]] = field(default_factory=dict)
+
+    def names(self, place: Mapping[str, Column]) -> Sequence[str]:
+        stored = dict.fromkeys(place)
+        added = [n for n, part in self.selections.items() if all(k in stored for k in part.keys)]
+        return [key for key in stored if key not in self.hidden and key not in added] + added
+
+    def column(self, place: Mapping[str, Column], key: str) -> Column:
+        column = self.selections[key].take(place) if key in self.selections else place[key]
+        return self.converters[key](column) if key in self.converters else column
+
+    def over(self, dataset: Dataset, **changes: Any) -> Dataset:
+        dataset = replace(dataset, **changes)
+        change = partial(self._present, action_key=dataset.action_key)
+        return replace(dataset, episodes=Mapped(dataset.episodes, change))
+
+    def _present(self, episode: Episode, action_key: str | None) -> Episode:
+        changed = self.selections or self.converters
+        columns = Columns(self, episode.columns) if changed else episode.columns
+        return replace(episode, columns=columns, action_key=action_key)
+
+
+def apply_choices(dataset: Dataset, options: ReadConfig) -> Dataset:
+    if dataset.episodes:
+        dataset = _converted(_selected(_renamed(dataset, options.rename), options), options)
+    return replace(dataset, fps=options.fps or dataset.fps)
+
+
+def all_keys(dataset: Dataset) -> list[str]:
+    """The keys of a spread of episodes, since one episode may lack some."""
+    return list({key: None for i in spread(len(dataset), 64) for key in dataset[i].columns})
+
+
+def _renamed(dataset: Dataset, rename: Mapping[str, str]) -> Dataset:
+    if not rename:
+        return dataset
+    known, notes = all_keys(dataset), list(dataset.notes)
+    selections: dict[str, Selection] = {}
+    for old, new in rename.items():
+        try:
+            selection = Selection.parse(old, known)
+        except DataError as error:
+            # One mapping serves all the data sets of a mixture, so each lacks some of its keys.
+            notes.append(f"Nothing was renamed to {new}. {error}")
+            continue
+        if new in selections or (new in known and new not in {*rename, *selection.keys}):
+            raise DataError(f"--read.rename would give {dataset.source} two keys called {new}.")
+        selections[new] = selection
+    names = {part.keys[0]: new for new, part in selections.items() if part.is_whole_key}
+    action = dataset.action_key
+    if action is not None and action not in known:
+        action = rename.get(action) or "+".join(names.get(key, key) for key in action.split("+"))
+    return View(selections, hidden=frozenset(names)).over(
+        dataset,
+        cameras=[names.get(key, key) for key in dataset.cameras],
+        state_keys=[names.get(key, key) for key in dataset.state_keys],
+        action_key=action and names.get(action, action),
+        problems=[replace(p, key=p.key and names.get(p.key, p.key)) for p in dataset.problems],
+        notes=notes,
+    )
+
+
+def _selected(dataset: Dataset, options: ReadConfig) -> Dataset:
+    known = all_keys(dataset)
+    for camera in options.cameras:
+        if camera not in known:
+            reasons = [str(problem) for problem in dataset.problems if problem.key == camera]
+            hint = reasons[0] if reasons else suggest(camera, dataset.cameras or known)
+            raise DataError(f"{dataset.source} has no camera {camera}. {hint}")
+    state, action = list(options.state) or dataset.state_keys, options.action or dataset.action_key
+    example = max((dataset[i].columns for i in spread(len(dataset), 64)), key=len)
+    selections = {}
+    for key in [*state, *filter(None, [action])]:
+        try:
+            selection = Selection.parse(key, known)
+        except DataError as error:
+            raise DataError(f"{dataset.source}: {error}") from None
+        if key not in known:
+            selections[key] = selection
+        if all(part in example for part in selection.keys):
+            column = selection.take(example)
+            if column.dtype.kind not in "buif" or 0 in column.shape[1:]:
+                raise DataError(f"{dataset.source}: {key} holds no numbers. Choose another key.")
+    return View(selections).over(
+        dataset,
+        cameras=list(options.cameras) or dataset.cameras,
+        state_keys=state,
+        action_key=action,
+    )
+
+
+def _converted(dataset: Dataset, options: ReadConfig) -> Dataset:
+    converters: dict[str, Callable[[Column], Column]] = {}
+    notes, problems = list(dataset.notes), list(dataset.problems)
+    sample = [dataset[i] for i in spread(len(dataset), 64)]
+    for key in dataset.cameras:
+        holders: Sequence[Episode] = [e for e in sample if key in e] or dataset.episodes
+        columns = [episode[key] for episode in holders if key in episode]
+        if not columns:
+            continue
+        pixels = judge_pixels(key, columns, options)
+        stored_as = {(column.dtype, column.shape[1:]) for column in columns}
+        is_plain = stored_as == {(np.dtype(np.uint8), (*pixels.size, 3))} and not pixels.describe()
+        if not (is_plain and dataset.stills):
+            converters[key] = _AsCamera(pixels, dataset.stills)
+        if changes := pixels.describe():
+            notes.append(f"{key} is read {changes}.")
+        elif columns[0].dtype != np.uint8:
+            notes.append(f"{key} holds {columns[0].dtype} pixels, taken as 0..255.")
+        if len({shape for _, shape in stored_as}) > 1 and not dataset.stills:
+            problems.append(mixed_sizes(key, pixels.size))
+    if dataset.action_key and (options.action_offset or options.discrete_actions is not None):
+        converters[dataset.action_key] = _AsActions(options.action_offset, options.discrete_actions)
+    dataset = replace(dataset, notes=notes, problems=problems)
+    return View(converters=converters).over(dataset) if converters else dataset
+
+
+def mixed_sizes(key: str, size: tuple[int, int]) -> Problem:
+    return Problem(
+        "warning",
+        f"The frames of {key} differ in size, and are all resized to {size[0]}×{size[1]}.",
+        "Crop them to one shape if their proportions matter.",
+        key=key,
+    )
+
+
+@dataclass(frozen=True)
+class _AsCamera:
+    pixels: PixelFormat
+    stills: bool
+
+    def __call__(self, stored: Column) -> Column:
+        plain = stored.dtype == np.uint8 and stored.shape[1:] == (*self.pixels.size, 3)
+        if plain and not self.pixels.describe():
+            return stored
+        return Camera(stored, self.pixels, self.stills)
+
+
+@dataclass(frozen=True)
+class _AsActions:
+    offset: int
+    discrete: bool | None
+
+    def __call__(self, column: Column) -> Column:
+        if self.offset:
+            column = Picked(column, (np.arange(len(column)) + self.offset).clip(0, len(column) - 1))
+        if self.discrete and np.prod(column.shape[1:]) > 1:
+            raise DataError(
+                f"--read.discrete-actions needs one number a step, not {column.shape[1:]}. "
+                "Choose a dimension, as in --read.action 'action[0]'."
+            )
+        if self.discrete is None:
+            return column
+        return Cast(column, np.int64 if self.discrete else np.float32)

@@ -1,0 +1,153 @@
+"""Finding a data set's files, telling whether they are whole, and fingerprinting them."""
+
+import hashlib
+import os
+import re
+import struct
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from etude.errors import DataError
+
+_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
+_MP4_FIRST_BOXES = {b"ftyp", b"moov", b"mdat", b"wide", b"free"}
+_SAMPLE_BYTES = 4096
+_FINGERPRINT_BUDGET = 32 * 2**20
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Sorts `frame_2` before `frame_10`."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+
+
+def entries(folder: Path, dotted: Collection[str] = ()) -> list[os.DirEntry[str]]:
+    """A folder's contents in natural order, without litter or hidden files but for `dotted`."""
+    try:
+        with os.scandir(folder) as found:
+            kept = [e for e in found if e.name in dotted or not _is_litter(e.name)]
+    except OSError as error:
+        raise DataError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from None
+    return sorted(kept, key=lambda entry: (natural_key(entry.name), entry.name))
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link to itself.
+        return False
+
+
+def walk(root: Path, dotted: Collection[str] = ()) -> Iterator[Path]:
+    """The files under a folder, or a file itself. Follows links, entering each folder once."""
+    if not root.is_dir():
+        yield root
+        return
+    real_root = root.resolve()
+    # A link to a folder above would pull in everything that lies beside the data set.
+    seen, pending = {real_root, *real_root.parents}, [iter(entries(root, dotted))]
+    while pending:
+        entry = next(pending[-1], None)
+        if entry is None:
+            pending.pop()
+        elif not is_folder(entry):
+            yield Path(entry.path)
+        elif (real := Path(entry.path).resolve()) not in seen:
+            seen.add(real)
+            pending.append(iter(entries(Path(entry.path), dotted)))
+
+
+def inside(root: Path, relative: str, origin: str) -> Path:
+    """Join a path found in metadata to its data set's folder, refusing one that leaves it.
+
+    Links are not resolved: download caches fill a data set's folder with links to elsewhere.
+    """
+    path = PurePosixPath(relative.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts or re.search(r"^[A-Za-z]:|://|\0", relative):
+        raise DataError(
+            f"{origin} names {relative!r:.200}, which leads outside the data set. "
+            "Use a path within its folder."
+        )
+    return root / path
+
+
+def first_bytes(path: Path, count: int = 16) -> bytes:
+    try:
+        if not path.is_file():  # Opening a pipe would block.
+            return b""
+        with path.open("rb") as file:
+            return file.read(count)
+    except OSError:
+        return b""
+
+
+def file_fault(path: Path) -> tuple[str, str] | None:
+    """What is wrong with a file and the remedy, as far as a few bytes at its ends can tell."""
+    again = "Copy or download it again."
+    try:
+        if not path.is_file():
+            return ("is a broken link" if path.is_symlink() else "is missing"), again
+        with path.open("rb") as file:
+            head, size = file.read(32), file.seek(0, os.SEEK_END)
+            if size == 0:
+                return "is empty", again
+            if head.startswith(b"version https://git-lfs"):
+                return "is a Git LFS pointer, not the data", "Run `git lfs pull` to fetch it."
+            if head.startswith(b"PAR1"):
+                file.seek(-4, os.SEEK_END)
+                if size < 12 or file.read() != b"PAR1":
+                    return "is truncated: it has no parquet footer", again
+            if head[4:8] in _MP4_FIRST_BOXES and not _is_whole_mp4(file, size):
+                return "is truncated", again
+    except OSError as error:
+        return f"cannot be read: {error.strerror}", "Check its name and permissions."
+    return None
+
+
+def require_whole(path: Path) -> None:
+    if fault := file_fault(path):
+        raise DataError(f"{path} {fault[0]}. {fault[1]}")
+
+
+def _is_whole_mp4(file: BinaryIO, size: int) -> bool:
+    """Whether the top-level boxes fit in the file and include the index."""
+    position, has_index = 0, False
+    while position + 8 <= size:
+        file.seek(position)
+        length, kind, long_length = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
+        length = {0: size - position, 1: long_length}.get(length, length)
+        if length < 8 or position + length > size:
+            # Some cameras append bytes of their own after the last box.
+            return has_index and kind not in (b"mdat", b"moov", b"moof")
+        has_index |= kind == b"moov"
+        position += length
+    return has_index
+
+
+def fingerprint_files(root: Path, paths: Iterable[Path]) -> str:
+    """A digest of names, sizes and content: all of small files, and samples of large ones."""
+    paths = list(paths)
+    samples = min(max(_FINGERPRINT_BUDGET // _SAMPLE_BYTES // max(len(paths), 1), 2), 256)
+    digest = hashlib.sha256()
+    for path in paths:
+        digest.update(os.fsencode(path.relative_to(root).as_posix()))
+        try:
+            if not path.is_file():
+                continue
+            with path.open("rb", buffering=0) as file:
+                size = os.fstat(file.fileno()).st_size
+                digest.update(f":{size}:".encode())
+                if size <= samples * _SAMPLE_BYTES:
+                    digest.update(file.read())
+                    continue
+                for sample in range(samples):
+                    file.seek((size - _SAMPLE_BYTES) * sample // (samples - 1))
+                    digest.update(file.read(_SAMPLE_BYTES))
+        except OSError:
+            digest.update(b"unreadable")
+    return digest.hexdigest()[:20]

@@ -1,0 +1,123 @@
+"""Telling cameras, state and actions apart by the names and shapes that people give them."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from etude.data.columns import Joined
+from etude.data.episode import Column
+from etude.errors import DataError, suggest
+
+_ACTION_NAMES = ("action", "actions", "act", "acts")
+_STATE_NAMES = (
+    *("observation.state", "state", "agent_pos", "qpos", "proprio", "robot_state"),
+    *("states", "observation", "observations", "obs"),
+)
+_ROBOT_WORDS = {"joint", "joints", "qpos", "eef", "ee", "tcp", "gripper", "proprio"}
+_NOT_STATE_WORDS = {"vel", "velocity", "qvel", "torque", "effort", "next", "target", "to"}
+_NOT_COLOR_WORDS = {"depth", "depths", "seg", "segmentation", "mask", "masks", "cloud", "xyz"}
+_PICTURE_WORDS = {"img", "image", "images", "rgb", "frame", "frames", "pixels", "cam", "camera"}
+_SMALLEST_SIDE = 8
+_SLICED = re.compile(r"(.+)\[\s*(-?\d+)?\s*(:)?\s*(-?\d+)?\s*\]")
+
+
+def words(key: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", key.lower())
+
+
+def is_depth(key: str) -> bool:
+    return bool({"depth", "depths"} & {*words(key)})
+
+
+def is_camera(key: str, shape: tuple[int, ...], dtype: np.dtype) -> bool:
+    """Whether an array with this shape at each step holds pictures."""
+    named = bool(_PICTURE_WORDS & {*words(key)})
+    if dtype.kind not in "uif" or (_NOT_COLOR_WORDS | {"next"}) & {*words(key)}:
+        return False
+    if len(shape) == 2:
+        return min(shape) >= 2 * _SMALLEST_SIDE and (named or dtype == np.uint8)
+    if len(shape) != 3:
+        return False
+    sides = [shape[:2]] * (shape[2] in (1, 3, 4)) + [shape[1:]] * (shape[0] in (1, 3, 4))
+    return any(named or dtype == np.uint8 or min(side) >= _SMALLEST_SIDE for side in sides)
+
+
+def find_cameras(columns: Mapping[str, Column]) -> list[str]:
+    return [
+        key for key, column in columns.items() if is_camera(key, column.shape[1:], column.dtype)
+    ]
+
+
+def find_action(columns: Mapping[str, Column]) -> str | None:
+    """A key called `action` or the like, else the parts `action.*` joined, else `X_act`."""
+    keys = _vectors(columns)
+    for name in _ACTION_NAMES:
+        if exact := [key for key in keys if key.lower() == name]:
+            return exact[0]
+    parts = [key for key in keys if re.match(r"actions?[./]", key.lower())]
+    if parts:
+        return "+".join(parts)
+    named = [key for key in keys if {*_ACTION_NAMES} & {*words(key)}]
+    return named[0] if len(named) == 1 else None
+
+
+def find_state(columns: Mapping[str, Column]) -> list[str]:
+    """What the robot senses of itself. Never past actions, nor the poses of objects."""
+    keys = [key for key in _vectors(columns) if not {*_ACTION_NAMES, "next"} & {*words(key)}]
+    for name in _STATE_NAMES:
+        if exact := [key for key in keys if key.lower() == name]:
+            return exact[:1]
+    if parts := [key for key in keys if re.match(r"(observation\.)?states?[./]", key.lower())]:
+        return parts
+    if own := [
+        k for k in keys if _ROBOT_WORDS & {*words(k)} and not _NOT_STATE_WORDS & {*words(k)}
+    ]:
+        return own
+    return [key for key in keys if {*_STATE_NAMES} & {*words(key)[-1:]}][:1]
+
+
+def _vectors(columns: Mapping[str, Column]) -> list[str]:
+    return [
+        key
+        for key, column in columns.items()
+        if column.dtype.kind in "buif"
+        and len(column.shape) <= 3
+        and not is_camera(key, column.shape[1:], column.dtype)
+        and not _NOT_COLOR_WORDS & {*words(key)}
+    ]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Dimensions of stored keys, as written `key`, `key[0:2]` or `arm+gripper[0]`."""
+
+    parts: tuple[tuple[str, slice], ...]
+
+    @classmethod
+    def parse(cls, text: str, known: Collection[str]) -> "Selection":
+        parts = []
+        for part in [text] if text in known else text.split("+"):
+            key, chosen = part if part in known else part.strip(), slice(None)
+            if key not in known and (match := _SLICED.fullmatch(key)):
+                key = match[1]
+                start, stop = (None if bound is None else int(bound) for bound in match.group(2, 4))
+                chosen = slice(start, stop if match[3] or start is None else start + 1 or None)
+            if key not in known:
+                raise DataError(f"There is no key {key!r}. {suggest(key, known)}")
+            parts.append((key, chosen))
+        return cls(tuple(parts))
+
+    @property
+    def keys(self) -> list[str]:
+        return [key for key, _ in self.parts]
+
+    @property
+    def is_whole_key(self) -> bool:
+        return len(self.parts) == 1 and self.parts[0][1] == slice(None)
+
+    def take(self, columns: Mapping[str, Column]) -> Column:
+        if self.is_whole_key:
+            return columns[self.parts[0][0]]
+        return Joined([(columns[key], chosen) for key, chosen in self.parts])

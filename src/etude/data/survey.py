@@ -1,0 +1,74 @@
+"""The checks that are cheap enough to run whenever a data set is opened."""
+
+import hashlib
+from dataclasses import replace
+
+import numpy as np
+
+from etude.data.episode import Dataset, Episode, Problem
+from etude.data.pixels import spread
+from etude.errors import DataError
+from etude.storage.checksums import digest
+
+DROP_REMEDY = "Or leave out such episodes with --pick.drop-broken."
+MOST_EPISODES = 2000
+_MOST_CLASSES = 4096
+
+
+def survey(dataset: Dataset, most: int = MOST_EPISODES) -> Dataset:
+    """Read the actions and states of up to `most` episodes, to check and to fingerprint them.
+
+    They are a sliver of the bytes, so samples of the files would miss an edit to one of them.
+    """
+    problems = list(dataset.problems)
+    reported = {(p.episode, p.key) for p in problems if p.severity == "error"}
+    keys = [*filter(None, [dataset.action_key]), *dataset.state_keys]
+    content = hashlib.sha256()
+    shapes: dict[str, tuple[int, ...]] = {}
+    for index in spread(len(dataset), most if keys else 0):
+        episode = dataset[index]
+        for key in [*dataset.cameras, *keys]:
+            if {(episode.id, key), (episode.id, None)} & reported:
+                continue
+            if key not in episode:
+                fault = f"Episode {episode.id} has no {key}. Choose other keys, or mend it."
+            elif key in keys:
+                fault = _check_values(episode, key, shapes, content)
+            else:
+                continue
+            if fault:
+                problems.append(Problem("error", fault, DROP_REMEDY, key, episode.id))
+    fingerprint = digest(dataset.fingerprint, content.hexdigest())
+    return replace(dataset, problems=problems, fingerprint=fingerprint)
+
+
+def _check_values(
+    episode: Episode, key: str, shapes: dict[str, tuple[int, ...]], content: "hashlib._Hash"
+) -> str:
+    try:
+        values = np.ascontiguousarray(episode[key][:]).reshape(len(episode), -1)
+    except DataError as error:
+        return f"Episode {episode.id}, {key}: {error}"
+    content.update(values.data)
+    if shapes.setdefault(key, values.shape[1:]) != values.shape[1:]:
+        return (
+            f"{key} is {values.shape[1]} wide in episode {episode.id}, but {shapes[key][0]} wide "
+            "before it. Keep each robot's episodes in a data set of their own."
+        )
+    if not np.isfinite(values).all():
+        faults = np.argwhere(~np.isfinite(values))
+        step, dimension = faults[0]
+        name = "NaN" if np.isnan(values[step, dimension]) else "infinity"
+        others = f", and {len(faults) - 1:,} more values are not finite" * (len(faults) > 1)
+        return (
+            f"{key} holds {name} in episode {episode.id}, step {step}, dimension {dimension}"
+            f"{others}. Mend the values."
+        )
+    is_class = key == episode.action_key and values.dtype.kind in "iu" and values.shape[1] == 1
+    if is_class and not 0 <= values.min() <= values.max() < _MOST_CLASSES:
+        return (
+            f"{key} runs from {values.min()} to {values.max()} in episode {episode.id}, but "
+            f"integer actions are classes from 0 to {_MOST_CLASSES - 1}. If they are amounts, "
+            "pass --read.discrete-actions False."
+        )
+    return ""
