@@ -22,6 +22,11 @@ def in_steps(interval: Interval, steps_per_epoch: float) -> int:
     raise ConfigError(f"{text!r} is no interval. Write steps like 500, or epochs like 2ep.")
 
 
+def check_device(name: str) -> None:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise ConfigError(f"--device must be auto, cpu, cuda, cuda:N or mps, not {name}.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class OptimizerConfig(Settings):
     """How gradients become updates."""
@@ -182,6 +187,11 @@ class StageConfig(Settings):
         if self.steps is not None and self.epochs is not None:
             raise ConfigError("Give the budget as steps or as epochs, not both.")
 
+    @property
+    def pass_size(self) -> int:
+        """The microbatch size in effect."""
+        return min(self.microbatch_size or self.batch_size, self.batch_size)
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(StageConfig):
@@ -243,7 +253,6 @@ class TrainConfig(StageConfig):
         self.require_not_negative("seed", "workers")
         in_steps(self.log_every, 1)
         in_steps(self.save_every, 1)
-        known = re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device)
-        self.require("device", bool(known), "auto, cpu, cuda, cuda:N or mps")
+        check_device(self.device)
         if self.cpu_offload and self.sharding == "ddp":
             raise ConfigError("--cpu-offload moves shards, so it needs --sharding zero2 or zero3.")

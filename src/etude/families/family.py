@@ -45,6 +45,8 @@ class Family:
 
     kind: str
     presets: Mapping[str, Preset]
+    uses: tuple[str, ...] = ("cameras", "actions", "state")
+    """What it reads. Faults elsewhere in the data do not stop it."""
     parent: str | None = None
     """The kind that this one builds on.
 

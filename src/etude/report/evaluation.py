@@ -1,7 +1,14 @@
 """Held-out figures beside their baselines, as `etude eval` prints and a report shows them."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
+
+from etude.storage import versions
+from etude.storage.atomic import write_json
+
+FORMAT_VERSION = 1
+EVALUATION = "evaluation.json"
 
 
 @dataclass(frozen=True)
@@ -15,6 +22,11 @@ class Figure:
     baseline_for: str | None = None
     """The key of the figure that this one puts in proportion."""
 
+    @property
+    def shown(self) -> str:
+        digits = ",.0f" if abs(self.value) >= 1000 else ".4g"
+        return f"{self.value:{digits}} {self.unit}".strip()
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -27,3 +39,21 @@ class Evaluation:
     def as_json(self) -> dict[str, Any]:
         values = {figure.key: figure.value for figure in self.figures}
         return values | self.details | {"method": self.method}
+
+    def grouped(self) -> list[tuple[Figure, list[Figure]]]:
+        """Each of the model's own figures, with its baselines."""
+        return [
+            (figure, [other for other in self.figures if other.baseline_for == figure.key])
+            for figure in self.figures
+            if figure.baseline_for is None
+        ]
+
+    def write(self, run: Path) -> None:
+        write_json(run / EVALUATION, {versions.KEY: FORMAT_VERSION} | asdict(self))
+
+    @classmethod
+    def read(cls, run: Path) -> "Evaluation | None":
+        if not (run / EVALUATION).exists():
+            return None
+        values = versions.read_json(run / EVALUATION, FORMAT_VERSION)
+        return cls(values["method"], [Figure(**f) for f in values["figures"]], values["details"])

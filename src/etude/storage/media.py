@@ -1,5 +1,6 @@
 """Pictures and videos, and writing them in forms that every browser shows."""
 
+import io
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -9,6 +10,8 @@ import numpy as np
 from PIL import Image
 
 from etude.storage.atomic import staged
+
+_FAST_PALETTE = Image.Quantize.FASTOCTREE
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,12 @@ class Picture:
     def save(self, path: Path) -> None:
         with staged(path, durable=False) as draft:
             Image.fromarray(self.pixels).save(draft)
+
+    def as_image_file(self) -> bytes:
+        """A PNG."""
+        file = io.BytesIO()
+        Image.fromarray(self.pixels).save(file, "png")
+        return file.getvalue()
 
 
 @dataclass(frozen=True)
@@ -33,12 +42,16 @@ class Video:
         """Write a GIF if the name ends in `.gif`, VP9 for `.webm`, and otherwise H.264."""
         with staged(path, durable=False) as draft:
             if path.suffix.lower() == ".gif":
-                first, *rest = map(Image.fromarray, self.frames)
-                first.save(
-                    draft, save_all=True, append_images=rest, duration=1000 / self.fps, loop=0
-                )
+                draft.write_bytes(self.as_image_file())
             else:
                 self._encode(draft)
+
+    def as_image_file(self) -> bytes:
+        """An animated GIF."""
+        file = io.BytesIO()
+        first, *rest = (Image.fromarray(f).quantize(method=_FAST_PALETTE) for f in self.frames)
+        first.save(file, "gif", save_all=True, append_images=rest, duration=1000 / self.fps, loop=0)
+        return file.getvalue()
 
     def _encode(self, path: Path) -> None:
         # 4:2:0 chroma, the only kind that all players accept, needs even sides.

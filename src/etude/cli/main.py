@@ -1,0 +1,59 @@
+"""The entry point: find the command, and turn the user's mistakes into short messages."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+
+from etude.engine.logs import show_messages
+from etude.errors import ConfigError, EtudeError, suggest
+
+COMMANDS = {
+    "demo": "Record a small task, train a world model on it and write a report.",
+    "presets": "List what can be trained.",
+    "inspect": "Say what a data set holds, and what is wrong with it.",
+    "collect": "Record episodes in a simulator.",
+    "train": "Train a preset or a YAML file. The same command again resumes.",
+    "eval": "Score a model on held-out data, beside its baselines.",
+    "dream": "Write a video of what a world model imagines.",
+    "report": "Write a run's report.html.",
+    "cache": "Show or clear the cache.",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    name, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    show_messages()
+    try:
+        return _run(name, rest) or 0
+    except EtudeError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader, such as `head`, has left. Python would complain again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"Error: Cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
+        return 2
+
+
+def _run(name: str, argv: list[str]) -> int | None:
+    if name in COMMANDS:
+        return import_module(f"etude.cli.{name}").main(argv)
+    if name == "--version":
+        from importlib.metadata import version
+
+        print(f"etude {version('etude')}")
+    elif name in ("-h", "--help", "help"):
+        print("usage: etude COMMAND [--help] ...\n")
+        print("Train robot-learning models on the data you already have.\n")
+        print("\n".join(f"  {command:<9} {summary}" for command, summary in COMMANDS.items()))
+    else:
+        raise ConfigError(f"There is no command {name!r}. {suggest(name, COMMANDS)}")
+    return None

@@ -1,0 +1,55 @@
+"""The exponential moving average of a recipe's weights."""
+
+import torch
+from torch import Tensor
+
+from etude.engine.config import EmaConfig
+from etude.engine.replica import Replica
+from etude.engine.tensors import local
+from etude.engine.timeline import Timeline
+
+
+class Average:
+    """Follows what the phases train. With no decay configured, it holds and does nothing."""
+
+    def __init__(self, replica: Replica, config: EmaConfig, timeline: Timeline) -> None:
+        self.replica, self.config = replica, config
+        self.start = timeline.in_steps(config.start)
+        self.every = timeline.in_steps(config.every)
+        self.state: dict[str, Tensor] = {}
+        if config.decay is not None:
+            sources = self._trained()
+            if config.buffers:
+                # Averaging an attention mask's infinities would give NaN.
+                sources |= {
+                    name: buffer
+                    for name, buffer in replica.buffers().items()
+                    if buffer.is_floating_point() and not buffer.isinf().any()
+                }
+            self.state = {name: tensor.detach().clone() for name, tensor in sources.items()}
+
+    def decay(self, step: int) -> float:
+        """The decay of the latest update, once `step` steps are done."""
+        updates = (step - self.start) // self.every
+        if updates <= 0 or self.config.decay is None:
+            return 0.0
+        ceiling = (1 + updates) / (10 + updates) if self.config.warmup else 1.0
+        return min(self.config.decay, ceiling)
+
+    def update(self, step: int) -> None:
+        if not self.state:
+            return
+        decay = self.decay(step)
+        if decay and (step - self.start) % self.every:
+            return
+        sources = self._trained() | self.replica.buffers()
+        averages = [local(tensor) for tensor in self.state.values()]
+        latest = [local(sources[name]) for name in self.state]
+        with torch.no_grad():
+            if decay:
+                torch._foreach_lerp_(averages, latest, 1 - decay)
+            else:
+                torch._foreach_copy_(averages, latest)
+
+    def _trained(self) -> dict[str, Tensor]:
+        return {k: v for phase in self.replica.parameters.values() for k, v in phase.items()}

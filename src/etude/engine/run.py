@@ -1,0 +1,205 @@
+"""One process's part in a run, from claiming the folder to writing the report."""
+
+import errno
+import logging
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from etude.engine import checkpoint, run_folder
+from etude.engine.archive import Archive
+from etude.engine.batches import TrainingSteps, stream
+from etude.engine.checkpoint import Progress
+from etude.engine.cluster import join
+from etude.engine.config import TrainConfig
+from etude.engine.devices import choose_machine, numerics
+from etude.engine.ema import Average
+from etude.engine.journal import Journal
+from etude.engine.ledger import Ledger
+from etude.engine.logs import RunLog, run_log, show_messages
+from etude.engine.mirror import Mirror
+from etude.engine.opening import Start, open_run
+from etude.engine.recipe import Recipe
+from etude.engine.record import Record, write_record
+from etude.engine.replica import Replica
+from etude.engine.signals import Interrupted, StopRequest, on_stop_signals
+from etude.engine.state import TrainingState, initialise, load_weights
+from etude.engine.timeline import Timeline
+from etude.engine.trainer import Trainer
+from etude.engine.update import Updater
+from etude.engine.validation import Validator
+from etude.errors import RunError
+from etude.report.page import REPORT, write_report
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    step: int
+    finished: bool
+    """False if the run paused at `stop_after`."""
+    best_step: int | None
+    """The step of `best/`, if there is one."""
+
+
+@dataclass
+class Run:
+    recipe: Recipe
+    dataset: Any
+    val: Any | None
+    config: TrainConfig
+    fingerprints: Mapping[str, str]
+    """Digests of the inputs, by the name that a refusal calls them."""
+    conclude: Callable[[Path], None] | None = None
+    """Called on rank 0 with the folder of the finished run, before the report is written."""
+
+    def __post_init__(self) -> None:
+        self.cluster = join()
+        self.folder = Path(self.config.out).expanduser()
+        self.config = replace(self.config, out=self.folder, processes=self.cluster.size)
+        self.machine = choose_machine(self.config, self.cluster)
+        self.stop = StopRequest()
+        url = self.config.checkpoints.mirror
+        self.mirror = Mirror(url, self.folder) if url and self.cluster.is_first else None
+
+    def execute(self) -> Result:
+        show_messages(self.cluster.is_first)
+        with _explaining_disk_errors(self.folder), run_log() as messages, ExitStack() as held:
+            arguments = (self.fingerprints, len(self.dataset), self.cluster, self.mirror, held)
+            start = self.cluster.first(lambda: open_run(self.config, *arguments))
+            self.config, progress = start.config, start.progress
+            timeline = Timeline(self.config, len(self.dataset))
+            held.enter_context(numerics(self.config, self.machine))
+            if self.mirror:
+                self.mirror.start(timeline.expired)
+            self._train(start, timeline, messages)
+            number = self.cluster.largest(self.stop.signal)
+            self.cluster.first(lambda: self._leave(progress, timeline, number))
+        if number:
+            raise Interrupted(128 + number)
+        return Result(self.folder, progress.step, progress.finished, progress.standing.best_step)
+
+    def _train(self, start: Start, timeline: Timeline, messages: RunLog) -> None:
+        config, cluster, progress = self.config, self.cluster, start.progress
+        stored = checkpoint.read_tensors(start.checkpoint) if start.checkpoint else None
+        if stored:
+            load_weights(self.recipe, stored["weights"], start.checkpoint)
+        if progress.finished or progress.step >= (config.stop_after or timeline.steps):
+            cluster.first(lambda: self._adopt(start))
+            return
+        for dataset in (self.dataset, self.val):
+            if hasattr(dataset, "prepare"):
+                cluster.once_per_host(dataset.prepare)  # type: ignore[union-attr]
+        if not stored:
+            initialise(self.recipe, self.dataset, config, cluster)
+
+        with ExitStack() as stack:
+            replica = Replica(self.recipe, config, cluster, self.machine.device, stack)
+            update = Updater(replica, config, cluster, self.machine)
+            average = Average(replica, config.ema, timeline)
+            record = cluster.first(lambda: self._begin_writing(start, messages))
+            state = TrainingState(update, average, record, cluster)
+            if stored:
+                state.restore(stored, start.checkpoint)
+                del stored
+            log.info(replica.roles.summary(self.recipe))
+            journal, archive = Journal(config), None
+            if cluster.is_first:
+                stack.enter_context(journal.writing(progress.step, timeline.steps))
+                archive = stack.enter_context(
+                    closing(Archive(self.folder, timeline.expired, self.mirror))
+                )
+            steps = TrainingSteps.over(self.dataset, config, cluster)
+            batches = stream(steps, range(progress.step, timeline.steps), self.machine)
+            stack.enter_context(closing(batches))
+            stack.enter_context(on_stop_signals(self.stop))
+            self._announce(progress.step, timeline.steps)
+            Trainer(
+                config=config,
+                cluster=cluster,
+                timeline=timeline,
+                progress=progress,
+                dataset=self.dataset,
+                val=self.val,
+                update=update,
+                average=average,
+                state=state,
+                ledger=Ledger(self.dataset, config, cluster, progress.books),
+                validator=Validator(config, cluster, self.machine),
+                journal=journal,
+                archive=archive,
+                stop=self.stop,
+            ).train(batches)
+            replica.update_original()
+            if archive:
+                archive.wait()
+
+    def _begin_writing(self, start: Start, messages: RunLog) -> Record:
+        record = self._adopt(start) or self._write_record()
+        messages.path = self.folder / run_folder.LOG
+        return record
+
+    def _adopt(self, start: Start) -> Record | None:
+        """If the checkpoint is another run's, make it this one's."""
+        if start.checkpoint is None or self.folder in start.checkpoint.parents:
+            return None
+        record = self._write_record()
+        run_folder.adopt(start.checkpoint, self.folder)
+        return record
+
+    def _write_record(self) -> Record:
+        machine = self.machine
+        return write_record(
+            self.folder, self.config, self.fingerprints, machine.name, machine.precision
+        )
+
+    def _announce(self, step: int, steps: int) -> None:
+        config = self.config
+        if step:
+            log.info("Resuming from step %d", step)
+        spread = f", {config.processes} processes ({config.sharding})" * (config.processes > 1)
+        log.info(
+            f"Training {self.folder} for {steps:,} steps of {config.batch_size} on "
+            f"{len(self.dataset):,} examples: {self.machine.name}, {self.machine.precision}, "
+            f"{config.threads} thread(s){spread}"
+        )
+
+    def _leave(self, progress: Progress, timeline: Timeline, number: int) -> None:
+        again = "Run the same command to continue"
+        if progress.finished:
+            early = ", stopping early for lack of improvement" * (progress.step < timeline.steps)
+            log.info(f"{self.folder} has finished at step {progress.step}{early}.")
+        elif number:
+            log.info(f"Saved step {progress.step} on {signal.Signals(number).name}. {again}.")
+        else:
+            log.info(f"Paused at step {progress.step}. {again}, without --stop-after.")
+
+        # After a signal the time may be short. The next command writes the report.
+        report = self.folder / REPORT
+        saved = checkpoint.newest_first(self.folder / run_folder.CHECKPOINTS)[0]
+        if not number and (not report.exists() or report.stat().st_mtime < saved.stat().st_mtime):
+            if progress.finished and self.conclude:
+                self.conclude(self.folder)
+            write_report(self.folder)
+        if self.mirror:
+            self.mirror.close()
+
+
+@contextmanager
+def _explaining_disk_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise RunError(
+                f"Cannot write to {folder}: the disk is full. Earlier checkpoints are whole. "
+                "Free some space, then run the same command to resume."
+            ) from error
+        if error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+            raise RunError(f"Cannot use {error.filename}: {error.strerror}.") from error
+        raise

@@ -1,0 +1,54 @@
+"""Being asked to stop, and stopping when the parent process is gone."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+STOP_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)
+]
+
+
+class Interrupted(SystemExit):
+    """Training saved and stopped on a signal. Uncaught, it exits with 128 plus the signal."""
+
+
+class StopRequest:
+    """Remembers the first signal. A later Ctrl-C gives up on saving."""
+
+    def __init__(self) -> None:
+        self.signal = 0
+        self.time = 0.0
+
+    def __call__(self, number: int) -> None:
+        if not self.signal:
+            self.signal, self.time = number, time.monotonic()
+        # One Ctrl-C arrives twice, from the terminal and from a launcher.
+        elif number == signal.SIGINT and time.monotonic() - self.time > 1:
+            raise KeyboardInterrupt
+
+
+@contextmanager
+def on_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
+    # Python lets only the main thread handle signals.
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
+    before = {number: signal.signal(number, lambda got, _: handle(got)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+
+def die_with(parent: int) -> None:
+    """End this process as soon as its parent does, even if that was killed outright."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, name="etude-orphan-watch", daemon=True).start()

@@ -1,0 +1,117 @@
+"""Training a preset: check everything, train the parent if need be, then the model itself."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from etude.data.split import Split, open_split
+from etude.engine.cluster import is_launched, join
+from etude.engine.devices import choose_device
+from etude.engine.launch import launch
+from etude.engine.logs import show_messages
+from etude.engine.opening import preflight
+from etude.engine.randomness import reseed
+from etude.engine.run import Result, Run
+from etude.errors import ConfigError, DataError
+from etude.families.family import PresetConfig
+from etude.families.model import Model
+from etude.storage.models import tensors_digest
+from etude.storage.remote import is_url
+from etude.workflows.evaluation import evaluate
+from etude.workflows.loading import open_model
+from etude.workflows.presets import family_of, parent_config
+
+log = logging.getLogger(__name__)
+
+
+def train_preset(config: PresetConfig) -> Result:
+    if config.processes > 1 and not is_launched():
+        return launch(config.processes, train_preset, config)
+    cluster = join()
+    show_messages(cluster.is_first)
+    config = replace(_with_absolute_paths(config), processes=cluster.size)
+    choose_device(config.device, cluster)
+    return _train_stage(config, cluster.first(partial(_open_and_check, config)))
+
+
+def _open_and_check(config: PresetConfig) -> Split:
+    """Find what is wrong before the parent takes its minutes, and before anything is written."""
+    family = family_of(config)
+    preflight(config, {})
+    split = open_split(config, family.uses, skip_bad=config.bad_samples == "skip")
+    family.check(config, split)
+    preflight(config, {"data": split.fingerprint})
+    return split
+
+
+def _train_stage(config: PresetConfig, split: Split) -> Result:
+    family = family_of(config)
+    fingerprints, parent = {"data": split.fingerprint}, None
+    if family.parent:
+        parent = _parent(config, split, family.parent)
+        fingerprints[family.parent] = tensors_digest(parent.state_dict())
+    reseed(config.seed, "weights")
+    job = family.job(config, split, parent)
+    conclude = partial(_write_evaluation, config, split)
+    return Run(job.recipe, job.train, job.val, config, fingerprints, conclude).execute()
+
+
+def _parent(config: PresetConfig, split: Split, kind: str) -> Model:
+    """The one that is named, or that the starting weights go with, or else a new one."""
+    sources = {
+        f"--{kind}": getattr(config, kind),
+        "--init": config.init,
+        "--resume-from": config.resume_from,
+    }
+    found = {flag: _model_within(path, kind, flag) for flag, path in sources.items() if path}
+    digests = {tensors_digest(model.state_dict()) for model in found.values()}
+    if len(digests) > 1:
+        raise ConfigError(f"{' and '.join(found)} have different {kind}s. Leave out --{kind}.")
+    if not found:
+        folder = _train_stage(parent_config(config), split).folder
+        found = {"": _model_within(folder, kind, "")}
+    return next(iter(found.values())).to(choose_device(config.device, join()))
+
+
+def _model_within(path: str | Path, kind: str, flag: str) -> Model:
+    model = open_model(path, "cpu").model
+    if model.kind != kind and not hasattr(model, kind):
+        raise ConfigError(f"{flag} {path} is a {model.kind} model, and holds no {kind}.")
+    return model if model.kind == kind else getattr(model, kind)
+
+
+def _write_evaluation(config: PresetConfig, split: Split, run: Path) -> None:
+    """Store what `etude eval` would say, for the report."""
+    if split.val is None:
+        return
+    loaded = open_model(run, config.device)
+    try:
+        evaluation = evaluate(loaded, split.val.at_rate(loaded.model.fps))
+    except DataError as error:
+        log.warning("The held-out episodes could not be scored: %s", error)
+        return
+    origin = (
+        f"{evaluation.method} The weights are {loaded.folder.name}/, from step {loaded.step:,}."
+    )
+    replace(evaluation, method=origin).write(run)
+    log.info("Held out: %s", "; ".join(f"{f.label} {f.shown}" for f in evaluation.figures))
+
+
+def _with_absolute_paths(config: PresetConfig) -> PresetConfig:
+    """So that the stored config means the same from any folder."""
+    changes: dict[str, Any] = {"out": Path(config.out).expanduser() if config.out else ""}
+    for name in ("data", "val_data"):
+        sources = (source.split("::") for source in getattr(config, name))
+        changes[name] = tuple("::".join(map(_absolute, parts)) for parts in sources)
+    for name in ("init", family_of(config).parent):
+        if name and getattr(config, name):
+            changes[name] = _absolute(str(getattr(config, name)))
+    return replace(config, **changes)
+
+
+def _absolute(source: str) -> str:
+    path = Path(source).expanduser()
+    is_local = not is_url(source) and (path.exists() or "{" in source or "*" in source)
+    return str(path.resolve() if path.exists() else path.absolute()) if is_local else source
