@@ -12,7 +12,7 @@ from etude.data.episode import Column, Dataset, Episode, Mapped, Problem
 from etude.data.keys import Selection
 from etude.data.pixels import Camera, PixelFormat, judge_pixels, spread
 from etude.data.read_config import ReadConfig
-from etude.errors import DataError, suggest
+from etude.errors import ConfigError, DataError, suggest
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class View:
 def apply_choices(dataset: Dataset, options: ReadConfig) -> Dataset:
     if dataset.episodes:
         dataset = _converted(_selected(_renamed(dataset, options.rename), options), options)
-    return replace(dataset, fps=options.fps or dataset.fps)
+    return replace(dataset, fps=options.fps or dataset.fps, flip=options.flip or dataset.flip)
 
 
 def all_keys(dataset: Dataset) -> list[str]:
@@ -67,7 +67,7 @@ def _renamed(dataset: Dataset, rename: Mapping[str, str]) -> Dataset:
             notes.append(f"Nothing was renamed to {new}. {error}")
             continue
         if new in selections or (new in known and new not in {*rename, *selection.keys}):
-            raise DataError(f"--read.rename would give {dataset.source} two keys called {new}.")
+            raise ConfigError(f"--read.rename would give {dataset.source} two keys called {new}.")
         selections[new] = selection
     names = {part.keys[0]: new for new, part in selections.items() if part.is_whole_key}
     action = dataset.action_key
@@ -89,7 +89,7 @@ def _selected(dataset: Dataset, options: ReadConfig) -> Dataset:
         if camera not in known:
             reasons = [str(problem) for problem in dataset.problems if problem.key == camera]
             hint = reasons[0] if reasons else suggest(camera, dataset.cameras or known)
-            raise DataError(f"{dataset.source} has no camera {camera}. {hint}")
+            raise ConfigError(f"{dataset.source} has no camera {camera}. {hint}")
     state, action = list(options.state) or dataset.state_keys, options.action or dataset.action_key
     example = max((dataset[i].columns for i in spread(len(dataset), 64)), key=len)
     selections = {}
@@ -97,13 +97,13 @@ def _selected(dataset: Dataset, options: ReadConfig) -> Dataset:
         try:
             selection = Selection.parse(key, known)
         except DataError as error:
-            raise DataError(f"{dataset.source}: {error}") from None
+            raise ConfigError(f"{dataset.source}: {error}") from None
         if key not in known:
             selections[key] = selection
         if all(part in example for part in selection.keys):
             column = selection.take(example)
             if column.dtype.kind not in "buif" or 0 in column.shape[1:]:
-                raise DataError(f"{dataset.source}: {key} holds no numbers. Choose another key.")
+                raise ConfigError(f"{dataset.source}: {key} holds no numbers. Choose another key.")
     return View(selections).over(
         dataset,
         cameras=list(options.cameras) or dataset.cameras,

@@ -95,6 +95,8 @@ class Dataset(Sequence[Episode]):
     """Changes with the content and with how it is read, but not when the folder moves."""
     stills: bool = False
     """Whether the steps are unrelated pictures, which an episode only groups for reading."""
+    flip: str = "none"
+    """How frames are mirrored as they are read. The same camera, live, needs the same."""
     masks: dict[str, list[str]] = field(default_factory=dict, repr=False)
     """The data set's own named lists of episode ids, such as robomimic's `train`."""
     problems: list[Problem] = field(default_factory=list, repr=False)

@@ -13,6 +13,7 @@ from etude.errors import DataError
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
 _MP4_FIRST_BOXES = {b"ftyp", b"moov", b"mdat", b"wide", b"free"}
 _SAMPLE_BYTES = 4096
+_MOST_SAMPLED_FILES = 4096
 _FINGERPRINT_BUDGET = 32 * 2**20
 
 
@@ -129,25 +130,36 @@ def _is_whole_mp4(file: BinaryIO, size: int) -> bool:
     return has_index
 
 
-def fingerprint_files(root: Path, paths: Iterable[Path]) -> str:
-    """A digest of names, sizes and content: all of small files, and samples of large ones."""
-    paths = list(paths)
-    samples = min(max(_FINGERPRINT_BUDGET // _SAMPLE_BYTES // max(len(paths), 1), 2), 256)
+def fingerprint_files(root: Path, paths: Iterable[Path], count: int | None = None) -> str:
+    """A digest of names, sizes and content: all of small files, and samples of large ones.
+
+    Args:
+        count: How many paths there are, to spare making a list of a great many.
+    """
+    if count is None:
+        paths = list(paths)
+        count = len(paths)
+    every = max(-(-count // _MOST_SAMPLED_FILES), 1)
+    samples = min(max(_FINGERPRINT_BUDGET // _SAMPLE_BYTES // max(count, 1), 2), 256)
     digest = hashlib.sha256()
-    for path in paths:
-        digest.update(os.fsencode(path.relative_to(root).as_posix()))
+    for index, path in enumerate(paths):
+        digest.update(os.fsencode("/".join(path.parts[len(root.parts) :])))
         try:
-            if not path.is_file():
-                continue
-            with path.open("rb", buffering=0) as file:
-                size = os.fstat(file.fileno()).st_size
-                digest.update(f":{size}:".encode())
-                if size <= samples * _SAMPLE_BYTES:
-                    digest.update(file.read())
-                    continue
-                for sample in range(samples):
-                    file.seek((size - _SAMPLE_BYTES) * sample // (samples - 1))
-                    digest.update(file.read(_SAMPLE_BYTES))
+            size = path.stat().st_size
+            digest.update(f":{size}:".encode())
+            if index % every == 0 and path.is_file():
+                digest.update(_sample(path, size, samples))
         except OSError:
             digest.update(b"unreadable")
     return digest.hexdigest()[:20]
+
+
+def _sample(path: Path, size: int, samples: int) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        if size <= samples * _SAMPLE_BYTES:
+            return file.read()
+        pieces = []
+        for sample in range(samples):
+            file.seek((size - _SAMPLE_BYTES) * sample // (samples - 1))
+            pieces.append(file.read(_SAMPLE_BYTES))
+        return b"".join(pieces)

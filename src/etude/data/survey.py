@@ -11,6 +11,8 @@ from etude.errors import DataError
 from etude.storage.checksums import digest
 
 DROP_REMEDY = "Or leave out such episodes with --pick.drop-broken."
+CONSTANT_RANGE = 1e-4
+"""A dimension that spans less than this, in the data's own units, counts as constant."""
 MOST_EPISODES = 2000
 _MOST_CLASSES = 4096
 

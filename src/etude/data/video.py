@@ -93,6 +93,11 @@ class VideoColumn(LazyColumn):
         self.videos, self.path, self.size = videos, path, size
         self.shape, self.dtype = (length, *size, 3), np.dtype(np.uint8)
 
+    @property
+    def span(self) -> range:
+        """The frames of the file that belong to this episode."""
+        return range(len(self))
+
     def frame_numbers(self, start: int, stop: int) -> np.ndarray:
         return np.arange(start, stop)
 

@@ -8,7 +8,6 @@ import os
 from dataclasses import replace
 from difflib import get_close_matches
 from importlib import import_module
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
@@ -55,8 +54,8 @@ def open_dataset(source: str | Path, read: ReadConfig = ReadConfig()) -> Dataset
     `dataset.problems`, and what was chosen in `dataset.notes`.
     """
     try:
-        reader, location = _recognise(str(source))
-        dataset = survey(apply_choices(reader.read(location, read), read))
+        name, location = recognise(str(source))
+        dataset = survey(apply_choices(_module(name).read(location, read), read))
     finally:
         release_all()
     # Only changed options count, so that a new option leaves existing fingerprints as they are.
@@ -67,7 +66,8 @@ def open_dataset(source: str | Path, read: ReadConfig = ReadConfig()) -> Dataset
     )
 
 
-def _recognise(source: str) -> tuple[ModuleType, str]:
+def recognise(source: str) -> tuple[str, str]:
+    """The format's name in the tables above, and where the data set really starts."""
     if not source.strip():
         raise DataError("The data set's path is empty. Name a folder or a file.")
     location = str(hub.local_folder(source, "dataset") or os.path.expanduser(source))  # noqa: PTH111
@@ -83,8 +83,8 @@ def _recognise(source: str) -> tuple[ModuleType, str]:
             )
         return stores[0]
     for name in COLLECTIONS if is_local else _PATTERNED:
-        if find_spec(f"{__name__}.{name}") and _module(name).detect(location):
-            return _module(name), location
+        if _module(name).detect(location):
+            return name, location
     raise DataError(_why_unknown(Path(location)) if is_local else _why_absent(location))
 
 
@@ -120,10 +120,10 @@ def _why_unknown(path: Path) -> str:
     )
 
 
-def _find_stores(path: Path) -> list[tuple[ModuleType, str]]:
+def _find_stores(path: Path) -> list[tuple[str, str]]:
     level = [path]
     for _ in range(_SEARCH_DEPTH + 1):
-        found = [(_module(n), str(p)) for p in level for n in STORES if _module(n).detect(str(p))]
+        found = [(n, str(p)) for p in level for n in STORES if _module(n).detect(str(p))]
         if found:
             return found
         level = [

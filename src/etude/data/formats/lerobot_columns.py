@@ -117,7 +117,6 @@ class Footage(VideoColumn):
 
     @cached_property
     def span(self) -> range:
-        """The frames of the file that belong to this episode."""
         timeline, clip = self.videos.timeline(self.path), self.clip
         if clip.end is None:
             return range(len(timeline))

@@ -1,0 +1,180 @@
+"""`etude inspect`"""
+
+import shutil
+import textwrap
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import tyro
+
+from etude.cli.output import console, print_json
+from etude.cli.parsing import parse
+from etude.data.read_config import ReadConfig
+from etude.errors import ConfigError, DataError
+
+if TYPE_CHECKING:
+    from etude.data.episode import Dataset
+    from etude.data.inspection import Inspection
+
+_SHOWN = 12
+_LABEL_WIDTH = 10
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Say what a data set holds and what is wrong with it. Exits 1 if it has errors."""
+
+    data: tyro.conf.Positional[str]
+    """A folder, file, shard pattern or URL."""
+    json: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Print one JSON object."""
+    sheet: Annotated[Path | None, tyro.conf.arg(aliases=["--contact-sheet"])] = None
+    """Save a contact sheet of frames here, as .png or .jpg."""
+    full: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Decode every frame, even of a large data set."""
+    read: ReadConfig = ReadConfig()
+
+
+def main(argv: list[str]) -> int:
+    arguments = parse(Arguments, argv, "etude inspect")
+    if arguments.sheet and arguments.sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise ConfigError(f"--sheet {arguments.sheet} must end in .png or .jpg.")
+
+    from etude.data.formats import open_dataset, recognise
+    from etude.data.inspection import Inspection, inspect_dataset
+    from etude.storage.remote import shown
+
+    try:
+        dataset = open_dataset(arguments.data, arguments.read)
+    except DataError as error:
+        # A path that is no data set at all raises again here, as the user's mistake.
+        kind, _ = recognise(arguments.data)
+        found = Inspection(shown(arguments.data), kind, errors=[str(error)])
+    else:
+        found = inspect_dataset(dataset, decode_all=arguments.full)
+        if arguments.sheet:
+            found.notes.append(_save_sheet(dataset, arguments.sheet))
+    if arguments.json:
+        print_json(asdict(found))
+    else:
+        _print(found)
+    return 1 if found.errors else 0
+
+
+def _save_sheet(dataset: "Dataset", path: Path) -> str:
+    from etude.data.contact_sheet import contact_sheet
+    from etude.storage.media import Picture
+
+    if not dataset.cameras or not dataset.episodes:
+        return "There are no frames, so no contact sheet was saved."
+    Picture(contact_sheet(dataset)).save(path)
+    return f"The contact sheet is {path}"
+
+
+def _print(found: "Inspection") -> None:
+    console.print(_printable(found.source), style="bold")
+    for label, lines in _facts(found):
+        for i, line in enumerate(lines):
+            _print_beside("" if i else label, line, "cyan")
+    sections = (
+        ("note", found.notes, "dim"),
+        ("warning", found.warnings, "yellow"),
+        ("error", found.errors, "red"),
+    )
+    for label, messages, style in sections:
+        if messages:
+            console.print()
+        for message in messages[:_SHOWN]:
+            _print_beside(label, message, style)
+        if len(messages) > _SHOWN:
+            _print_beside(label, f"And {len(messages) - _SHOWN:,} more, which --json lists.", style)
+    verdict = f"{_counted(len(found.errors), 'error')}, {_counted(len(found.warnings), 'warning')}."
+    if found.images:
+        verdict += f" Decoded {found.images_decoded:,} of {_counted(found.images, 'image')}"
+        verdict += (
+            "; --full decodes all."
+            if found.images_decoded < found.images and not found.errors
+            else "."
+        )
+    console.print(f"\n{verdict}", style="bold")
+
+
+def _facts(found: "Inspection") -> Iterator[tuple[str, list[str]]]:
+    def described(key: str) -> str:
+        kind = found.keys.get(key, {"shape": [], "dtype": "unreadable"})
+        return f"{key}  {'×'.join(map(str, kind['shape']))} {kind['dtype']}".replace("   ", "  ")
+
+    yield "format", [found.format]
+    if not found.episodes:
+        return
+    if found.stills:
+        yield "images", [f"{found.images:,}, read in {_counted(found.episodes, 'group')}"]
+    else:
+        low, median, high = found.lengths.values()
+        span = f"{low:,}" if low == high else f"{low:,} to {high:,} (median {median:,})"
+        marked = "" if found.successes is None else f"; {found.successes:,} marked successful"
+        yield "episodes", [f"{found.episodes:,}, of {span} steps{marked}"]
+        rate = "no rate is stored; --read.fps gives one"
+        if found.fps:
+            rate = f"{_duration(found.steps / found.fps)} at {found.fps:g} fps"
+        yield "steps", [f"{found.steps:,} ({rate})"]
+    yield "cameras", [f"{key}  {h}×{w}" for key, (h, w) in found.cameras.items()] or ["none"]
+    if not found.stills or found.action_key:
+        yield "state", list(map(described, found.state_keys)) or ["none"]
+        yield (
+            "action",
+            [described(found.action_key), *_action_lines(found)] if found.action_key else ["none"],
+        )
+    used = {found.action_key, *found.cameras, *found.state_keys}
+    others = [key for key in found.keys if key not in used]
+    yield "other", [", ".join(others[:40]) + ", ..." * (len(others) > 40)] * bool(others)
+    yield (
+        "masks",
+        [", ".join(f"{name} ({n:,})" for name, n in found.masks.items())] * bool(found.masks),
+    )
+    tasks = [task if found.stills else f"{task} ({n:,})" for task, n in found.tasks.items()][:5]
+    more = [f"and {found.task_count - 5:,} more"] * (found.task_count > 5)
+    yield "labels" if found.stills else "tasks", tasks + more
+
+
+def _action_lines(found: "Inspection") -> Iterator[str]:
+    if found.action_classes:
+        yield f"discrete, with {found.action_classes} classes"
+        return
+    for name, values in (
+        ("min", found.action_min),
+        ("mean", found.action_mean),
+        ("max", found.action_max),
+    ):
+        if values:
+            yield (
+                f"{name:4}"
+                + "".join(f"{v:>10.4g}" for v in values[:6])
+                + " ..." * (len(values) > 6)
+            )
+
+
+def _print_beside(label: str, text: str, style: str) -> None:
+    width = max(min(shutil.get_terminal_size((100, 24)).columns, 120) - _LABEL_WIDTH, 40)
+    # Paths and flags stay whole, so that they can be copied.
+    lines = textwrap.wrap(_printable(text), width, break_long_words=False, break_on_hyphens=False)
+    for i, line in enumerate(lines):
+        console.print(f"{'' if i else label:{_LABEL_WIDTH}}", style=style, end="")
+        console.print(line)
+
+
+def _printable(text: str) -> str:
+    """A task's text may hold escape sequences, which a terminal would obey."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} seconds"
+    return f"{seconds / 60:.1f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
