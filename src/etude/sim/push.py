@@ -34,7 +34,7 @@ _TABLE, _GOAL, _PUCK, _PUSHER = np.array(
 Observation = dict[str, np.ndarray]
 
 
-class PushEnv(gymnasium.Env[Observation, np.ndarray]):
+class PushEnv(gymnasium.Env[Any, np.ndarray]):
     """Observations hold a picture, the pusher's position, and the puck's and the goal's.
 
     The action is the pusher's velocity, each axis from −1 to 1. The reward is how much closer the

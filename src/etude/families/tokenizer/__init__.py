@@ -1,0 +1,1 @@
+"""Camera frames to discrete tokens, and back."""

@@ -1,0 +1,1 @@
+"""The next frames, given the last ones and the actions."""
