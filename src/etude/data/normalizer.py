@@ -7,10 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from etude.data.survey import CONSTANT_RANGE
 from etude.errors import DataError
-
-CONSTANT_RANGE = 1e-4
-"""A dimension that spans less than this, in the data's own units, counts as constant."""
 
 
 class Normalizer(nn.Module):

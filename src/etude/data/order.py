@@ -33,7 +33,9 @@ class Order(ABC):
         self.reach(start)
         offset = start - self._page_start
         if offset < 0 or offset + count > len(self._page):
-            self._page, self._page_start, offset = self.compute(start, max(count, _PAGE)), start, 0
+            # Computing many positions costs little more than one, so look further ahead each time.
+            ahead = min(4 * len(self._page), _PAGE)
+            self._page, self._page_start, offset = self.compute(start, count + ahead), start, 0
         return self._page[offset : offset + count].copy()
 
     @abstractmethod
@@ -52,7 +54,7 @@ class Shuffled(Order):
 
     def compute(self, start: int, count: int) -> np.ndarray:
         epochs, places = np.divmod(np.arange(start, start + count), self.size)
-        return _permute(places, self.size, _key(self.seed, epochs))
+        return _permute(places, np.full(count, self.size), _key(self.seed, epochs))
 
 
 class BlockShuffled(Order):
@@ -71,7 +73,7 @@ class BlockShuffled(Order):
         prefetch: Callable[[list[int]], None] | None = None,
     ) -> None:
         self.sizes, self.seed, self.prefetch = np.asarray(sizes, np.int64), seed, prefetch
-        self.firsts = np.cumsum(self.sizes) - self.sizes
+        self.ends = np.cumsum(self.sizes)
         self.size = int(self.sizes.sum())
         # Equal windows, so that an epoch does not end on a lone block.
         windows = -(-len(sizes) // window)
@@ -80,17 +82,20 @@ class BlockShuffled(Order):
         self._reached = range(0)
 
     def compute(self, start: int, count: int) -> np.ndarray:
-        pieces, stop = [np.empty(0, np.int64)], start + count
-        while start < stop:
-            blocks, positions = self._window_at(start)
-            places = np.arange(start, min(stop, positions.stop)) - positions.start
-            keys = _key(self.seed, np.full(len(places), positions.start), 1)
-            places = _permute(places, len(positions), keys)
+        firsts, lengths = np.empty((2, count), np.int64)
+        windows, done = [], 0
+        while done < count:
+            blocks, positions = self._window_at(start + done)
+            part = slice(done, done := positions.stop - start)
+            firsts[part], lengths[part] = positions.start, len(positions)
+            windows.append((blocks, part))
+        places = np.arange(start, start + count) - firsts
+        indices = _permute(places, lengths, _key(self.seed, firsts, 1))
+        for blocks, part in windows:
             ends = np.cumsum(self.sizes[blocks])
-            slots = np.searchsorted(ends, places, side="right")
-            pieces.append((self.firsts[blocks] + self.sizes[blocks] - ends)[slots] + places)
-            start += len(places)
-        return np.concatenate(pieces)
+            slots = np.searchsorted(ends, indices[part], side="right")
+            indices[part] += (self.ends[blocks] - ends)[slots]
+        return indices
 
     def reach(self, position: int) -> None:
         if self.prefetch and position not in self._reached:
@@ -158,19 +163,20 @@ def _key(seed: int, counters: np.ndarray, stream: int = 0) -> np.ndarray:
     return _mix(base + counters.astype(np.uint64))
 
 
-def _permute(places: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
-    """Map each place through the permutation of `range(size)` that its key names.
+def _permute(places: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Map each place through the permutation of its `range(size)` that its key names.
 
     A Feistel network permutes the next power of four; values that land outside the range go
     through it again until they are inside (Black and Rogaway 2002).
     """
-    bits = max(2, ((size - 1).bit_length() + 1) // 2)
-    mask = 2**bits - 1
+    halves = np.maximum(2, (np.frexp(sizes - 1)[1] + 1) // 2).astype(np.uint64)
     values, outside = places.astype(np.uint64), np.arange(len(places))
     while len(outside):
-        high, low, key = values[outside] >> bits, values[outside] & mask, keys[outside]
+        bits, key = halves[outside], keys[outside]
+        mask = (np.uint64(1) << bits) - np.uint64(1)
+        high, low = values[outside] >> bits, values[outside] & mask
         for turn in range(_ROUNDS):
             high, low = low, (high + _mix(key + low + np.uint64(turn << 32))) & mask
         values[outside] = (high << bits) | low
-        outside = outside[values[outside] >= size]
+        outside = outside[values[outside] >= sizes[outside]]
     return values.astype(np.int64)

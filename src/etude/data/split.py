@@ -52,7 +52,7 @@ def open_split(
         if held.any():
             val.append(subset(dataset, np.flatnonzero(held)))
         elif config.val_fraction and not config.val_data:
-            log.warning(f"{dataset.source} has one episode to use, so none is held out.")
+            log.warning(f"{dataset.source} is too small to divide, so nothing is held out.")
         log.info(_summary(train[-1], uses, f"{len(kept):,} to train on, {held.sum():,} held out"))
     for number in range(len(config.data), len(config.data) + len(config.val_data)):
         val.append(_whole(config, number, uses, skip_bad))
@@ -75,12 +75,13 @@ def held_out(hashes: np.ndarray, fraction: float) -> np.ndarray:
     exist. Only if that count is far from the asked share, as it can be in a small set, does the
     threshold move.
     """
-    if fraction == 0 or len(hashes) < 2:
+    distinct = np.unique(hashes)
+    if fraction == 0 or len(distinct) < 2:
         return np.zeros(len(hashes), bool)
-    asked = fraction * len(hashes)
-    count = np.count_nonzero(hashes < fraction * 2.0**64)
+    asked = fraction * len(distinct)
+    count = np.count_nonzero(distinct < fraction * 2.0**64)
     count = np.clip(count, round(asked * (1 - _SLACK)), round(asked * (1 + _SLACK)))
-    return hashes <= np.sort(hashes)[np.clip(count, 1, len(hashes) - 1) - 1]
+    return hashes <= distinct[np.clip(count, 1, len(distinct) - 1) - 1]
 
 
 def _drawn(config: DataConfig) -> list[int]:
@@ -146,7 +147,7 @@ def _picked(dataset: Dataset, pick: PickConfig) -> np.ndarray:
 
 def _held_among(dataset: Dataset, picked: np.ndarray, fraction: float) -> np.ndarray:
     # Dividing the whole set first keeps an episode on its side, whatever each stage picks.
-    hashes = np.fromiter((id_hash(episode.id) for episode in dataset), np.uint64, len(dataset))
+    hashes = np.fromiter((id_hash(episode.group or episode.id) for episode in dataset), np.uint64)
     held = held_out(hashes, fraction) & picked
     if held.sum() in (0, picked.sum()):
         held[picked] = held_out(hashes[picked], fraction)

@@ -72,13 +72,6 @@ def find(kind: str, name: str) -> tuple[int, int] | None:
     return descriptor, status.st_size
 
 
-def load(kind: str, name: str) -> bytes | None:
-    if not (found := find(kind, name)):
-        return None
-    with os.fdopen(found[0], "rb") as file:
-        return file.read()
-
-
 def store(kind: str, name: str, size: int, write: Callable[[BinaryIO], object]) -> bool:
     """Make an entry of `size` bytes. False if it does not fit, or the disk refuses it."""
     if size > bound():

@@ -90,6 +90,13 @@ def prefetch(entries: Sequence[Held]) -> None:
             threading.Thread(target=_prefetch_waiting, name="prefetch", daemon=True).start()
 
 
+def release() -> None:
+    """Close every entry. It is opened again when it is next read."""
+    with _state.lock:
+        while _state.files:
+            _state.files.popitem()[1][0].close()
+
+
 class _State:
     """What one process has open and is fetching."""
 

@@ -159,6 +159,9 @@ class _Ranges(io.RawIOBase):
     def __init__(self, file: ShardFile) -> None:
         self.file, self.position = file, 0
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self.position = offset + (0, self.position, self.file.size)[whence]
         return self.position

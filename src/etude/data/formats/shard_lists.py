@@ -1,6 +1,7 @@
 """From a pattern, a folder, a JSON list or a URL to the files that it names."""
 
-# ruff: noqa: PTH (a place may be a URL, which Path would mangle)
+# A place may be a URL, which Path would mangle.
+# ruff: noqa: PTH100, PTH111, PTH112, PTH113, PTH207
 
 import glob
 import math
@@ -118,9 +119,9 @@ def open_files(found: dict[str, int | None]) -> tuple[list[ShardFile], list[Prob
             key = digest(shown(place), state.size, state.version)
             files.append(ShardFile(place, name, state.size, key, state, found[place]))
         else:
-            place = os.path.abspath(place)
-            key = digest(place, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
-            files.append(ShardFile(place, name, state.st_size, key, None, found[place]))
+            path = os.path.abspath(place)
+            key = digest(path, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+            files.append(ShardFile(path, name, state.st_size, key, None, found[place]))
     if not files:
         raise DataError("\n".join(map(str, problems[:3])) or "The list names no shards.")
     return files, problems

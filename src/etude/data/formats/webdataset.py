@@ -77,14 +77,15 @@ def read(source: str, options: ReadConfig) -> Dataset:
     if not shards:
         cause = problems[0] if problems else "Name members like 0001.jpg, and check --read.cameras."
         raise DataError(f"{remote.shown(source)} holds no usable samples. {cause}")
-    problems += _left_out(layouts, schema, sum(map(schema.count, summaries.values())))
+    kept = sum(map(schema.count, summaries.values()))
+    problems += _left_out(layouts, schema, kept)
 
     codecs = {KEY: Codec(_text)}
     for key, names in fields.items():
         if key in cameras and not is_video:
             codecs[key] = _codec(shards, key, names[0])
-        elif _suffix(names[0]) not in _PICKLES | VIDEO_SUFFIXES:
-            with suppress(BadSampleError):  # Too rare to find, or unreadable: it goes unlisted.
+        elif _suffix(names[0]) not in _PICKLES | VIDEO_SUFFIXES and shares[key] >= kept / 2:
+            with suppress(BadSampleError):  # Nothing needs it, so it only goes unlisted.
                 codecs[key] = _codec(shards, key, names[0])
     common: dict[str, Any] = {
         "source": source,
