@@ -95,4 +95,8 @@ def _errors(
         "psnr_shuffled_actions": imagined(other_actions),
         "psnr_tokenizer": model.tokenizer.to_images(codes[:, PROMPT:]),
     }
-    return {key: squared_error(guess, frames[:, PROMPT:]).cpu() for key, guess in guesses.items()}
+    # Rounded to whole shades, as `imagine` returns them.
+    return {
+        key: squared_error((255 * guess).round() / 255, frames[:, PROMPT:]).cpu()
+        for key, guess in guesses.items()
+    }
