@@ -90,8 +90,8 @@ class TrainingSteps:
                 return index, self.dataset[index]
             except BadSampleError as error:
                 faults.append(str(error))
-            # Drawn through the order, so that a mixture's weights still hold.
-            index = int(self.order.indices(int(generator.integers(len(self.dataset))), 1)[0])
+            # From a nearby position, so that a mixture's weights hold and no new shard is fetched.
+            index = int(self.order.compute(position + int(generator.integers(1, 1024)), 1)[0])
         raise DataError(f"{MAX_REPLACEMENTS} examples in a row were bad. The last: {faults[-1]}")
 
 

@@ -1,0 +1,14 @@
+"""A user's training script, for tests that need real processes: script OUT RECIPE CHANGES."""
+
+import json
+import sys
+
+import etude
+from tests.engine.recipes import RECIPES, Points, run
+
+if __name__ == "__main__":
+    out, recipe, changes = sys.argv[1], RECIPES[sys.argv[2]], json.loads(sys.argv[3])
+    try:
+        run(out, recipe, Points(seconds=changes.pop("seconds", 0)), **changes)
+    except etude.EtudeError as error:
+        sys.exit(f"Error: {error}")
