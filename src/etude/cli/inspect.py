@@ -110,12 +110,12 @@ def _facts(found: "Inspection") -> Iterator[tuple[str, list[str]]]:
     if not found.episodes:
         return
     if found.stills:
-        yield "images", [f"{found.images:,}, read in {_counted(found.episodes, 'group')}"]
+        yield "samples", [f"{found.steps:,}, read in {_counted(found.episodes, 'group')}"]
     else:
         low, median, high = found.lengths.values()
-        span = f"{low:,}" if low == high else f"{low:,} to {high:,} (median {median:,})"
+        span = f"{low:,} steps" if low == high else f"{low:,} to {high:,} steps (median {median:,})"
         marked = "" if found.successes is None else f"; {found.successes:,} marked successful"
-        yield "episodes", [f"{found.episodes:,}, of {span} steps{marked}"]
+        yield "episodes", [f"{found.episodes:,}, of {span}{marked}"]
         rate = "no rate is stored; --read.fps gives one"
         if found.fps:
             rate = f"{_duration(found.steps / found.fps)} at {found.fps:g} fps"

@@ -25,7 +25,7 @@ def contact_sheet(dataset: Dataset) -> np.ndarray:
             episode = dataset[index]
             cells = [(episode, step, f"step {step}") for step in spread(len(episode), _COLUMNS)]
             for camera in dataset.cameras:
-                title = f"episode {episode.id}   {camera}   {episode.task}"
+                title = " | ".join(filter(None, [f"episode {episode.id}", camera, episode.task]))
                 strips.append(_strip(title, camera, cells))
     return np.concatenate(strips)
 

@@ -89,9 +89,11 @@ def _table(rows: list[Row], name: str) -> tuple[dict[int, str], list[Row]]:
     filled = [sum(map(bool, row)) for _, row in rows]
     usual = Counter(filled).most_common(1)[0][0]
     first = next(i for i, count in enumerate(filled) if count >= usual)
+    if first and filled[first - 1] >= max(usual - 1, 2) and any(map(_is_number, rows[first][1])):
+        first -= 1  # A column of row numbers often has no heading.
     last = max(i for i, count in enumerate(filled) if count >= min(usual, 2))
     (_, top), *body = rows[first : last + 1]
-    if all(_number(cell, comma=True) is not None or _PLAIN.fullmatch(cell) for cell in top if cell):
+    if all(_is_number(cell) for cell in top if cell):
         body, top = [rows[first], *body], [str(i) if cell else "" for i, cell in enumerate(top)]
     header = {i: plain_name(cell) for i, cell in enumerate(top) if cell}
     if repeated := [key for key, count in Counter(header.values()).items() if count > 1]:
@@ -145,6 +147,10 @@ def _typed(cells: list[str], comma: bool) -> list[Any]:
         else:
             return values
     return [cell or None for cell in cells]
+
+
+def _is_number(cell: str) -> bool:
+    return _number(cell, comma=True) is not None
 
 
 def _tidy(cell: str) -> str:

@@ -99,6 +99,8 @@ class Dataset(Sequence[Episode]):
     """How frames are mirrored as they are read. The same camera, live, needs the same."""
     masks: dict[str, list[str]] = field(default_factory=dict, repr=False)
     """The data set's own named lists of episode ids, such as robomimic's `train`."""
+    stated: dict[str, dict[str, list[float]]] = field(default_factory=dict, repr=False)
+    """Statistics that came with the data, by key and name. They are checked, but never used."""
     problems: list[Problem] = field(default_factory=list, repr=False)
     notes: list[str] = field(default_factory=list, repr=False)
     """What was chosen where the files left a choice, a sentence each."""

@@ -1,7 +1,7 @@
 """The checks that take too long to run before every training, such as decoding frames."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -15,9 +15,9 @@ from etude.data.video import VideoColumn
 from etude.errors import DataError
 from etude.storage.remote import is_url
 
-_PIXEL_BUDGET = 300_000_000
+_PIXEL_BUDGET = 150_000_000
 """A camera with more than this is sampled, unless all of it is asked for."""
-_SAMPLED_EPISODES = 300
+_SAMPLED_EPISODES = 100
 _SAMPLED_REMOTE_EPISODES = 4
 _SAMPLED_STEPS = 5
 _RUN_PIXELS = 2**23
@@ -153,6 +153,21 @@ def constant_dimensions(key: str, summary: Summary) -> Iterator[Problem]:
         )
 
 
+def stale_statistics(stated: Mapping[str, list[float]], actions: Summary) -> Iterator[Problem]:
+    margin = 0.01 * (actions.high - actions.low) + CONSTANT_RANGE
+    for name, true in (("mean", actions.mean), ("min", actions.low), ("max", actions.high)):
+        values = np.array(stated.get(name, true))
+        if values.shape == true.shape and (wrong := np.abs(values - true) > margin).any():
+            at = wrong.argmax()
+            yield Problem(
+                "warning",
+                f"The stored statistics are stale: the {name} of action dimension {at} is "
+                f"{true[at]:.5g}, not {values[at]:.5g}.",
+                "Training computes its own. Recompute them for other tools.",
+            )
+            return
+
+
 def check_timestamps(dataset: Dataset) -> Iterator[Problem]:
     keys = dataset[0].keys() if dataset.episodes and not dataset.stills else []
     key = next((key for key in ("timestamp", "timestamps") if key in keys), None)
@@ -181,7 +196,8 @@ def check_timestamps(dataset: Dataset) -> Iterator[Problem]:
             f"{paired} If the timestamps are right, give the true rate with --read.fps.",
         )
     if late:
-        message = f"The timestamps start at {max(late.values()):.3g} s, not 0, in {_episodes(list(late))}."
+        start = max(late.values())
+        message = f"The timestamps start at {start:.3g} s, not 0, in {_episodes(list(late))}."
         yield Problem("warning", message, f"{paired} Nothing needs mending.")
     for ids, fault in ((backward, "repeat or run backwards"), (gaps, "skip steps")):
         if ids:

@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from etude.data.episode import Dataset, Problem
-from etude.data.examination import CameraCheck, Summary, check_timestamps, constant_dimensions
+from etude.data.examination import (
+    CameraCheck,
+    Summary,
+    check_timestamps,
+    constant_dimensions,
+    stale_statistics,
+)
 from etude.data.pixels import spread
 from etude.data.survey import MOST_EPISODES, survey
 from etude.errors import DataError
@@ -122,6 +128,7 @@ def _summarise(dataset: Dataset, found: Inspection) -> list[Problem]:
             continue
         problems += constant_dimensions(key, summary)
         if key == dataset.action_key:
+            problems += stale_statistics(dataset.stated.get(key, {}), summary)
             found.action_mean = summary.mean.tolist()
             found.action_min, found.action_max = summary.low.tolist(), summary.high.tolist()
             is_whole = found.keys.get(key, {}).get("dtype", "").startswith(("int", "uint", "bool"))

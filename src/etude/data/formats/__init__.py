@@ -121,18 +121,22 @@ def _why_unknown(path: Path) -> str:
 
 
 def _find_stores(path: Path) -> list[tuple[str, str]]:
-    level = [path]
+    """The stores that lie least deep beneath a path."""
+    level, seen = [path], {path.resolve(), *path.resolve().parents}
     for _ in range(_SEARCH_DEPTH + 1):
-        found = [(n, str(p)) for p in level for n in STORES if _module(n).detect(str(p))]
-        if found:
+        if found := [
+            (name, str(p)) for p in level for name in STORES if _module(name).detect(str(p))
+        ]:
             return found
-        level = [
-            Path(entry.path)
+        beneath = {
+            Path(entry.path).resolve(): Path(entry.path)
             for folder in level
             if folder.is_dir()
             for entry in entries(folder)
             if is_folder(entry) or entry.name.lower().endswith(".zip")
-        ]
+        }
+        level = [given for real, given in beneath.items() if real not in seen]
+        seen.update(beneath)
     return []
 
 

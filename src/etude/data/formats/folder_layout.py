@@ -17,77 +17,23 @@ from etude.data.sidecars import SIDECAR_SUFFIXES
 from etude.data.video import VIDEO_SUFFIXES, is_video
 
 DEFAULT_CAMERA = "image"
-EPISODE_WORDS = frozenset(
-    [
-        "episode",
-        "ep",
-        "traj",
-        "trajectory",
-        "demo",
-        "rollout",
-        "seq",
-        "sequence",
-        "take",
-        "run",
-        "clip",
-    ]
-)
-_CAMERA_WORDS = frozenset(["cam", "camera", "view", "wrist", "agentview", "rgb", "depth"])
-_PLACE_WORDS = frozenset(
-    [
-        "front",
-        "back",
-        "rear",
-        "left",
-        "right",
-        "top",
-        "bottom",
-        "side",
-        "head",
-        "hand",
-        "high",
-        "low",
-        "overhead",
-        "base",
-        "ego",
-        "main",
-        "scene",
-        "exterior",
-        "third",
-        "person",
-        "gripper",
-        "color",
-        "colour",
-        "img",
-        "image",
-        "images",
-        "frames",
-        "video",
-    ]
-)
-_NOT_MEDIA = frozenset(
-    [
-        ".txt",
-        ".md",
-        ".yaml",
-        ".yml",
-        ".xml",
-        ".py",
-        ".obj",
-        ".mtl",
-        ".tar",
-        ".tgz",
-        ".gz",
-        ".zip",
-        ".pkl",
-        ".pt",
-    ]
-)
+EPISODE_WORDS = {
+    *("episode", "ep", "traj", "trajectory", "demo", "rollout"),
+    *("seq", "sequence", "take", "run", "clip"),
+}
+_CAMERA_WORDS = {"cam", "camera", "view", "wrist", "agentview", "rgb", "depth"}
+# These name a camera only if a name holds nothing else: `left`, but not `turn_left`.
+_PLACE_WORDS = {
+    *("front", "back", "rear", "left", "right", "top", "bottom", "side", "high", "low"),
+    *("head", "hand", "gripper", "overhead", "base", "ego", "main", "scene", "exterior"),
+    *("third", "person", "color", "colour", "img", "image", "images", "frames", "video"),
+}
+_NOT_MEDIA = {".txt", ".md", ".yaml", ".yml", ".xml", ".py", ".tar", ".gz", ".zip", ".pkl", ".pt"}
 
 
 @dataclass(frozen=True, eq=False)
 class Track:
-    """A video, or images in order. Names are bytes in one array, to keep a million of them small."""
+    """A video, or images in order. The names are one array of bytes, to keep them small."""
 
     folder: str
     names: np.ndarray
@@ -114,7 +60,7 @@ Tracks = dict[str, dict[str, Track]]
 
 
 def kind_of(path: Path, *, look: bool = False) -> str | None:
-    """ "image", "video" or "sidecar". The content decides if asked to, or if the name cannot."""
+    """One of "image", "video" and "sidecar". Content decides if asked, or if the name cannot."""
     suffix = path.suffix.lower()
     if suffix in SIDECAR_SUFFIXES:
         return "sidecar"
@@ -193,7 +139,7 @@ def are_frames(arranged: Tracks) -> bool:
 
 
 def _labelled(track: Track) -> Iterator[tuple[tuple[str, ...], Track]]:
-    """A path for each track, after dividing `front_0.png, wrist_0.png` or `ep1_0.png, ep2_0.png`."""
+    """Each track's path. Divides `front_0.png, wrist_0.png` and `ep1_0.png, ep2_0.png`."""
     parts = tuple(filter(None, track.folder.split("/")))
     if track.is_video:
         yield (*parts, PurePosixPath(track.file(0)).stem), track

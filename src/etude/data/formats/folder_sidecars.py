@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -27,7 +28,18 @@ from etude.data.video import VIDEO_SUFFIXES, nearest
 from etude.errors import DataError
 
 _MEDIA_SUFFIXES = tuple(IMAGE_SUFFIXES | VIDEO_SUFFIXES)
-_SAYS_NOTHING = {"", "data", "meta", "metadata", "labels", "annotations", "json", "csv"}
+_SAYS_NOTHING = {
+    "",
+    "data",
+    "meta",
+    "metadata",
+    "log",
+    "steps",
+    "labels",
+    "annotations",
+    "json",
+    "csv",
+}
 
 
 def comparable(path: str) -> str:
@@ -64,6 +76,15 @@ class Listing:
             return self._gather([[row] for row in found[0]])
         return self._gather(found)
 
+    def labels(self, track: Track) -> dict[str, np.ndarray]:
+        """The same keys for any stills, even those that no row describes."""
+        rows = self.rows_of_files(track).rows if self.by_file else {}
+        return {key: _blank(like, len(track)) for key, like in self.examples.items()} | rows
+
+    @cached_property
+    def examples(self) -> dict[str, np.ndarray]:
+        return {key: values for table in self.tables for key, values in table.rows.items()}
+
     def rows_of_episode(self, episode: str) -> Sidecar:
         rows = self.by_episode.get(_episode_key(episode.rpartition("/")[2]), [])
         return self._gather([[row] for row in self.by_episode.get(comparable(episode), rows)])
@@ -80,11 +101,9 @@ class Listing:
             gathered.facts |= self.tables[table].facts
             for key, values in self.tables[table].rows.items():
                 if key not in gathered.rows:
-                    shape, is_text = (len(steps), *values.shape[1:]), values.dtype.kind == "O"
-                    dtype = values.dtype if is_text or len({*targets}) == len(steps) else float
-                    gathered.rows[key] = np.zeros(shape, dtype)
-                    if is_text or dtype is float:
-                        gathered.rows[key][:] = "" if is_text else np.nan
+                    complete = len({*targets}) == len(steps)
+                    blank = _blank(values, len(steps))
+                    gathered.rows[key] = np.zeros_like(blank, values.dtype) if complete else blank
                 if gathered.rows[key].shape[1:] == values.shape[1:]:
                     gathered.rows[key][targets] = values[sources]
         return gathered
@@ -216,6 +235,13 @@ def match_rows(
     if rows > 1.2 * frames > 2.4:
         return np.arange(frames) * rows // frames, "the rows are taken to span the frames evenly"
     return None
+
+
+def _blank(like: np.ndarray, count: int) -> np.ndarray:
+    is_text = like.dtype.kind == "O"
+    return np.full(
+        (count, *like.shape[1:]), "" if is_text else np.nan, object if is_text else float
+    )
 
 
 def _names_files(key: str, values: np.ndarray) -> bool:

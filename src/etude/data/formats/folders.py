@@ -150,8 +150,7 @@ class _Reader:
             run = Track(track.folder, track.names[first : first + length])
             name = f"{track.folder}#{number}" if track.folder else str(number)
             self._check_images(name, DEFAULT_CAMERA, run)
-            values = listing.rows_of_files(run).rows if listing.by_file else {}
-            columns = Columns(self.store, Place({DEFAULT_CAMERA: run}, length, values))
+            columns = Columns(self.store, Place({DEFAULT_CAMERA: run}, length, listing.labels(run)))
             yield Episode(name, length, columns, task=track.folder)
 
     def episode(

@@ -75,11 +75,12 @@ def read(source: str, options: ReadConfig) -> Dataset:
         )
     columns = max((episodes[i].columns for i in spread(len(episodes), 8)), key=len, default={})
     cameras = find_cameras(columns)
-    if episodes and not cameras and not any(key.startswith("obs") for key in columns):
-        if any(key.partition("/")[0] == "states" for key in columns) and not options.state:
-            message = f"{source} has no `obs` group, only a simulator's raw states."
-            remedy = "Extract observations first, as with robomimic's dataset_states_to_obs.py."
-            reader.problems.append(Problem("error", message, remedy))
+    groups = {key.partition("/")[0] for key in columns}
+    is_raw = "states" in groups and not {"obs", "observation", "observations"} & groups
+    if is_raw and not cameras and not options.state:
+        message = f"{source} has no `obs` group, only a simulator's raw states."
+        remedy = "Extract observations first, as with robomimic's dataset_states_to_obs.py."
+        reader.problems.append(Problem("error", message, remedy))
     if len(reader.rates) > 1:
         message = f"The files state different rates: {sorted(reader.rates)} steps a second."
         reader.problems.append(Problem("warning", message, "Give each rate a folder of its own."))

@@ -1,6 +1,7 @@
 """The arrays beneath one HDF5 group, as the columns of an episode."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -94,9 +95,9 @@ class _Array(LazyColumn):
                 return np.stack(list(map(decode_depth, raws, names)))
             values = decode_images(raws, names, (self.shape[1], self.shape[2]))
             values = values[..., ::-1] if source.bgr else values
-        if source.upside_down and values.ndim == 4:
-            if is_camera(self.key, self.shape[1:], self.dtype) or is_depth(self.key):
-                values = np.flip(values, 1 if self.shape[-1] <= 4 else 2)
+        is_picture = is_camera(self.key, self.shape[1:], self.dtype) or is_depth(self.key)
+        if source.upside_down and is_picture and values.ndim == 4:
+            values = np.flip(values, 1 if self.shape[-1] <= 4 else 2)
         return np.ascontiguousarray(values)
 
 
@@ -151,9 +152,9 @@ def child(group: h5py.Group, name: str) -> h5py.Group | h5py.Dataset | None:
 
 def arrays_in(group: h5py.Group) -> Iterator[tuple[str, h5py.Dataset]]:
     """Every array beneath a group, by its path. Links may form loops, so each group counts once."""
-    seen = {group}
-
-    def descend(parent: h5py.Group, prefix: str) -> Iterator[tuple[str, h5py.Dataset]]:
+    seen, pending = {group}, deque([("", group)])
+    while pending:
+        prefix, parent = pending.popleft()
         if prefix.count("/") > MAX_NESTING:
             raise DataError(
                 f"{group.file.filename} nests groups deeper than the limit of {MAX_NESTING}."
@@ -164,9 +165,7 @@ def arrays_in(group: h5py.Group) -> Iterator[tuple[str, h5py.Dataset]]:
                 yield prefix + name, member
             elif member is not None and member not in seen:
                 seen.add(member)
-                yield from descend(member, f"{prefix}{name}/")
-
-    return descend(group, "")
+                pending.append((f"{prefix}{name}/", member))
 
 
 @contextmanager
@@ -178,7 +177,7 @@ def explained(name: str) -> Iterator[None]:
             raise BadSampleError(f"{name} is truncated. Copy or download it again.") from error
         if "plugin" in str(error) or ("filter" in str(error) and "regist" in str(error)):
             raise DataError(
-                f"{name} needs a compression filter that h5py lacks. Save it again with gzip or lzf."
+                f"{name} needs a compression filter that h5py lacks. Save it with gzip or lzf."
             ) from error
         raise BadSampleError(
             f"{name} cannot be read ({error!s:.100}). Copy or download it again."

@@ -74,6 +74,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
             name: [episode.id for episode in episodes if int(episode.id) in span]
             for name, span in _splits(meta).items()
         },
+        stated=meta.statistics(),
         problems=meta.problems,
         notes=[
             f"{key} is a depth video, not a camera, and is left out."

@@ -171,6 +171,14 @@ class Meta:
             self.problems.append(Problem("warning", message, "Mend or remove it."))
             return {}
 
+    def statistics(self) -> dict[str, dict[str, list[float]]]:
+        """What `stats.json` says of the actions. Nothing depends on it, so it may be broken."""
+        try:
+            stated = read_json(self.root / "meta/stats.json")["action"]
+            return {"action": {n: list(map(float, stated[n])) for n in ("mean", "min", "max")}}
+        except (DataError, KeyError, TypeError, ValueError, OverflowError):
+            return {}
+
     def locate(self, record: dict[str, Any], camera: str | None = None) -> Path:
         """An episode's rows, or one of its videos: by the template, else by the file's name."""
         name = "video_path" if camera else "data_path"
