@@ -68,11 +68,11 @@ def main() -> None:
             ours = partial(read_ours, pattern, side)
             readers = {
                 f"webdataset {webdataset.__version__}": partial(read_peer, pattern),
-                # A cache with room only for the index makes these behave as a large set does.
-                "etude streaming, first pass": partial(ours, room="5MB", cold=True),
-                "etude streaming, indexed": partial(ours, room="5MB", cold=False),
-                "etude caching, first pass": partial(ours, room="5GB", cold=True),
-                "etude caching, later passes": partial(ours, room="5GB", cold=False),
+                "etude, first pass": partial(ours, room="50GB", cold=True),
+                "etude, later passes": partial(ours, room="50GB", cold=False),
+                # With room for only the index, these behave as a set too large to cache does.
+                "etude, large set, first pass": partial(ours, room="5MB", cold=True),
+                "etude, large set, later passes": partial(ours, room="5MB", cold=False),
             }
             speeds = dict.fromkeys(readers, 0.0)
             for _ in range(3):
@@ -83,7 +83,7 @@ def main() -> None:
             print(f"{side}×{side}")
             peer = next(iter(speeds.values()))
             for name, speed in speeds.items():
-                print(f"  {name:<30}{speed:>9,.0f}{speed / peer:8.2f}×")
+                print(f"  {name:<32}{speed:>9,.0f}{speed / peer:8.2f}×")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,15 @@ def test_row_groups_are_shuffled_a_few_at_a_time_and_each_row_comes_once(tmp_pat
     assert [label for episode in dataset for label in episode["label"][:]] == numbers_in(dataset)
 
 
+def test_of_many_row_groups_whole_ones_are_held_out(tmp_path):
+    table = pa.table({name: [picture(1)] * 202 for name in ("0.png", "1.png")})
+    pq.write_table(table, tmp_path / "objects.parquet", row_group_size=2)
+    split = open_split(DataConfig(data=(str(tmp_path),)))
+    train, val = ({*corpus.datasets[0].blocks()[0]} for corpus in (split.train, split.val))
+    assert 8 <= len(val) <= 12
+    assert not train & val
+
+
 def test_a_folder_of_splits_means_its_training_split(tmp_path):
     write_parquet(tmp_path / "data/train-00000-of-00001.parquet", [1, 2])
     write_parquet(tmp_path / "data/test-00000-of-00001.parquet", [3])

@@ -49,6 +49,12 @@ def test_a_json_list_is_relative_to_its_own_folder(folder, encoding):
     assert numbers_in(open_dataset("shards/list.json")) == [0, 1, 3]
 
 
+def test_accents_match_however_they_are_composed(folder):
+    write_shard(folder / "caf\u00e9.tar", [5])
+    (folder / "list.json").write_text(json.dumps(["cafe\u0301.tar"]))
+    assert numbers_in(open_dataset("list.json")) == [5]
+
+
 def test_an_indexed_list_has_a_base_and_its_counts_are_checked(folder):
     shards = [{"url": "a-09.tar", "nsamples": 1}, {"url": "b-08.tar", "nsamples": 7}]
     index = {"wids_version": 1, "base": "shards", "shardlist": shards}

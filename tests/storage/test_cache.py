@@ -52,6 +52,14 @@ def test_the_least_recently_used_entries_make_way():
     assert not put(11, size=10_001)
 
 
+def test_small_entries_outlast_a_stream_of_large_ones():
+    put("summary", size=100)
+    for number in range(30):
+        put(number)
+    assert has("summary")
+    assert not has(0)
+
+
 def test_concurrent_writers_keep_to_the_bound():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(put, range(60)))

@@ -91,7 +91,7 @@ class Derived(ABC):
             log.warning(
                 f"The {self.kind} of {self.dataset.source} take {self.nbytes / 1e6:,.0f} MB, more "
                 "than the cache may hold, so they are computed as needed. To train faster, raise "
-                "ETUDE_CACHE_SIZE or lower --shuffle-window."
+                "ETUDE_CACHE_SIZE."
             )
             return
         said = time.monotonic()

@@ -1,15 +1,19 @@
 """Camera frames at the size that a model works in."""
 
+import math
+
 import numpy as np
 from PIL import Image
 
 from etude.data.derived import Derived
-from etude.data.episode import Dataset
+from etude.data.episode import Column, Dataset
+from etude.data.handles import Recent
 from etude.errors import DataError, suggest
 from etude.storage import cache
 
 LARGE = 16 * 10**9
 """Decoded bytes above which a data set is streamed. Fixed, since it decides the default order."""
+_BULKY = 128 * 128 * 3
 
 Size = int | tuple[int, int]
 """(height, width), or the side of a square."""
@@ -36,17 +40,19 @@ class Frames(Derived):
             raise DataError(f"{dataset.source} has no camera {camera!r}. {hint}")
         super().__init__(dataset, "frames", camera, (*_sides(size), 3), np.uint8)
         self.camera, self.size = camera, size
-        # A still costs no more to decode alone, so a large set need not churn the cache. Nor does
-        # caching chunks of video pay if the episodes that are shuffled together cannot all stay.
-        room = cache.bound()
-        cramped = room < min(self.nbytes, LARGE // 2)
-        self.streamed = cramped or (dataset.stills and self.nbytes > min(LARGE, room // 2))
+        self.streamed = not self._is_worth_caching()
+        self._columns: Recent[Column] = Recent(4096)
 
     def compute(self, index: int, start: int, stop: int) -> np.ndarray:
-        column = self.dataset[index][self.camera]
-        if self.dataset.stills:  # Each has its own size.
-            return np.stack([resize(column[step], self.size) for step in range(start, stop)])
-        return resize(column[start:stop], self.size)
+        if not self.dataset.stills:
+            return resize(self.dataset[index][self.camera][start:stop], self.size)
+        column = self._columns.get(index, lambda: self.dataset[index][self.camera])
+        if stop - start == 1:
+            return resize(column[start], self.size)[None]
+        frames = np.empty((stop - start, *self.shape), np.uint8)
+        for step in range(start, stop):  # Each has its own size.
+            frames[step - start] = resize(column[step], self.size)
+        return frames
 
     def read(self, index: int, start: int, stop: int) -> np.ndarray:
         return (self.compute if self.streamed else super().read)(index, start, stop)
@@ -54,6 +60,15 @@ class Frames(Derived):
     def prepare(self) -> None:
         if not (self.streamed and self.dataset.stills):
             super().prepare()
+
+    def _is_worth_caching(self) -> bool:
+        room = cache.bound()
+        if not self.dataset.stills:
+            # It pays for as long as the episodes that are shuffled together can all stay.
+            return room >= min(self.nbytes, LARGE // 2)
+        # A still decodes as fast alone, and at its full size takes ten times its room as a JPEG.
+        shrinks = self.step_bytes < math.prod(self.dataset[0][self.camera].shape[1:])
+        return self.nbytes <= min(LARGE, room // 2) and (shrinks or self.step_bytes < _BULKY)
 
     def _make(self, index: int, chunk: range, start: int, stop: int) -> np.ndarray:
         # Frames do not depend on their chunk, so one that cannot be stored need not be decoded.

@@ -73,7 +73,7 @@ class Sharded(Dataset):
         """The shards in use, and the place of each one's first episode."""
         firsts: dict[str, int] = {}
         for place, episode in enumerate(self):
-            firsts.setdefault(episode.id.rpartition("#")[0], place)
+            firsts.setdefault(shard_name(episode), place)
         return [self.shards[name] for name in firsts], list(firsts.values())
 
 
@@ -102,6 +102,10 @@ class Runs(Sequence[Episode]):
 
     def column(self, place: tuple[Shard, range], key: str) -> Column:
         return _Cells(*place, key, self.codecs[key])
+
+
+def shard_name(episode: Episode) -> str:
+    return episode.id.rpartition("#")[0]
 
 
 def run_starts(count: int, in_file: int) -> range:

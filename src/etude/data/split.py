@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from etude.data.corpus import subset
 from etude.data.derived import id_hash
 from etude.data.episode import Dataset
 from etude.data.formats import open_dataset
+from etude.data.shards import Sharded, shard_name
 from etude.errors import ConfigError, DataError, suggest
 from etude.storage.checksums import digest
 
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _SLACK = 0.2
 """How far the number of held-out episodes may be from the asked one, as a share of it."""
+_MANY_SHARDS = 100
 
 
 @dataclass(frozen=True)
@@ -147,16 +149,24 @@ def _picked(dataset: Dataset, pick: PickConfig) -> np.ndarray:
 
 def _held_among(dataset: Dataset, picked: np.ndarray, fraction: float) -> np.ndarray:
     # Dividing the whole set first keeps an episode on its side, whatever each stage picks.
-    hashes = np.fromiter((id_hash(episode.group or episode.id) for episode in dataset), np.uint64)
+    hashes = np.fromiter(map(id_hash, _units(dataset)), np.uint64)
     held = held_out(hashes, fraction) & picked
     if held.sum() in (0, picked.sum()):
         held[picked] = held_out(hashes[picked], fraction)
     return held
 
 
+def _units(dataset: Dataset) -> Iterator[str]:
+    """For each episode, the name of what goes to one side as a whole."""
+    if isinstance(dataset, Sharded) and len(dataset.shards) > _MANY_SHARDS:
+        # Otherwise every validation would fetch every shard.
+        return map(shard_name, dataset)
+    return (episode.group or episode.id for episode in dataset)
+
+
 def _first_per_task(dataset: Dataset, chosen: np.ndarray, limit: int | None) -> np.ndarray:
     places = np.flatnonzero(chosen)
-    if limit is None:
+    if limit is None or dataset.stills:  # Pictures in a mixture have no tasks.
         return places
     seen: Counter[str] = Counter()
     kept = []

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -30,6 +31,7 @@ DEFAULT_BOUND = "50GB"
 _OWN_FILE = re.compile(rf"({re.escape(PARTIAL)}[0-9a-f]{{8}}-)?[0-9a-f]{{20}}[0-9a-f-]*\.entry")
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _EVICT_TO = 0.8
+_SMALL = 1000
 _TOUCH_SECONDS = 60
 _ABANDONED_SECONDS = 3600
 
@@ -161,9 +163,13 @@ def _reserve(size: int) -> None:
 
 def _evict(room: int) -> int:
     """Delete the least recently used entries until the rest fit in `room`. Returns their size."""
-    oldest_first = sorted(entries())
-    used = sum(entry.size for entry in oldest_first)
-    for entry in oldest_first:
+    newest_first = sorted(entries(), reverse=True)
+    used = sum(entry.size for entry in newest_first)
+    # A small entry may stand for the scan of a whole shard, so up to a point those go last.
+    small = [entry for entry in newest_first if entry.size < _SMALL]
+    totals, reserve = accumulate(entry.size for entry in small), bound() // 10
+    spared = {entry for entry, total in zip(small, totals, strict=True) if total <= reserve}
+    for entry in sorted(newest_first, key=lambda entry: (entry in spared, entry)):
         abandoned = PARTIAL in entry.path and time.time() - entry.used > _ABANDONED_SECONDS
         if used > room or abandoned:
             Path(entry.path).unlink(missing_ok=True)

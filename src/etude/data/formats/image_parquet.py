@@ -167,7 +167,7 @@ def _image_columns(file: ShardFile) -> list[str]:
             names = _find_images(parquet)
         into.write(json.dumps(names).encode())
 
-    with Held("columns", file.key, write).open() as entry:
+    with Held("summaries", file.key, write).open() as entry:
         return json.load(entry)
 
 
@@ -203,7 +203,7 @@ def _counts(table: Table, file: ShardFile) -> _Counts | Problem:
         into.write(json.dumps(asdict(counts)).encode())
 
     try:
-        with Held("indexes", digest(file.key, table.needed), write).open() as entry:
+        with Held("summaries", digest(file.key, table.needed), write).open() as entry:
             return _Counts(**json.load(entry))
     except BadSampleError as error:
         return Problem("error", str(error), episode=file.name)

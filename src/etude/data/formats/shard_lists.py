@@ -4,10 +4,13 @@
 # ruff: noqa: PTH100, PTH111, PTH112, PTH113, PTH207
 
 import glob
+import logging
 import math
 import os
 import posixpath
 import re
+import time
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -26,6 +29,8 @@ from etude.storage.checksums import digest
 from etude.storage.remote import RemoteFile, is_url, shown
 from etude.storage.text import decode_text
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 MAX_SHARDS = 1_000_000
@@ -35,6 +40,7 @@ MAX_BRACE_DEPTH = 16
 _RANGE = re.compile(r"(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(\.\.-?\d+)?")
 _HOPELESS = 64
 _REQUESTS_AT_ONCE = 8
+_PROGRESS_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,10 +142,17 @@ def fingerprint(files: Sequence[ShardFile]) -> str:
 
 def in_parallel(action: Callable[[Any], T], items: Sequence[Any], places: Iterable[str]) -> list[T]:
     """`action` of each item, several at a time if some of `places` are URLs."""
-    if not any(map(is_url, places)):
-        return list(map(action, items))
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(action, items))
+    results, said = [], time.monotonic()
+    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+    try:
+        for result in (pool.map if any(map(is_url, places)) else map)(action, items):
+            results.append(result)
+            if time.monotonic() - said > _PROGRESS_SECONDS:
+                log.info(f"Opening shards: {len(results):,} of {len(items):,}")
+                said = time.monotonic()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results
 
 
 def _expansions(pattern: str) -> int:
@@ -193,12 +206,21 @@ def _listed(place: str) -> dict[str, int | None]:
                     f"{shown(place)} names {shown(path)}, which lies outside its own store. "
                     "If that is intended, download the list and open the copy."
                 )
-            found[path] = as_count(entry.get("nsamples")) if counted else None
+            found[_as_stored(path)] = as_count(entry.get("nsamples")) if counted else None
     return found
 
 
 def _join(base: str, name: str) -> str:
     return name if is_url(name) else posixpath.join(base, name.replace("\\", "/"))
+
+
+def _as_stored(place: str) -> str:
+    """A name from a list, spelled as the disk does: macOS and Linux compose accents differently."""
+    if place.isascii() or is_url(place):
+        return place
+    forms = (place, *(unicodedata.normalize(form, place) for form in ("NFC", "NFD")))
+    paths = [os.fsdecode(form.encode(errors="replace")) for form in forms]
+    return next(filter(os.path.lexists, paths), paths[0])
 
 
 def _store(place: str) -> list[str]:

@@ -49,8 +49,13 @@ class TarFile:
     file: ShardFile
 
     def summary(self) -> tar_index.Summary:
-        with self._index().open() as index:
-            return tar_index.read_summary(index)
+        # An entry of its own, small enough to outlast the eviction of the shard and its index.
+        def write(into: BinaryIO) -> None:
+            with self._index().open() as index:
+                into.write(index.readline())
+
+        with Held("summaries", self.file.key, write).open() as summary:
+            return tar_index.read_summary(summary)
 
     def table(self) -> tuple[list[str], np.ndarray]:
         with self._index().open() as index:
