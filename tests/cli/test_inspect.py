@@ -84,7 +84,7 @@ def test_each_damaged_still_is_named(tmp_path, inspect):
 
 
 def test_a_large_set_is_sampled_unless_all_is_asked_for(tmp_path, inspect, monkeypatch):
-    monkeypatch.setattr("etude.data.examination._PIXEL_BUDGET", 0)
+    monkeypatch.setattr("etude.data.inspection.values._PIXEL_BUDGET", 0)
     assert inspect(write_lerobot(tmp_path))["images_decoded"] == 15
     assert inspect(tmp_path, "--full")["images_decoded"] == 22
 

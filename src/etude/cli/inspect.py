@@ -16,7 +16,7 @@ from etude.errors import ConfigError, DataError
 
 if TYPE_CHECKING:
     from etude.data.episode import Dataset
-    from etude.data.inspection import Inspection
+    from etude.data.inspection.findings import Inspection
 
 _SHOWN = 12
 _LABEL_WIDTH = 10
@@ -43,7 +43,7 @@ def main(argv: list[str]) -> int:
         raise ConfigError(f"--sheet {arguments.sheet} must end in .png or .jpg.")
 
     from etude.data.formats import open_dataset, recognise
-    from etude.data.inspection import Inspection, inspect_dataset
+    from etude.data.inspection.findings import Inspection, inspect_dataset
     from etude.storage.remote import shown
 
     try:
@@ -64,7 +64,7 @@ def main(argv: list[str]) -> int:
 
 
 def _save_sheet(dataset: "Dataset", path: Path) -> str:
-    from etude.data.contact_sheet import contact_sheet
+    from etude.data.inspection.contact_sheet import contact_sheet
     from etude.storage.media import Picture
 
     if not dataset.cameras or not dataset.episodes:

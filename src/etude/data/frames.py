@@ -7,7 +7,7 @@ from PIL import Image
 
 from etude.data.derived import Derived
 from etude.data.episode import Column, Dataset
-from etude.data.handles import Recent
+from etude.data.files.handles import Recent
 from etude.errors import DataError, suggest
 from etude.storage import cache
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from etude.data.columns import LazyColumn
 from etude.data.episode import Column
+from etude.data.files.images import composite
 from etude.data.frames import resize
-from etude.data.images import composite
 from etude.data.limits import check_pixels
 from etude.data.read_config import PixelRange, ReadConfig
 from etude.errors import BadSampleError, DataError

@@ -13,8 +13,8 @@ import numpy as np
 
 from etude.data.columns import Columns, LazyColumn
 from etude.data.episode import Column, Dataset, Episode
+from etude.data.files.images import decode_image, image_size
 from etude.data.frames import resize
-from etude.data.images import decode_image, image_size
 from etude.data.read_config import ReadConfig
 from etude.errors import BadSampleError
 from etude.storage.held import Held

@@ -16,8 +16,8 @@ from urllib.request import url2pathname
 
 from etude.data.choices import apply_choices
 from etude.data.episode import Dataset
-from etude.data.files import entries, file_fault, is_folder, walk
-from etude.data.handles import release_all
+from etude.data.files.handles import release_all
+from etude.data.files.paths import entries, file_fault, is_folder, walk
 from etude.data.read_config import ReadConfig
 from etude.data.survey import survey
 from etude.errors import DataError
@@ -27,17 +27,17 @@ from etude.storage.remote import is_url, shown
 from etude.storage.settings import to_plain
 
 # These have a root folder of their own, which may lie a few levels beneath the one given.
-STORES = {"lerobot": "LeRobot", "zarr_store": "zarr"}
+STORES = {"lerobot.reader": "LeRobot", "zarr_store": "zarr"}
 # These are loose files, tried in this order.
 COLLECTIONS = {
-    "hdf5": "robomimic, LIBERO and ALOHA HDF5",
-    "webdataset": "WebDataset",
-    "image_parquet": "image parquet",
+    "hdf5.reader": "robomimic, LIBERO and ALOHA HDF5",
+    "webdataset.reader": "WebDataset",
+    "image_parquet.reader": "image parquet",
     "arrays": ".npy and .npz arrays",
-    "folders": "folders of images or videos",
+    "folders.reader": "folders of images or videos",
 }
 # These also take URLs and patterns.
-_PATTERNED = ("webdataset", "image_parquet")
+_PATTERNED = ("webdataset.reader", "image_parquet.reader")
 _HINTS = {
     ".tfrecord": "Convert TFRecord (RLDS) files to LeRobot first.",
     ".pkl": "Pickles can run code, so they are never opened. Save the arrays as .npz.",

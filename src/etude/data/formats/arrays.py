@@ -11,11 +11,8 @@ import numpy as np
 
 from etude.data.columns import Columns, LazyColumn, Rows
 from etude.data.episode import Column, Dataset, Episode, Problem
-from etude.data.files import entries, fingerprint_files, first_bytes, walk
-from etude.data.formats.spans import spans_from_ends, still_runs
-from etude.data.images import IMAGE_SUFFIXES
-from etude.data.keys import find_action, find_cameras, find_state, is_camera, words
-from etude.data.npy import (
+from etude.data.files.images import IMAGE_SUFFIXES
+from etude.data.files.npy import (
     ARRAY_SUFFIXES,
     NPY_MAGIC,
     StoredArray,
@@ -23,10 +20,13 @@ from etude.data.npy import (
     open_arrays,
     pickle_refusal,
 )
+from etude.data.files.paths import entries, fingerprint_files, first_bytes, walk
+from etude.data.files.video import VIDEO_SUFFIXES
+from etude.data.formats.spans import spans_from_ends, still_runs
+from etude.data.keys import find_action, find_cameras, find_state, is_camera, words
 from etude.data.pixels import spread
 from etude.data.read_config import ReadConfig
 from etude.data.survey import DROP_REMEDY
-from etude.data.video import VIDEO_SUFFIXES
 from etude.errors import DataError
 
 # In a file's name, these say which episodes it holds. The rest says which key.

@@ -20,9 +20,9 @@ from typing import Any, TypeVar
 from braceexpand import braceexpand
 
 from etude.data.episode import Problem
-from etude.data.files import file_fault, fingerprint_files, natural_key, walk
+from etude.data.files.metadata import as_count, json_values, read_metadata
+from etude.data.files.paths import file_fault, fingerprint_files, natural_key, walk
 from etude.data.limits import MAX_METADATA_BYTES
-from etude.data.metadata import as_count, json_values, read_metadata
 from etude.errors import DataError
 from etude.storage import remote
 from etude.storage.checksums import digest

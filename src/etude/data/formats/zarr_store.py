@@ -15,7 +15,9 @@ import numpy as np
 from etude.data.choices import View
 from etude.data.columns import Columns, EndToEnd, LazyColumn, read_blocks
 from etude.data.episode import Dataset, Episode, Problem
-from etude.data.files import (
+from etude.data.files.handles import Recent, size_in_bytes
+from etude.data.files.metadata import as_number, json_values
+from etude.data.files.paths import (
     file_fault,
     fingerprint_files,
     first_bytes,
@@ -24,10 +26,8 @@ from etude.data.files import (
     walk,
 )
 from etude.data.formats.spans import spans_from_ends
-from etude.data.handles import Recent, size_in_bytes
 from etude.data.keys import Selection, find_action, find_cameras, find_state
 from etude.data.limits import MAX_METADATA_BYTES, MAX_STEPS, check_unpacked_size
-from etude.data.metadata import as_number, json_values
 from etude.data.read_config import ReadConfig
 from etude.errors import BadSampleError, DataError, EtudeError
 from etude.storage.text import decode_text

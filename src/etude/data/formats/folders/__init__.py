@@ -1,0 +1,1 @@
+"""Folders of images or videos, with any actions and labels in side-car files."""

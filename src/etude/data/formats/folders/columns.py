@@ -1,0 +1,83 @@
+"""The columns of an episode whose frames are image files or a video file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from etude.data.columns import LazyColumn, Unreadable
+from etude.data.episode import Column
+from etude.data.files.images import decode_depth, decode_image, decode_images
+from etude.data.files.video import VideoColumn, Videos
+from etude.data.formats.folders.layout import Track
+from etude.data.keys import is_depth
+from etude.errors import BadSampleError
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    tracks: Mapping[str, Track]
+    length: int
+    values: Mapping[str, np.ndarray]
+
+
+@dataclass
+class FolderStore:
+    root: Path
+    stills: bool = False
+    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)
+    """Why a video file cannot be read."""
+    videos: Videos = field(default_factory=Videos)
+
+    def names(self, place: Place) -> Sequence[str]:
+        return [*place.tracks, *place.values, *["file_name"] * self.stills]
+
+    def column(self, place: Place, key: str) -> Column:
+        if key in place.values and key not in place.tracks:
+            return place.values[key]
+        if key not in place.tracks:
+            return np.array(list(next(iter(place.tracks.values())).files()))
+        track, size = place.tracks[key], self.sizes.get(key, (1, 1))
+        if not track.is_video:
+            return _Pictures(self, track, place.length, size, is_depth(key))
+        if reason := self.faults.get(track.file(0)):
+            return Unreadable((place.length, *size, 3), np.uint8, reason)
+        return VideoColumn(self.videos, self.root / track.file(0), place.length, size)
+
+
+class _Pictures(LazyColumn):
+    def __init__(
+        self, store: FolderStore, track: Track, length: int, size: tuple[int, int], depth: bool
+    ) -> None:
+        self.store, self.track, self.size, self.depth = store, track, size, depth
+        self.shape = (length, *size) if depth else (length, *size, 3)
+        self.dtype = np.dtype(np.float32 if depth else np.uint8)
+
+    def __getitem__(self, steps: Any, /) -> np.ndarray:
+        if self.store.stills and not self.depth and isinstance(steps, int | np.integer):
+            # A lone still keeps its own size, so that training resizes it only once.
+            return decode_image(*self._load(range(len(self))[steps]))
+        return super().__getitem__(steps)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        raws, names = zip(*map(self._load, range(start, stop)), strict=True)
+        if not self.depth:
+            return decode_images(raws, names, self.size)
+        maps = list(map(decode_depth, raws, names))
+        for name, depths in zip(names, maps, strict=True):
+            if depths.shape != self.size:
+                raise BadSampleError(f"{name} is {depths.shape}, unlike the other depth maps.")
+        return np.stack(maps)
+
+    def _load(self, step: int) -> tuple[bytes, str]:
+        if step >= len(self.track):
+            folder = self.store.root / self.track.folder
+            raise BadSampleError(f"{folder} has no image for step {step}. Copy it again.")
+        path = self.store.root / self.track.file(step)
+        try:
+            return path.read_bytes(), str(path)
+        except OSError as error:
+            raise BadSampleError(f"Cannot read {path}: {error.strerror}. Copy it again.") from error

@@ -1,0 +1,273 @@
+"""Folders of images or videos, with any actions and labels in side-car files."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from etude.data.choices import mixed_sizes
+from etude.data.columns import Columns
+from etude.data.episode import Dataset, Episode, Problem
+from etude.data.files.images import image_size
+from etude.data.files.metadata import as_number
+from etude.data.files.paths import file_fault, fingerprint_files, natural_key, walk
+from etude.data.files.video import video_size
+from etude.data.formats.folders.columns import FolderStore, Place
+from etude.data.formats.folders.layout import (
+    DEFAULT_CAMERA,
+    Track,
+    Tracks,
+    are_frames,
+    arrange,
+    kind_of,
+    list_media,
+)
+from etude.data.formats.folders.matching import Listing, assign, match_rows, value_name
+from etude.data.formats.folders.sidecars import (
+    EPISODE_KEYS,
+    FRAME_KEYS,
+    TASK_KEYS,
+    Sidecar,
+    from_columns,
+    read_sidecar,
+)
+from etude.data.formats.spans import still_runs
+from etude.data.keys import find_action, find_state, is_depth, words
+from etude.data.pixels import spread
+from etude.data.read_config import ReadConfig
+from etude.data.survey import DROP_REMEDY
+from etude.errors import DataError
+from etude.storage.checksums import digest
+
+# With more images than this for each video, the videos are previews; with fewer, the reverse.
+_IMAGES_PER_PREVIEW = 8
+
+
+def detect(source: str) -> bool:
+    path = Path(source)
+    return any(kind_of(file, look=file == path) in ("image", "video") for file in walk(path))
+
+
+def read(source: str, options: ReadConfig) -> Dataset:
+    path = Path(source)
+    reader = _Reader(path if path.is_dir() else path.parent)
+    images, videos, sidecars = list_media(path)
+    count = sum(map(len, images))
+    tracks = images if count > _IMAGES_PER_PREVIEW * len(videos) else videos
+    if images and videos:
+        unused = f"{len(videos):,} videos" if tracks is images else f"{count:,} images"
+        reader.notes.append(f"The {unused} are taken for previews, and left out.")
+    listing = Listing(reader.root, tracks, reader.problems)
+    loose = listing.absorb(sidecars)
+    arranged = _regrouped(arrange(tracks), listing)
+    assigned = assign(loose, arranged)
+
+    if tracks is images:
+        moving = are_frames(arranged) or reader.has_steps(arranged, assigned, listing)
+        reader.store.stills = not moving if options.stills is None else options.stills
+    if reader.store.stills:
+        episodes = [episode for track in images for episode in reader.stills(track, listing)]
+    else:
+        episodes = [
+            episode
+            for name, cameras in arranged.items()
+            for episode in reader.episode(name, cameras, assigned.get(name, []), listing)
+        ]
+        if unused_files := assigned.get(None):
+            reader.notes.append(f"No episode goes with side-cars such as {unused_files[0]}.")
+    if tracks is images and options.stills is None:
+        reader.notes.append(
+            "The images are taken as unrelated pictures. For frames, pass --read.stills False."
+            if reader.store.stills
+            else "The images are taken as frames of episodes. If not, pass --read.stills True."
+        )
+    columns = max((episodes[i].columns for i in spread(len(episodes), 8)), key=len, default={})
+    cameras = {camera: None for e in episodes for camera in e.columns.place.tracks}  # type: ignore[attr-defined]
+    media = (reader.root / file for track in tracks for file in track.files())
+    return Dataset(
+        source=source,
+        format="images" if tracks is images else "videos",
+        episodes=episodes,
+        cameras=[camera for camera in cameras if not is_depth(camera)],
+        state_keys=find_state(columns),
+        action_key=find_action(columns),
+        fps=reader.fps(),
+        fingerprint=digest(
+            fingerprint_files(reader.root, media, sum(map(len, tracks))),
+            fingerprint_files(reader.root, [reader.root / file for file in sidecars]),
+        ),
+        stills=reader.store.stills,
+        problems=list(dict.fromkeys(reader.problems)),
+        notes=list(dict.fromkeys(reader.notes)),
+    )
+
+
+def _regrouped(arranged: Tracks, listing: Listing) -> Tracks:
+    """Divide folders of images by a side-car's episode column, in the order of its frame column."""
+    if not listing.by_file:
+        return arranged
+    regrouped: Tracks = defaultdict(dict)
+    for name, cameras in arranged.items():
+        for camera, track in cameras.items():
+            table = Sidecar() if track.is_video else listing.rows_of_files(track)
+            key, frame_key = table.first_of(EPISODE_KEYS), table.first_of(FRAME_KEYS)
+            groups = defaultdict(list)
+            for index, value in enumerate(table.rows[key].tolist() if key else [""] * len(track)):
+                if not key or (value == value and value != ""):  # An unlisted image has no episode.
+                    groups[str(value).removesuffix(".0")].append(index)
+            for label in sorted(groups, key=natural_key):
+                indices = np.array(groups[label])
+                if frame_key and table.rows[frame_key].dtype.kind in "iu":
+                    indices = indices[table.rows[frame_key][indices].argsort(kind="stable")]
+                episode = (
+                    name if len(groups) == 1 else label if len(arranged) == 1 else f"{name}/{label}"
+                )
+                regrouped[episode][camera] = Track(
+                    track.folder, track.names[indices], track.is_video
+                )
+    return regrouped or arranged
+
+
+class _Reader:
+    def __init__(self, root: Path) -> None:
+        self.root, self.store = root, FolderStore(root)
+        self.rates: list[float] = []
+        self.problems: list[Problem] = []
+        self.notes: list[str] = []
+
+    def has_steps(self, arranged: Tracks, assigned: dict, listing: Listing) -> bool:
+        """Whether side-cars give the images actions or episodes."""
+        name = next((name for name in arranged if name in assigned), "")
+        keys = [key for table in listing.tables for key in table.rows]
+        keys += [
+            key for sidecar in self._load(name, assigned.get(name, [])) for key in sidecar.rows
+        ]
+        return any({"action", "actions", "episode"} & {*words(key)} for key in keys)
+
+    def stills(self, track: Track, listing: Listing) -> Iterator[Episode]:
+        for number, (first, length) in enumerate(still_runs(len(track))):
+            run = Track(track.folder, track.names[first : first + length])
+            name = f"{track.folder}#{number}" if track.folder else str(number)
+            self._check_images(name, DEFAULT_CAMERA, run)
+            columns = Columns(self.store, Place({DEFAULT_CAMERA: run}, length, listing.labels(run)))
+            yield Episode(name, length, columns, task=track.folder)
+
+    def episode(
+        self, name: str, tracks: dict[str, Track], files: list[str], listing: Listing
+    ) -> Iterator[Episode]:
+        counts, seconds = {}, None
+        for camera, track in tracks.items():
+            if not track.is_video:
+                self._check_images(name, camera, track)
+                counts[camera] = len(track)
+            elif (times := self._check_video(name, camera, track)) is not None:
+                counts[camera], seconds = len(times), times if seconds is None else seconds
+        if not counts:
+            self.problems.append(
+                Problem("error", self.problems.pop().message, DROP_REMEDY, None, name)
+            )
+            return
+        length = frames = min(counts.values())
+        if max(counts.values()) > frames:
+            # Videos may stop a frame or two apart. A missing image would shift all that follow.
+            slight = seconds is not None and max(counts.values()) - frames <= 2
+            message = f"The cameras of episode {name} have unequal numbers of frames: {counts}."
+            remedy = "The first frames of each are used." if slight else DROP_REMEDY
+            self.problems.append(
+                Problem("warning" if slight else "error", message, remedy, None, name)
+            )
+
+        sidecars = [*self._load(name, files), listing.rows_of_episode(name)]
+        sidecars += [_opened_out(listing.rows_of_files(t), t) for t in tracks.values()]
+        values, facts = {}, {}
+        for sidecar in sidecars:
+            facts |= sidecar.facts
+            for key, rows in sidecar.rows.items():
+                if key in TASK_KEYS and rows.dtype.kind == "O" and len(rows):
+                    facts.setdefault(key, rows[0])
+                match = match_rows(
+                    sidecar, len(rows), frames, None if seconds is None else seconds[:frames]
+                )
+                is_vital = bool({"action", "actions", "state", "qpos"} & {*words(key)})
+                if match and (is_vital or len(match[0]) == frames):
+                    values[key], length = rows[match[0]], min(length, len(match[0]))
+                    if match[1] and is_vital:
+                        self.notes.append(
+                            f"Where {key} and the frames differ in number, {match[1]}."
+                        )
+                elif is_vital:
+                    message = f"Episode {name} has {frames} frames, but {len(rows)} rows of {key}."
+                    remedy = f"Give each frame a row. {DROP_REMEDY}"
+                    self.problems.append(Problem("error", message, remedy, key, name))
+        if seconds is None and (fps := as_number(facts.get("fps"))) and fps > 0:
+            self.rates.append(fps)
+        task = next((facts[key] for key in TASK_KEYS if isinstance(facts.get(key), str)), "")
+        success = facts.get("success", values["success"].any() if "success" in values else None)
+        place = Place(tracks, length, {key: rows[:length] for key, rows in values.items()})
+        columns = Columns(self.store, place)
+        yield Episode(
+            name, length, columns, task, success=None if success is None else bool(success)
+        )
+
+    def fps(self) -> float | None:
+        if not self.rates:
+            return None
+        usual = float(np.median(self.rates))
+        if max(self.rates) > 1.05 * min(self.rates):
+            message = f"The rates run from {min(self.rates):.4g} to {max(self.rates):.4g} fps."
+            remedy = f"All are taken as {usual:.4g}. Give each rate a folder of its own."
+            self.problems.append(Problem("warning", message, remedy))
+        # Containers that count in milliseconds make 30 look like 30.003.
+        return float(round(usual)) if abs(usual - round(usual)) < 5e-4 * usual else round(usual, 2)
+
+    def _load(self, name: str, files: list[str]) -> Iterator[Sidecar]:
+        for file in files:
+            try:
+                yield read_sidecar(self.root / file, value_name(file, name))
+            except DataError as error:
+                self.problems.append(Problem("error", str(error), DROP_REMEDY, None, name))
+
+    def _check_images(self, name: str, camera: str, track: Track) -> None:
+        for file in track.files():
+            path = self.root / file
+            # Opening every image would take too long, but pointers and empty files are tiny.
+            if (not path.is_file() or path.stat().st_size < 200) and (fault := file_fault(path)):
+                self.problems.append(
+                    Problem("error", f"{path} {fault[0]}.", fault[1], camera, name)
+                )
+            elif camera not in self.store.sizes:
+                try:
+                    self.store.sizes[camera] = image_size(path, str(path))
+                except DataError as error:
+                    self.problems.append(Problem("error", str(error), "", camera, name))
+
+    def _check_video(self, name: str, camera: str, track: Track) -> np.ndarray | None:
+        """When each frame is shown, or None if the file is broken."""
+        path = self.root / track.file(0)
+        try:
+            if fault := file_fault(path):
+                raise DataError(f"{path} {fault[0]}. {fault[1]}")
+            timeline, size = self.store.videos.timeline(path), video_size(path)
+        except DataError as error:
+            self.store.faults[track.file(0)] = str(error)
+            self.problems.append(Problem("error", str(error), DROP_REMEDY, camera, name))
+            return None
+        if self.store.sizes.setdefault(camera, size) != size:
+            self.problems.append(mixed_sizes(camera, self.store.sizes[camera]))
+        if timeline.fps:
+            self.rates.append(timeline.fps)
+        return timeline.seconds
+
+
+def _opened_out(table: Sidecar, track: Track) -> Sidecar:
+    """A video's single row holds facts about it, and lists over its steps."""
+    if not track.is_video or any(len(values) != 1 for values in table.rows.values()):
+        return table
+    opened = Sidecar(facts=dict(table.facts))
+    for key, (value,) in table.rows.items():
+        if isinstance(value, list | np.ndarray):
+            opened.rows |= from_columns({key: list(value)}, track.file(0)).rows
+        else:
+            opened.facts[key] = value
+    return opened

@@ -1,0 +1,187 @@
+"""CSV, JSON and array files that carry the actions and labels of images and videos."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from etude.data.files.delimited import parse_delimited, plain_name
+from etude.data.files.metadata import as_number, json_values, read_metadata
+from etude.data.files.npy import ARRAY_SUFFIXES, loaded_arrays, open_arrays, pickle_refusal
+from etude.data.files.parquet import ParquetFile
+from etude.data.files.paths import natural_key, require_whole
+from etude.errors import DataError
+
+SIDECAR_SUFFIXES = frozenset(
+    {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", *ARRAY_SUFFIXES}
+)
+FILE_KEYS = (
+    "file_name",
+    "filename",
+    "file",
+    "file_path",
+    "image_path",
+    "video_path",
+    "path",
+    "image",
+    "video",
+)
+EPISODE_KEYS = ("episode", "episode_index", "episode_id", "episode_idx")
+TIME_KEYS = ("timestamp", "timestamps", "time", "t", "time_s")
+FRAME_KEYS = ("frame", "frame_index", "frame_idx", "frame_id", "step", "step_index")
+TASK_KEYS = ("task", "instruction", "language_instruction", "prompt", "caption", "text", "label")
+
+_VECTOR_NAMES = ("action", "actions", "act", "state", "states", "qpos", "joints", "proprio")
+_NUMBERED = re.compile(r"(.+?)[_.\[]?(\d+)\]?")
+_PART_OF_VECTOR = re.compile(rf"({'|'.join(_VECTOR_NAMES)})_(.+)")
+
+
+@dataclass
+class Sidecar:
+    rows: dict[str, np.ndarray] = field(default_factory=dict)
+    """Values over steps, or over files. Text has dtype object, and an absent number is NaN."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """Single values, such as the task."""
+
+    def first_of(self, keys: Iterable[str]) -> str | None:
+        return next((key for key in keys if key in self.rows), None)
+
+    def take(self, rows: Any) -> "Sidecar":
+        return Sidecar({key: values[rows] for key, values in self.rows.items()}, self.facts)
+
+
+def read_sidecar(path: Path, key: str = "action") -> Sidecar:
+    """`key` names the values where the file itself does not, as with a bare list of vectors."""
+    suffix = path.suffix.lower()
+    if suffix in ARRAY_SUFFIXES:
+        return _from_arrays(path, key)
+    if suffix == ".parquet":
+        require_whole(path)
+        file = ParquetFile(path)
+        return from_records(file.whole(file.schema.names).to_pylist(), str(path))
+    text = read_metadata(path)
+    if suffix in (".csv", ".tsv"):
+        columns = parse_delimited(text, str(path), frozenset(FILE_KEYS + TASK_KEYS[:-1]))
+        sidecar = from_columns(columns, str(path), unnamed=key)
+    else:
+        values = list(json_values(text, str(path)))
+        is_document = len(values) == 1 and (suffix == ".json" or isinstance(values[0], list))
+        sidecar = _from_json(values[0] if is_document else values, key, str(path))
+    # A file called actions.csv says by its name what its x, y and z are.
+    named = any(name.startswith(_VECTOR_NAMES) for name in sidecar.rows)
+    if path.stem.lower().endswith(_VECTOR_NAMES) and not named:
+        skipped = TIME_KEYS + FRAME_KEYS + EPISODE_KEYS + ("index", "reward", "done")
+        parts = [v for k, v in sidecar.rows.items() if k not in skipped and v.dtype.kind in "bif"]
+        if parts and len({len(part) for part in parts}) == 1:
+            sidecar.rows[key] = np.column_stack(parts)
+    return sidecar
+
+
+def from_records(records: list[dict[str, Any]], name: str) -> Sidecar:
+    flat = [_flattened(record) for record in records]
+    keys = {key: None for record in flat for key in record}
+    return from_columns({key: [record.get(key) for record in flat] for key in keys}, name)
+
+
+def _from_json(value: Any, key: str, name: str) -> Sidecar:
+    if isinstance(value, list):
+        if all(isinstance(item, dict) for item in value):
+            return from_records(value, name)
+        return from_columns({key: value}, name)
+    if not isinstance(value, dict):
+        return Sidecar()
+    sidecar, columns = Sidecar(), {}
+    for part, item in _flattened(value).items():
+        if isinstance(item, list) and item and all(isinstance(row, dict) for row in item):
+            rows = from_records(item, name).rows
+            # "actions": [{"x": ...}] holds parts of the action; "steps": [...] holds whole steps.
+            is_vector = part in _VECTOR_NAMES and not any(k.startswith(_VECTOR_NAMES) for k in rows)
+            shared = TIME_KEYS + FRAME_KEYS
+            for inner, values in rows.items():
+                sidecar.rows[f"{part}.{inner}" if is_vector and inner not in shared else inner] = (
+                    values
+                )
+        elif isinstance(item, list):
+            columns[part] = item
+        else:
+            sidecar.facts[part] = item
+    sidecar.rows |= from_columns(columns, name).rows
+    return sidecar
+
+
+def _from_arrays(path: Path, key: str) -> Sidecar:
+    sidecar = Sidecar()
+    for member, array in open_arrays(path, loaded_arrays()).items():
+        if array.dtype.hasobject:
+            raise DataError(pickle_refusal(array))
+        if not array.shape:
+            sidecar.facts[member or key] = array.whole().item()
+        else:
+            sidecar.rows[member or key] = array[:]
+    return sidecar
+
+
+def from_columns(columns: Mapping[str, list], name: str, unnamed: str = "") -> Sidecar:
+    """Also joins `action_0, action_1` or `action_x, action_y` into one vector."""
+    rows = {key: _to_array(key, values, name) for key, values in columns.items() if values}
+    vectors = defaultdict(list)
+    for key, values in rows.items():
+        match = _NUMBERED.fullmatch(key) or _PART_OF_VECTOR.fullmatch(key)
+        if values.ndim == 1 and values.dtype.kind in "bif" and (match or key.isdigit()):
+            vectors[unnamed if key.isdigit() or not match else match[1]].append(key)
+    for vector, keys in vectors.items():
+        if vector and vector not in rows and len({len(rows[key]) for key in keys}) == 1:
+            if all(key[-1] in "0123456789]" for key in keys):
+                keys.sort(key=natural_key)
+            if len(keys) > 1 or vector in (*_VECTOR_NAMES, unnamed):
+                rows[vector] = np.column_stack([rows.pop(key) for key in keys])
+    return Sidecar(rows)
+
+
+def _to_array(key: str, values: list, name: str) -> np.ndarray:
+    example = next((value for value in values if value is not None), None)
+    is_label = key in FILE_KEYS + TASK_KEYS + EPISODE_KEYS
+    if example is not None and not (is_label and isinstance(example, str)):
+        try:
+            gap = np.full(np.shape(example), np.nan)
+            array = np.array([gap if value is None else value for value in values])
+            return array if array.dtype.kind in "bif" else array.astype(np.float64)
+        except (TypeError, ValueError, OverflowError):
+            _refuse_stray_value(key, values, name)
+    return np.fromiter(("" if value is None else value for value in values), object, len(values))
+
+
+def _refuse_stray_value(key: str, values: list, name: str) -> None:
+    """A typing error among actions must not quietly turn their column into text."""
+    holds_episodes = any(isinstance(v, list) and v and isinstance(v[0], list) for v in values)
+    if not key.startswith(_VECTOR_NAMES) or holds_episodes:
+        return
+
+    def form(value: Any) -> Any:
+        if isinstance(value, list):
+            return len(value), all(isinstance(v, list) or as_number(v) is not None for v in value)
+        return as_number(str(value).replace(",", ".")) is not None
+
+    given = [(row, value) for row, value in enumerate(values, 1) if value is not None]
+    forms = [form(value) for _, value in given]
+    usual = max(set(forms), key=forms.count)
+    if len(set(forms)) > 1:
+        row, value = next(pair for pair, own in zip(given, forms, strict=True) if own != usual)
+        raise DataError(
+            f"{name}, row {row}: {key} is {value!r:.60}, unlike the other rows. "
+            "Give every row the same count of numbers."
+        )
+
+
+def _flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{prefix}{plain_name(key)}.")
+        else:
+            flat[prefix + plain_name(key)] = value
+    return flat

@@ -1,0 +1,184 @@
+"""The arrays beneath one HDF5 group, as the columns of an episode."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from etude.data.columns import LazyColumn
+from etude.data.episode import Column
+from etude.data.files.handles import Recent
+from etude.data.files.images import decode_depth, decode_images, image_size, is_image
+from etude.data.files.paths import inside, require_whole
+from etude.data.keys import is_camera, is_depth
+from etude.data.limits import MAX_NESTING, check_unpacked_size
+from etude.errors import BadSampleError, DataError
+
+
+class Source(NamedTuple):
+    """A file, and what its attributes imply about its frames."""
+
+    path: Path
+    upside_down: bool = False
+    bgr: bool = False
+
+
+class Place(NamedTuple):
+    source: Source
+    group: str
+    length: int
+
+
+class Layout(NamedTuple):
+    """One step of an array."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    encoded: bool = False
+
+
+@dataclass
+class Hdf5Store:
+    files: Recent[h5py.File] = field(default_factory=lambda: Recent(8))
+    arrays: Recent[h5py.Dataset] = field(default_factory=lambda: Recent(8))
+    layouts: Recent[dict[str, Layout]] = field(default_factory=lambda: Recent(256))
+
+    def file(self, path: Path) -> h5py.File:
+        return self.files.get(path, lambda: open_file(path))
+
+    def array(self, place: Place, key: str) -> h5py.Dataset:
+        path = place.source.path
+        return self.arrays.get((place, key), lambda: self.file(path)[place.group][key])
+
+    def names(self, place: Place) -> Sequence[str]:
+        return list(self._layouts(place))
+
+    def column(self, place: Place, key: str) -> Column:
+        return _Array(self, place, key, self._layouts(place)[key])
+
+    def _layouts(self, place: Place) -> dict[str, Layout]:
+        def describe() -> dict[str, Layout]:
+            path = place.source.path
+            with explained(str(path)):
+                return {
+                    key: _layout(key, array, f"{array.name} in {path}")
+                    for key, array in arrays_in(self.file(path)[place.group])
+                    # Some recorders also keep the observation that follows the last action.
+                    if array.shape and array.shape[0] - place.length in (0, 1)
+                    if key != "compress_len"
+                }
+
+        return self.layouts.get(place, describe)
+
+
+class _Array(LazyColumn):
+    def __init__(self, store: Hdf5Store, place: Place, key: str, layout: Layout) -> None:
+        self.store, self.place, self.key, self.encoded = store, place, key, layout.encoded
+        self.shape, self.dtype = (place.length, *layout.shape), layout.dtype
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        source = self.place.source
+        name = f"{self.place.group.rstrip('/')}/{self.key} in {source.path}"
+        check_unpacked_size((stop - start) * math.prod(self.shape[1:]) * self.dtype.itemsize, name)
+        with explained(name):
+            values = self.store.array(self.place, self.key)[start:stop]
+        if self.encoded:
+            raws = [_to_bytes(row) for row in values]
+            names = [f"Step {step} of {name}" for step in range(start, stop)]
+            if is_depth(self.key):
+                return np.stack(list(map(decode_depth, raws, names)))
+            values = decode_images(raws, names, (self.shape[1], self.shape[2]))
+            values = values[..., ::-1] if source.bgr else values
+        is_picture = is_camera(self.key, self.shape[1:], self.dtype) or is_depth(self.key)
+        if source.upside_down and is_picture and values.ndim == 4:
+            values = np.flip(values, 1 if self.shape[-1] <= 4 else 2)
+        return np.ascontiguousarray(values)
+
+
+def _layout(key: str, array: h5py.Dataset, name: str) -> Layout:
+    if array.chunks:
+        check_unpacked_size(math.prod(array.chunks) * array.dtype.itemsize, f"A chunk of {name}")
+    is_padded = array.ndim == 2 and array.dtype == np.uint8 and array.shape[1] > 32
+    if is_padded or (array.ndim == 1 and array.dtype.kind in "OSV"):
+        check_unpacked_size(math.prod(array.shape[1:]) * array.dtype.itemsize, name)
+        # One damaged frame must not hide a camera.
+        for row in (0, len(array) // 2, len(array) - 1):
+            raw = _to_bytes(array[row])
+            if is_image(raw[:12]):
+                size = image_size(raw, name)
+                if is_depth(key):
+                    return Layout(size, np.dtype(np.float32), encoded=True)
+                return Layout((*size, 3), np.dtype(np.uint8), encoded=True)
+    return Layout(array.shape[1:], array.dtype)
+
+
+def _to_bytes(row: Any) -> bytes:
+    """Decoders ignore any padding after the picture."""
+    return row if isinstance(row, bytes) else np.asarray(row).tobytes()
+
+
+def open_file(path: Path) -> h5py.File:
+    require_whole(path)
+    with explained(str(path)):
+        try:
+            return h5py.File(path, "r")
+        except OSError as error:
+            if "lock" not in str(error):
+                raise
+            return h5py.File(path, "r", locking=False)
+
+
+def child(group: h5py.Group, name: str) -> h5py.Group | h5py.Dataset | None:
+    """A member, unless HDF5 would fetch its content from outside the file's folder."""
+    path = Path(group.file.filename)
+    link = group.get(name, getlink=True)
+    if isinstance(link, h5py.ExternalLink):
+        require_whole(inside(path.parent, link.filename, f"{name} in {path}"))
+    member = group.get(name)
+    if isinstance(member, h5py.Dataset):
+        if member.external:
+            raise DataError(f"{name} in {path} is stored in a raw file outside it. Copy it in.")
+        for source in member.virtual_sources() if member.is_virtual else []:
+            if source.file_name != ".":
+                require_whole(inside(path.parent, source.file_name, f"{name} in {path}"))
+    return member if isinstance(member, h5py.Group | h5py.Dataset) else None
+
+
+def arrays_in(group: h5py.Group) -> Iterator[tuple[str, h5py.Dataset]]:
+    """Every array beneath a group, by its path. Links may form loops, so each group counts once."""
+    seen, pending = {group}, deque([("", group)])
+    while pending:
+        prefix, parent = pending.popleft()
+        if prefix.count("/") > MAX_NESTING:
+            raise DataError(
+                f"{group.file.filename} nests groups deeper than the limit of {MAX_NESTING}."
+            )
+        for name in parent:
+            member = child(parent, name)
+            if isinstance(member, h5py.Dataset):
+                yield prefix + name, member
+            elif member is not None and member not in seen:
+                seen.add(member)
+                pending.append((f"{prefix}{name}/", member))
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        if "truncated" in str(error):
+            raise BadSampleError(f"{name} is truncated. Copy or download it again.") from error
+        if "plugin" in str(error) or ("filter" in str(error) and "regist" in str(error)):
+            raise DataError(
+                f"{name} needs a compression filter that h5py lacks. Save it with gzip or lzf."
+            ) from error
+        raise BadSampleError(
+            f"{name} cannot be read ({error!s:.100}). Copy or download it again."
+        ) from error

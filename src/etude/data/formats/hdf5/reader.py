@@ -1,0 +1,284 @@
+"""HDF5 with a group for each episode (robomimic, LIBERO) or a file for each (ALOHA)."""
+
+import json
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from etude.data.columns import Columns
+from etude.data.episode import Column, Dataset, Episode, Problem
+from etude.data.files.images import IMAGE_SUFFIXES
+from etude.data.files.metadata import as_count, as_number
+from etude.data.files.paths import fingerprint_files, first_bytes, natural_key, walk
+from etude.data.files.video import VIDEO_SUFFIXES
+from etude.data.formats.hdf5.columns import (
+    Hdf5Store,
+    Place,
+    Source,
+    arrays_in,
+    child,
+    explained,
+    open_file,
+)
+from etude.data.keys import find_action, find_cameras, find_state
+from etude.data.limits import MAX_STEPS
+from etude.data.pixels import spread
+from etude.data.read_config import ReadConfig
+from etude.data.survey import DROP_REMEDY
+from etude.errors import DataError
+from etude.storage.checksums import digest
+
+_SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5")
+_OTHER_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".json", ".npy", ".npz", ".tar", ".txt"}
+_STEP_KEYS = ("action", "actions", "observations", "obs")
+_TASK_KEYS = ("language_instruction", "instruction", "task", "lang", "language", "prompt")
+# What the benchmarks' own policies are given, by the end of each key's name.
+_USUAL_STATES = (
+    ("eef_pos", "eef_quat", "gripper_qpos", "gripper_pos"),
+    ("joint_states", "gripper_states"),
+    ("qpos",),
+)
+
+
+def detect(source: str) -> bool:
+    path = Path(source)
+    files = list(islice(_files(path), 8))
+    if not files or not path.is_dir() or any(map(_may_hold_episodes, files)):
+        return bool(files)
+    return not any(file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES for file in walk(path))
+
+
+def read(source: str, options: ReadConfig) -> Dataset:
+    path = Path(source)
+    root, files = path if path.is_dir() else path.parent, list(_files(path))
+    reader, episodes = _Reader(options), []
+    for file in files:
+        name = file.relative_to(root).with_suffix("").as_posix()
+        try:
+            with explained(str(file)):
+                episodes += list(reader.episodes(file, name, alone=len(files) == 1))
+        except DataError as error:
+            if len(files) == 1:
+                raise
+            reader.problems.append(Problem("error", str(error), DROP_REMEDY, episode=name))
+    if not episodes and not any(problem.severity == "error" for problem in reader.problems):
+        raise DataError(
+            f"{source} is HDF5, but holds no episodes: neither groups such as data/demo_0 "
+            "(robomimic), nor `action` beside `observations` (ALOHA)."
+        )
+    columns = max((episodes[i].columns for i in spread(len(episodes), 8)), key=len, default={})
+    cameras = find_cameras(columns)
+    groups = {key.partition("/")[0] for key in columns}
+    is_raw = "states" in groups and not {"obs", "observation", "observations"} & groups
+    if is_raw and not cameras and not options.state:
+        message = f"{source} has no `obs` group, only a simulator's raw states."
+        remedy = "Extract observations first, as with robomimic's dataset_states_to_obs.py."
+        reader.problems.append(Problem("error", message, remedy))
+    if len(reader.rates) > 1:
+        message = f"The files state different rates: {sorted(reader.rates)} steps a second."
+        reader.problems.append(Problem("warning", message, "Give each rate a folder of its own."))
+    return Dataset(
+        source=source,
+        format=reader.format,
+        episodes=episodes,
+        cameras=cameras,
+        state_keys=_state(columns, sighted=bool(cameras)),
+        action_key=find_action({k: c for k, c in columns.items() if not k.startswith("obs")}),
+        fps=min(reader.rates) if len(reader.rates) == 1 else None,
+        fingerprint=digest(fingerprint_files(path, files), sorted({e.task for e in episodes})),
+        flip="vertical" if reader.flipped else "none",
+        masks=dict(reader.masks),
+        problems=reader.problems,
+        notes=list(dict.fromkeys(reader.notes)),
+    )
+
+
+class _Reader:
+    def __init__(self, options: ReadConfig) -> None:
+        self.options, self.store = options, Hdf5Store()
+        self.format, self.flipped = "hdf5", False
+        self.rates: set[float] = set()
+        self.masks: dict[str, list[str]] = defaultdict(list)
+        self.problems: list[Problem] = []
+        self.notes: list[str] = []
+
+    def episodes(self, path: Path, name: str, alone: bool) -> Iterator[Episode]:
+        file = self.store.file(path)
+        if _is_episode(file):
+            self.format = "aloha"
+            self._note_rate(file.attrs)
+            task = _task(file) or name.rpartition("/")[0]
+            yield from self._episode(file, Source(path, bgr=self._is_bgr(file)), name, task)
+            return
+        top, demos = _demos(file)
+        if not demos:
+            message = f"{path} holds no episodes, and is left out."
+            self.problems.append(Problem("warning", message, "Move it out of the data set."))
+            return
+        self.format = "libero" if "problem_info" in top.attrs else "robomimic"
+        if self.format == "libero" and not self.options.action_offset:
+            self.notes.append(
+                "LIBERO stores the observation that follows each action. --read.action-offset 1 "
+                "pairs it with the action taken next."
+            )
+        self._note_rate(top.attrs)
+        source, prefix = Source(path, self._is_upside_down(top)), "" if alone else f"{name}/"
+        task, rows = _task(top) or str(_json(top.attrs.get("env_args")).get("env_name") or ""), 0
+        for demo in demos:
+            for episode in self._episode(
+                top[demo], source, prefix + demo, _task(top[demo]) or task
+            ):
+                rows += len(episode)
+                yield episode
+        if as_count(top.attrs.get("total")) not in (None, rows):
+            message = f"The `total` attribute of {path} says {top.attrs['total']}, not {rows}."
+            remedy = "The rows are used. Correct it, unless demos are missing."
+            self.problems.append(Problem("warning", message, remedy))
+        if isinstance(masks := child(file, "mask"), h5py.Group):
+            for mask, members in arrays_in(masks):
+                if members.ndim == 1 and len(members) <= MAX_STEPS:
+                    self.masks[mask] += [prefix + _text(member) for member in members[:]]
+
+    def _episode(self, group: h5py.Group, source: Source, id: str, task: str) -> Iterator[Episode]:
+        length = _length(group)
+        if length > MAX_STEPS:
+            raise DataError(f"{id} in {source.path} is over the limit of {MAX_STEPS:,} steps.")
+        if not length:
+            message = f"{id} in {source.path} has no steps, and is left out."
+            self.problems.append(Problem("warning", message, "Remove it."))
+            return
+        if as_count(group.attrs.get("num_samples")) not in (None, length):
+            message = f"num_samples of {id} says {group.attrs['num_samples']}, not {length}."
+            self.problems.append(Problem("warning", message, "The rows are used.", episode=id))
+        columns = Columns(self.store, Place(source, group.name, length))
+        yield Episode(id, length, columns, sys.intern(task), success=_success(group))
+
+    def _is_upside_down(self, top: h5py.Group) -> bool:
+        if self.options.flip or _text(top.attrs.get("macros_image_convention")) != "opengl":
+            return False
+        self.flipped = True
+        self.notes.append(
+            "The frames are stored upside down, and are flipped vertically. --read.flip none keeps "
+            "them as stored; --read.flip both is the 180° turn of popular conversions."
+        )
+        return True
+
+    def _is_bgr(self, file: h5py.File) -> bool:
+        if self.options.channel_order or not (file.attrs.get("compress") or "compress_len" in file):
+            return False
+        self.notes.append(
+            "ALOHA's recorder writes JPEGs with red and blue swapped, so they are swapped back. "
+            "If the colours look wrong, pass --read.channel-order rgb."
+        )
+        return True
+
+    def _note_rate(self, attributes: Mapping[str, Any]) -> None:
+        environment = _json(attributes.get("env_args"))
+        simulation = _json(environment.get("sim_args"))
+        period = (as_number(simulation.get("dt")) or 0) * (
+            as_number(simulation.get("decimation")) or 0
+        )
+        stated = [attributes.get(name) for name in ("fps", "frame_rate", "control_freq")]
+        stated += [_json(environment.get("env_kwargs")).get("control_freq"), period and 1 / period]
+        if rates := [rate for rate in map(as_number, stated) if rate and rate > 0]:
+            self.rates.add(round(rates[0], 6))
+
+
+def _files(path: Path) -> Iterator[Path]:
+    for file in walk(path):
+        suffix = file.suffix.lower()
+        worth_a_look = file == path or suffix not in _OTHER_SUFFIXES
+        if suffix in _SUFFIXES or (worth_a_look and first_bytes(file).startswith(b"\x89HDF")):
+            yield file
+
+
+def _may_hold_episodes(path: Path) -> bool:
+    try:
+        with explained(str(path)), open_file(path) as file:
+            return _is_episode(file) or bool(_demos(file)[1])
+    except DataError:
+        return True  # Reading it will say what is wrong.
+
+
+def _is_episode(group: Any) -> bool:
+    return isinstance(group, h5py.Group) and any(key in group for key in _STEP_KEYS)
+
+
+def _demos(file: h5py.File) -> tuple[h5py.Group, list[str]]:
+    """The group that holds the episodes, and their names in numeric order."""
+    top = data if isinstance(data := child(file, "data"), h5py.Group) else file
+    names = [
+        name
+        for name in top
+        if _is_episode(member := child(top, name))
+        or (isinstance(member, h5py.Group) and re.fullmatch(r"(demo|traj|episode)_?\d+", name))
+    ]
+    return top, sorted(names, key=natural_key)
+
+
+def _length(group: h5py.Group) -> int:
+    """The number of actions, or else the commonest first axis."""
+    for key in ("actions", "action"):
+        if isinstance(actions := child(group, key), h5py.Dataset) and actions.shape:
+            return len(actions)
+    lengths = {key: array.shape[0] for key, array in arrays_in(group) if array.shape}
+    counted = [n for key, n in lengths.items() if key.startswith("action")] or [*lengths.values()]
+    return max(counted, key=counted.count, default=0)
+
+
+def _state(columns: Mapping[str, Column], sighted: bool) -> list[str]:
+    observed = {key: column for key, column in columns.items() if key.startswith("obs")}
+    # Without a camera, a policy can learn where the objects are only from `object`.
+    objects = [key for key in observed if key == "obs/object" and not sighted]
+    for endings in _USUAL_STATES:
+        keys = [key for ending in endings for key in observed if key.endswith(ending)]
+        if any(key.endswith(endings[0]) for key in keys):
+            return keys + objects
+    own = observed or {k: c for k, c in columns.items() if k.partition("/")[0] != "states"}
+    return find_state(own) + objects
+
+
+def _task(group: h5py.Group) -> str:
+    described = _json(group.attrs.get("problem_info")) | _json(group.attrs.get("ep_meta"))
+    for key in _TASK_KEYS:
+        value = described.get(key, group.attrs.get(key))
+        if value is None and isinstance(stored := child(group, key), h5py.Dataset):
+            value = (
+                stored[(0,) * stored.ndim] if stored.size and stored.dtype.kind in "OS" else None
+            )
+        if text := _text(value).strip().strip('"'):
+            return text
+    return ""
+
+
+def _success(group: h5py.Group) -> bool | None:
+    value = group.attrs.get("success")
+    if value is None and isinstance(stored := child(group, "success"), h5py.Dataset):
+        value = stored[()] if stored.ndim <= 2 and (stored.size or 0) <= MAX_STEPS else None
+    if isinstance(value, str | bytes):
+        return _text(value).lower() in ("true", "1")
+    return None if value is None else bool(np.any(value))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | np.ndarray):
+        return " ".join(map(_text, np.ravel(np.asarray(value, object))))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(value) if isinstance(value, str) else ""
+
+
+def _json(value: Any) -> dict[str, Any]:
+    """An attribute that should hold a JSON object. They are optional, so a broken one is empty."""
+    try:
+        value = value if isinstance(value, dict) else json.loads(_text(value))
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}

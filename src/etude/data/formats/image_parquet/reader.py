@@ -1,0 +1,219 @@
+"""Parquet files with pictures in their rows, as Hugging Face's `datasets` writes them."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from etude.data.episode import Dataset, Problem
+from etude.data.files.images import IMAGE_SUFFIXES, is_image
+from etude.data.files.paths import first_bytes
+from etude.data.formats import shard_lists
+from etude.data.formats.image_parquet.row_groups import RowGroup, Table, opened, presence
+from etude.data.formats.shard_lists import ShardFile
+from etude.data.keys import is_camera
+from etude.data.read_config import ReadConfig
+from etude.data.shards import Codec, Runs, Sharded, chosen_cameras, image_codec, run_starts
+from etude.errors import BadSampleError, DataError
+from etude.storage.checksums import digest
+from etude.storage.held import Held
+from etude.storage.remote import is_url, shown
+
+SUFFIXES = (".parquet", ".parq", ".pq")
+
+_VIEW = re.compile(r"\d+\.(\w+)")
+_SPLIT = re.compile(r"(?:^|[/_.-])(train|test|validation|valid|val|dev)(?=[/_.-])")
+
+
+@dataclass(frozen=True)
+class _Counts:
+    """What one file holds."""
+
+    rows: int
+    groups: list[list[int]]
+    """For each row group, its number of usable rows, or for objects the views of each."""
+
+
+def detect(source: str) -> bool:
+    places = list(shard_lists.locations(source, SUFFIXES))[:8]
+    named = [place for place in places if shown(place).lower().endswith(SUFFIXES)]
+    for place in named or [p for p in places if first_bytes(Path(p), 4) == b"PAR1"]:
+        try:
+            if _image_columns(shard_lists.open_files({place: None})[0][0]):
+                return True
+        except DataError:
+            # Let `read` explain, unless the file may be a mere side-car of another format.
+            if not Path(place).name.startswith("metadata."):
+                return True
+    return False
+
+
+def read(source: str, options: ReadConfig) -> Dataset:
+    found, notes = _training_split(source, shard_lists.locations(source, SUFFIXES))
+    files, problems = shard_lists.open_files(found)
+    table, cameras, codecs = _plan(source, files, options)
+
+    shards, usable, left_out = [], [], 0
+    count = partial(_counts, table)
+    for file, counts in zip(files, shard_lists.in_parallel(count, files, found), strict=True):
+        if isinstance(counts, Problem):
+            problems.append(counts)
+            continue
+        usable.append(file)
+        for number, sizes in enumerate(counts.groups):
+            total = sum(sizes)
+            edges = np.cumsum([0, *sizes])[:-1] if table.views else run_starts(total, counts.rows)
+            if total:
+                shards.append(RowGroup(file, number, table, edges, total))
+        left_out += counts.rows - sum(map(len if table.views else sum, counts.groups))
+    if not shards:
+        raise DataError(f"{shown(source)} holds no pictures. {problems[0] if problems else ''}")
+    if left_out:
+        message = f"{left_out:,} rows lack {' or '.join(cameras)}, and are left out."
+        problems.append(Problem("warning", message, "Choose other columns with --read.cameras."))
+    if table.views:
+        notes.append("Each row is read as an object, and its numbered columns as its views.")
+    return Sharded(
+        source=source,
+        format="image-parquet",
+        episodes=Runs(
+            shards, {key: codec or image_codec(shards, key) for key, codec in codecs.items()}
+        ),
+        cameras=cameras,
+        state_keys=[],
+        action_key=None,
+        fps=None,
+        fingerprint=shard_lists.fingerprint(usable),
+        stills=True,
+        problems=problems,
+        notes=notes,
+        shards={shard.name: shard for shard in shards},
+        remote=any(file.remote for file in usable),
+    )
+
+
+def _training_split(source: str, found: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """From a folder that holds several splits, only `train`."""
+    root = source.rstrip("/")
+    within = {place: place.removeprefix(root) for place in found if place.startswith(f"{root}/")}
+    splits = {place: match[1] for place, name in within.items() if (match := _SPLIT.search(name))}
+    others = [place for place, split in splits.items() if split != "train"]
+    if not others or "train" not in splits.values():
+        return found, []
+    note = (
+        f"Only the train split is read, not {len(others)} files such as {shown(others[0])}. "
+        "To validate on those, name them in --val-data."
+    )
+    return {place: found[place] for place, split in splits.items() if split == "train"}, [note]
+
+
+def _plan(
+    source: str, files: list[ShardFile], options: ReadConfig
+) -> tuple[Table, list[str], dict[str, Codec | None]]:
+    """How to read every file, judged by the first with pictures. Their codecs come later."""
+    cause = ""
+    for file in files:
+        try:
+            if images := _image_columns(file):
+                break
+        except BadSampleError as error:
+            cause = cause or str(error)
+    else:
+        raise DataError(cause or f"{shown(source)} has no column of pictures.")
+    with opened(file) as parquet:
+        schema = parquet.schema_arrow
+    root = None if is_url(source) else str(_root(source, file))
+
+    views = [name for name in images if _VIEW.fullmatch(name)]
+    if len(views) > 1:
+        kind = Counter(name.partition(".")[2] for name in views).most_common(1)[0][0]
+        views = [name for name in views if name.endswith(f".{kind}")]
+        columns = {"image": views}
+        if set(poses := [f"{name.partition('.')[0]}.json" for name in views]) <= {*schema.names}:
+            columns["json"] = poses
+        codecs = {key: None if key == "image" else Codec(_json) for key in columns}
+        return Table(columns, ["image"], root, views=True), ["image"], codecs
+
+    colored = [name for name in images if is_camera(name, (64, 64, 3), np.dtype(np.uint8))]
+    offered = images if options.cameras else colored or images
+    cameras = chosen_cameras(dict.fromkeys(offered, 1), options)
+    codecs = dict.fromkeys(cameras)
+    for column in schema:
+        if pa.types.is_integer(column.type):
+            codecs[column.name] = Codec(_json, (), np.int64)
+        elif pa.types.is_floating(column.type):
+            codecs[column.name] = Codec(_json, (), np.float64)
+        elif column.type in (pa.string(), pa.large_string(), pa.bool_()):
+            codecs[column.name] = Codec(_json)
+    return Table({key: [key] for key in codecs}, cameras, root), cameras, codecs
+
+
+def _root(source: str, file: ShardFile) -> Path:
+    """The folder that paths in the rows must stay within."""
+    folder = Path(source if Path(source).is_dir() else Path(file.location).parent).absolute()
+    return folder.parent if folder.name == "data" else folder
+
+
+def _image_columns(file: ShardFile) -> list[str]:
+    def write(into: BinaryIO) -> None:
+        with opened(file) as parquet:
+            names = _find_images(parquet)
+        into.write(json.dumps(names).encode())
+
+    with Held("summaries", file.key, write).open() as entry:
+        return json.load(entry)
+
+
+def _find_images(parquet: pq.ParquetFile) -> list[str]:
+    """Columns of bytes, or of bytes and paths, whose first value is a picture."""
+    names = []
+    for column in parquet.schema_arrow:
+        struct = pa.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0
+        if struct or column.type in (pa.binary(), pa.large_binary(), pa.binary_view()):
+            names.append(column.name)
+    if not names:
+        return []
+    rows = next(parquet.iter_batches(32, columns=names, use_threads=False), None)
+    return [name for name in names if rows and any(map(_is_picture, rows[name].to_pylist()))]
+
+
+def _is_picture(value: Any) -> bool:
+    if isinstance(value, dict) and value["bytes"] is None:
+        return Path(value.get("path") or "").suffix.lower() in IMAGE_SUFFIXES
+    raw = value["bytes"] if isinstance(value, dict) else value
+    return raw is not None and (is_image(raw[:12]) or raw.startswith(b"BM"))
+
+
+def _counts(table: Table, file: ShardFile) -> _Counts | Problem:
+    def write(into: BinaryIO) -> None:
+        with opened(file) as parquet:
+            masks = (presence(parquet, group, table) for group in range(parquet.num_row_groups))
+            groups = [
+                [n for n in mask.sum(1).tolist() if n] if table.views else [int(mask.sum())]
+                for mask in masks
+            ]
+            counts = _Counts(parquet.metadata.num_rows, groups)
+        into.write(json.dumps(asdict(counts)).encode())
+
+    try:
+        with Held("summaries", digest(file.key, table.needed), write).open() as entry:
+            return _Counts(**json.load(entry))
+    except BadSampleError as error:
+        return Problem("error", str(error), episode=file.name)
+    except KeyError as error:
+        message = f"{file} has no column {error}, unlike the others, and is left out."
+        return Problem("warning", message, "Move it elsewhere.")
+
+
+def _json(raw: bytes, name: str) -> Any:
+    try:
+        return json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise BadSampleError(f"{name} is not valid JSON ({error}). Mend it.") from error

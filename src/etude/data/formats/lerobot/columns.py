@@ -1,0 +1,148 @@
+"""The columns of a LeRobot episode: rows in a parquet file, and a stretch of each video."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from etude.data.columns import Joined, LazyColumn, Unreadable
+from etude.data.episode import Column
+from etude.data.files.images import decode_depth, decode_images
+from etude.data.files.parquet import Tables
+from etude.data.files.video import VideoColumn, Videos, nearest
+from etude.errors import BadSampleError
+
+
+class Clip(NamedTuple):
+    """An episode's stretch of a video file, in seconds. In v2 it is the whole file."""
+
+    file: str
+    start: float = 0.0
+    end: float | None = None
+
+
+class Place(NamedTuple):
+    number: int
+    file: str
+    first_row: int
+    length: int
+    first_index: int
+    task_index: int
+    clips: tuple[Clip, ...]
+
+
+class Feature(NamedTuple):
+    kind: Literal["values", "image", "depth", "video", "derived"]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+@dataclass
+class LeRobotStore:
+    root: Path
+    fps: float | None
+    video_keys: list[str]
+    features: dict[str, Feature] = field(default_factory=dict)
+    parts: dict[str, tuple[str, slice]] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)
+    """Why a video file cannot be read."""
+    video_ends: dict[str, float] = field(default_factory=dict)
+    """Where the last episode in each v3.0 video file ends, in seconds."""
+    tables: Tables = field(default_factory=Tables)
+    videos: Videos = field(default_factory=Videos)
+
+    def names(self, place: Place) -> Sequence[str]:
+        return [*self.features, *self.parts]
+
+    def column(self, place: Place, key: str) -> Column:
+        if key not in self.features:
+            whole, chosen = self.parts[key]
+            return Joined([(self.column(place, whole), chosen)])
+        feature = self.features[key]
+        if feature.kind == "derived":
+            steps = np.arange(place.length)
+            return {
+                "frame_index": steps,
+                "index": place.first_index + steps,
+                "episode_index": np.full_like(steps, place.number),
+                "task_index": np.full_like(steps, place.task_index),
+            }[key]
+        if feature.kind != "video":
+            return _Stored(self, place, key)
+        clip = place.clips[self.video_keys.index(key)]
+        if clip.file in self.faults:
+            return Unreadable((place.length, *feature.shape), np.uint8, self.faults[clip.file])
+        return Footage(self, place, clip, (feature.shape[0], feature.shape[1]))
+
+
+class _Stored(LazyColumn):
+    def __init__(self, store: LeRobotStore, place: Place, key: str) -> None:
+        self.store, self.place, self.key = store, place, key
+        self.kind, shape, self.dtype = store.features[key]
+        self.shape = (place.length, *shape)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        root, tables = self.store.root, self.store.tables
+        path, rows = root / self.place.file, self.place.first_row + np.array([start, stop])
+        if self.kind == "values":
+            values = tables.values(path, self.key, *rows)
+            try:
+                # Whole numbers with gaps arrive as floats, and must keep their NaNs.
+                has_gaps = values.dtype.kind == "f" and self.dtype.kind != "f"
+                values = values if has_gaps else values.astype(self.dtype, copy=False)
+                return values.reshape(stop - start, *self.shape[1:])
+            except (TypeError, ValueError):
+                raise BadSampleError(
+                    f"{self.key} in {path} is {values.dtype} of shape {values.shape[1:]}, but "
+                    f"{self.dtype} of shape {self.shape[1:]} elsewhere. Record or convert it again."
+                ) from None
+        raws = tables.pictures(path, self.key, rows[0], rows[1], root)
+        names = [f"Row {row} of {self.key} in {path}" for row in range(*rows)]
+        if self.kind == "depth":
+            return np.stack(list(map(decode_depth, raws, names)))
+        return decode_images(raws, names, (self.shape[1], self.shape[2]))
+
+
+class Footage(VideoColumn):
+    """Pairs steps with frames by number where their counts agree, and otherwise by time."""
+
+    def __init__(
+        self, store: LeRobotStore, place: Place, clip: Clip, size: tuple[int, int]
+    ) -> None:
+        super().__init__(store.videos, store.root / clip.file, place.length, size)
+        self.store, self.place, self.clip = store, place, clip
+
+    @cached_property
+    def span(self) -> range:
+        timeline, clip = self.videos.timeline(self.path), self.clip
+        if clip.end is None:
+            return range(len(timeline))
+        fps = self.store.fps
+        if fps and round(self.store.video_ends[clip.file] * fps) == len(timeline):
+            return range(round(clip.start * fps), round(clip.end * fps))
+        slack = 0.5 / (timeline.fps or fps or 1)
+        return range(*timeline.seconds.searchsorted([clip.start - slack, clip.end - slack]))
+
+    def frame_numbers(self, start: int, stop: int) -> np.ndarray:
+        if len(self.span) == len(self):
+            return self.span.start + np.arange(start, stop)
+        timeline = self.videos.timeline(self.path)
+        fps = self.store.fps or timeline.fps or 1
+        times = np.arange(start, stop) / fps
+        if "timestamp" in self.store.features:
+            times = self.store.column(self.place, "timestamp")[start:stop].reshape(-1)
+        wanted, seconds = self.clip.start + times.astype(np.float64), timeline.seconds
+        numbers = nearest(seconds, wanted)
+        # The small margin is for float32 timestamps that fall midway between two frames.
+        close = np.abs(seconds[numbers] - wanted) <= 0.51 / min(fps, timeline.fps or fps)
+        matched = close & (numbers >= self.span.start) & (numbers < self.span.stop)
+        if not matched.all():
+            raise BadSampleError(
+                f"{self.path} has {len(self.span)} frames for the {len(self)} steps of episode "
+                f"{self.place.number}, and none at the time of step {start + matched.argmin()}. "
+                "Copy or record it again."
+            )
+        return numbers

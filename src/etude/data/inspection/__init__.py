@@ -1,0 +1,1 @@
+"""What `etude inspect` looks at."""

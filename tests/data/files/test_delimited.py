@@ -1,0 +1,73 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from etude.data.files.delimited import parse_delimited
+from etude.errors import DataError
+
+seeded = settings(derandomize=True, database=None, deadline=None)
+EXPECTED = {"file_name": ["a.png", "b.png"], "x": [0.0001, -1234.5], "y": [2, 3]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file_name,x,y\na.png,1e-4,2\nb.png,-1234.5,3",
+        "File Name ; X ; Y\na.png ; 0,0001 ; 2\nb.png ; −1.234,5 ; 3\n",
+        "sep=|\nfile_name|x|y\na.png|.0001|+2\nb.png|-1 234.5|3\n",
+        'Run 7,,\n\nfile_name,x,y,\na.png,1.00E-04,2,\n,,,\nb.png,"-1,234.50",3,\nExported today\n',
+        ",file_name,x,y\n0,a.png,0.0001,2\n1,b.png,-1234.5,3\n",
+        "file_name\tx\ty\na.png\t1e-4\t2\nfile_name\tx\ty\nb.png\t-1234.5\t3\n",
+    ],
+)
+def test_one_table_however_it_was_saved(text):
+    assert parse_delimited(text, "t.csv") == EXPECTED
+
+
+def test_a_file_from_savetxt():
+    assert parse_delimited("1.0e+00 2.5e+00\n3.0e+00 4.0e+00\n", "t") == {
+        "0": [1, 3],
+        "1": [2.5, 4],
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x;y\n1,234;5\n", "line 2: x is 1,234, where the comma could mark"),
+        ("x,y\n1,2\n3,4\n5,6,7\n", "line 4: 3 cells under 2 headings"),
+        ("x,X\n1,2\n", "two columns called x"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(text, cause):
+    with pytest.raises(DataError, match=cause):
+        parse_delimited(text, "t.csv")
+
+
+@seeded
+@given(
+    st.lists(
+        st.tuples(st.text('ab ,;|"\né'), st.floats(allow_nan=False), st.integers(-99, 99)),
+        min_size=1,
+    ),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_what_the_csv_module_writes_is_read_back(rows, delimiter, quoting):
+    rows, file = [(f"x{text}x", number, count) for text, number, count in rows], io.StringIO()
+    writer = csv.writer(file, delimiter=delimiter, quoting=quoting, lineterminator="\n")
+    writer.writerows([("task", "value", "count"), *rows])
+    assert list(zip(*parse_delimited(file.getvalue(), "t").values(), strict=True)) == rows
+
+
+@seeded
+@given(st.text('01.,;"\n e-[]()a\t'))
+def test_any_text_gives_even_columns_or_a_clear_error(text):
+    try:
+        columns = parse_delimited(text, "t.csv")
+    except DataError:
+        return
+    assert len({len(column) for column in columns.values()}) <= 1
