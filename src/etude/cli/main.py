@@ -15,6 +15,8 @@ COMMANDS = {
     "collect": "Record episodes in a simulator.",
     "train": "Train a preset or a YAML file. The same command again resumes.",
     "eval": "Score a model on held-out data, beside its baselines.",
+    "import": "Turn another program's checkpoint into a model folder.",
+    "tokenize": "Write the tokens of every image in some data.",
     "dream": "Write a video of what a world model imagines.",
     "report": "Write a run's report.html.",
     "cache": "Show or clear the cache.",

@@ -101,6 +101,6 @@ def test_tokens_are_computed_once_and_always_alike(model, frames, push_data, tmp
 
 def test_another_tokenizer_does_not_share_the_cache(run, model, push_data):
     dataset, other = etude.open_dataset(push_data), etude.load(run)
-    other.mean_image.zero_()
+    other.network.backdrop.zero_()
     ours, theirs = (Tokens(dataset, CAMERA, each).read(0, 0, 5) for each in (model, other))
     assert (ours != theirs).any()

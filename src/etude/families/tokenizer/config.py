@@ -1,8 +1,9 @@
 """The tokenizer's settings and presets."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Literal
+
+from tyro.conf import AvoidSubcommands
 
 from etude.engine.config import (
     EmaConfig,
@@ -12,68 +13,119 @@ from etude.engine.config import (
     ValidationConfig,
 )
 from etude.families.family import Family, Preset, PresetConfig
+from etude.families.tokenizer.spec import (
+    ConvNetworkConfig,
+    DiscriminatorConfig,
+    NetworkConfig,
+    PatchNetworkConfig,
+    QuantizerConfig,
+)
+from etude.families.tokenizer.spec import TokenizerSpec as TokenizerSpec
 from etude.storage.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
-class PatchNetworkConfig(Settings):
-    """A network that encodes and decodes each square patch alone."""
+class CodebookConfig(Settings):
+    """How the codebook of --quantizer.method vq is trained."""
 
-    architecture: Literal["patch"] = "patch"
-    """Tells a saved model which network to build."""
-    stride: int = 8
-    """Pixels along the side of a patch. Each patch becomes one token."""
-    width: int = 128
-    """Size of the hidden vectors."""
-    encoder_layers: int = 2
-    """Residual layers before the quantiser."""
-    decoder_layers: int = 2
-    """Residual layers after it."""
-    dropout: float = 0.0
-    """Share of each layer's output dropped in training."""
+    commitment: float = 0.25
+    """Weight of the squared distance that pulls latents towards their codes."""
+    weight: float = 1.0
+    """Weight of the same distance, pulling codes towards their latents."""
+    from_data: bool = True
+    """Start from the k-means of the first images' latents."""
+    decay: float | None = None
+    """Keep each code at the running mean of its latents instead, such as with 0.99."""
+    revive_below: float = 0.0
+    """Move a code to where the error is largest, once its use is below this share of the mean."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("stride", "width", "encoder_layers", "decoder_layers")
-        self.require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
+        self.require_not_negative("commitment", "weight")
+        self.require("decay", self.decay is None or 0 < self.decay < 1, "between 0 and 1")
+        self.require("revive_below", 0 <= self.revive_below < 0.5, "from 0 to below 0.5")
+        self.require(
+            "revive_below", bool(self.decay or not self.revive_below), "0 without --codebook.decay"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
-class FsqConfig(Settings):
-    """Finite scalar quantisation: each channel is rounded to one of a few levels."""
+class PerceptualConfig(Settings):
+    """A loss on the features of a pretrained classifier."""
 
-    method: Literal["fsq"] = "fsq"
-    """Tells a saved model which quantiser to build."""
-    levels: tuple[int, ...] = (15,) * 8
-    """Levels of each channel. Their product is the number of possible tokens."""
+    kind: Literal["none", "lpips", "resnet18"] = "none"
+    """`resnet18` is a cheaper distance of the same form, and is not LPIPS."""
+    weight: float = 1.0
+    """Beside a weight of 1 for the pixel loss."""
+    trunk: str | None = None
+    """A file, folder or hub id with the classifier. By default that of --init, else timm's."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("levels", min(self.levels, default=0) >= 2, "numbers of at least 2")
-        self.require("levels", math.prod(self.levels) < 2**63, "of a product below 2^63")
+        self.require_positive("weight")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdversarialConfig(Settings):
+    """A discriminator's loss. Times are in steps, or if below 1, shares of the budget."""
+
+    weight: float = 0.0
+    """0 trains no discriminator."""
+    adaptive: bool = True
+    """Make the weight relative: scale the gradient to that of the reconstruction loss first."""
+    loss: Literal["hinge", "vanilla"] = "hinge"
+    """What the discriminator minimises."""
+    start: float = 0
+    """When the autoencoder begins to hear from the discriminator."""
+    warmup: float = 0
+    """How long before that the discriminator begins to learn."""
+    ramp: float = 0
+    """How long the weight then takes to rise from 0."""
+    lr: float | None = 2e-4
+    """The discriminator's peak learning rate. None follows --lr."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_not_negative("weight", "start", "warmup", "ramp", "lr")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TokenizerStage(StageConfig):
     """What is particular to training a tokenizer."""
 
-    size: int = 64
-    """The longer side of the images that the model works on. The other keeps the proportion."""
-    network: PatchNetworkConfig = PatchNetworkConfig()
-    quantizer: FsqConfig = FsqConfig()
-    patches: int = 12
-    """Patches to learn from in each image. Those unlike the mean image are drawn more often."""
+    size: int | tuple[int, int] = 64
+    """The height and width that the model works on, or the longer side in the data's proportion."""
+    network: AvoidSubcommands[NetworkConfig] = PatchNetworkConfig()
+    quantizer: QuantizerConfig = QuantizerConfig()
+    codebook: CodebookConfig = CodebookConfig()
+    pixel_loss: Literal["rmse", "l1", "l2"] = "rmse"
+    """Each image's root mean squared error follows PSNR best. The reference uses `l1`."""
+    perceptual: PerceptualConfig = PerceptualConfig()
+    adversarial: AdversarialConfig = AdversarialConfig()
+    discriminator: DiscriminatorConfig = DiscriminatorConfig()
+    decoder_only: bool = False
+    """Leave the encoder and the codes of --init as they are, so that its tokens stay valid."""
+    patches: int | None = 12
+    """Learn from this many patches of each image, mostly those unlike the backdrop. It applies to
+    the patch network, when no loss needs whole images."""
     code_noise: float = 0.02
     """Noise on the codes in training, so that a world model's near misses decode well."""
     colour_jitter: float = 0.0
     """Augmentation: scale each colour channel by up to this share."""
+    flip: bool = False
+    """Augmentation: mirror half of the images left to right."""
+    crop: int | None = None
+    """Augmentation: train on random squares with this side. For the conv network."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("size", "patches")
+        self.require_positive("patches", "crop")
         self.require_not_negative("code_noise", "colour_jitter")
-        stride = self.network.stride
-        self.require("size", self.size % stride == 0, f"a multiple of the stride, {stride}")
+        self.require("size", min(self.sides) > 0, "above 0")
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return (self.size,) if isinstance(self.size, int) else self.size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,19 +133,20 @@ class TokenizerConfig(TokenizerStage, PresetConfig):
     """Train an image tokenizer on every camera of the data."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class TokenizerSpec(Settings):
-    """All that it takes to rebuild a trained tokenizer."""
-
-    network: PatchNetworkConfig
-    quantizer: FsqConfig
-    image_size: tuple[int, int]
-    """The height and width that the network works on."""
-    source_size: tuple[int, int]
-    """The height and width of the training data, which `decode` returns to."""
-
-
-_SMALL = TokenizerStage(
+_TINY = TokenizerStage(
+    steps=40,
+    batch_size=8,
+    microbatch_size=4,
+    lr=3e-3,
+    eval_every=20,
+    ema=EmaConfig(decay=0.9),
+    validation=ValidationConfig(max_examples=16),
+    size=32,
+    network=PatchNetworkConfig(width=32, encoder_layers=1, decoder_layers=1, dropout=0.1),
+    quantizer=QuantizerConfig(levels=(7,) * 4),
+    colour_jitter=0.1,
+)
+_FAST = TokenizerStage(
     steps=20_000,
     batch_size=64,
     lr=0.01,
@@ -102,40 +155,118 @@ _SMALL = TokenizerStage(
     schedule=ScheduleConfig(name="linear"),
     validation=ValidationConfig(metric="psnr", mode="max", max_examples=256),
 )
+_SMALL = replace(
+    _FAST,
+    steps=12_000,
+    lr=0.015,
+    eval_every=1000,
+    network=PatchNetworkConfig(context=1, backdrop="median"),
+    quantizer=QuantizerConfig(levels=(16,) * 8),
+    code_noise=0,
+)
+_REFERENCE = TokenizerStage(
+    steps=100_000,
+    eval_every=5000,
+    schedule=ScheduleConfig(name="constant", warmup=0),
+    validation=ValidationConfig(max_examples=2048),
+    pixel_loss="l1",
+    perceptual=PerceptualConfig(kind="lpips"),
+    code_noise=0,
+)
 
 STAGES = {
-    "tokenizer-tiny": TokenizerStage(
-        steps=40,
-        batch_size=8,
-        microbatch_size=4,
-        lr=3e-3,
-        eval_every=20,
-        ema=EmaConfig(decay=0.9),
-        validation=ValidationConfig(max_examples=16),
-        size=32,
-        network=PatchNetworkConfig(width=32, encoder_layers=1, decoder_layers=1, dropout=0.1),
-        quantizer=FsqConfig(levels=(7,) * 4),
-        colour_jitter=0.1,
+    "tokenizer-tiny": _TINY,
+    "tokenizer-gan-tiny": replace(
+        _TINY,
+        steps=24,
+        lr=1e-3,
+        eval_every=12,
+        size=24,
+        network=ConvNetworkConfig(
+            widths=(8, 8),
+            blocks=1,
+            middle_attention=True,
+            latent_channels=8,
+            groups=2,
+            pixel_range="signed",
+            dropout=0.1,
+        ),
+        quantizer=QuantizerConfig(method="vq", codes=32, channels=4),
+        codebook=CodebookConfig(decay=0.5, revive_below=0.2),
+        adversarial=AdversarialConfig(weight=0.2, start=3, warmup=2, ramp=2),
+        discriminator=DiscriminatorConfig(width=8, layers=1, norm="group"),
+        flip=True,
+        crop=8,
     ),
     "tokenizer-demo": replace(
-        _SMALL,
+        _FAST,
         steps=2000,
         lr=0.015,
         eval_every=500,
         network=PatchNetworkConfig(width=96, encoder_layers=1),
     ),
     "tokenizer-fine": replace(
-        _SMALL, steps=5000, lr=0.015, eval_every=1000, quantizer=FsqConfig(levels=(15,) * 16)
+        _FAST, steps=5000, lr=0.015, eval_every=1000, quantizer=QuantizerConfig(levels=(15,) * 16)
     ),
     "tokenizer-small": _SMALL,
+    "tokenizer-compact": replace(
+        _SMALL,
+        quantizer=QuantizerConfig(method="vq", codes=1024),
+        codebook=CodebookConfig(commitment=0, decay=0.97, revive_below=0.03),
+    ),
+    "tokenizer-gan": replace(
+        _SMALL,
+        steps=2000,
+        batch_size=16,
+        lr=0.01,
+        eval_every=250,
+        patches=None,
+        adversarial=AdversarialConfig(weight=0.2, start=0.5, warmup=0.1, ramp=0.1, lr=1e-3),
+        discriminator=DiscriminatorConfig(width=16, layers=2, norm="group"),
+    ),
+    "tokenizer-base": replace(
+        _REFERENCE,
+        batch_size=128,
+        microbatch_size=16,
+        lr=1e-5,
+        optimizer=OptimizerConfig(name="adam", betas=(0.5, 0.9), weight_decay=0, clip=None),
+        size=(256, 256),
+        network=ConvNetworkConfig(),
+        quantizer=QuantizerConfig(method="vq", codes=8192, channels=64, normalize=False),
+        codebook=CodebookConfig(commitment=1, weight=0.25, from_data=False),
+        adversarial=AdversarialConfig(weight=0.2, lr=None),
+    ),
+    "tokenizer-iris": replace(
+        _REFERENCE,
+        batch_size=256,
+        microbatch_size=32,
+        lr=1e-4,
+        optimizer=OptimizerConfig(name="adam", weight_decay=0, clip=10),
+        size=(128, 128),
+        network=ConvNetworkConfig(
+            widths=(128, 128, 128, 256, 256, 512),
+            encoder_attention=(4,),
+            decoder_attention=(4,),
+            middle_attention=True,
+            latent_channels=256,
+            pixel_range="signed",
+        ),
+        quantizer=QuantizerConfig(method="vq", codes=512, channels=1024, normalize=False),
+        codebook=CodebookConfig(commitment=1, weight=1, from_data=False),
+    ),
 }
 """Each preset's values, which a world model may also take for its parent."""
 
 _SUMMARIES = {
     "tokenizer-tiny": "Seconds on a CPU, for tests.",
+    "tokenizer-gan-tiny": "A VQGAN in seconds on a CPU, for tests.",
     "tokenizer-demo": "Under a minute on a CPU. The parent of world-demo.",
     "tokenizer-fine": "62 bits a token, in a few minutes on a CPU. The parent of world-small.",
-    "tokenizer-small": "31 bits a token, in a quarter of an hour on a CPU.",
+    "tokenizer-small": "32 bits a token, in ten minutes on a CPU.",
+    "tokenizer-compact": "1,024 codes for token-by-token models, in ten minutes on a CPU.",
+    "tokenizer-gan": "Whole images and a discriminator, in a few minutes on a CPU.",
+    "tokenizer-base": "MUSE's f16 VQGAN with 8,192 codes, to fine-tune with --init. For GPUs.",
+    "tokenizer-iris": "IRIS's recipe with 512 codes, for GPUs. The parent of world-base.",
 }
 
 FAMILY = Family(

@@ -6,37 +6,40 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from etude.data.corpus import Corpus
+from etude.data.mixture import Mixture
 from etude.data.windows import pictures_of
-from etude.families.tokenizer.model import Tokenizer
+from etude.families.tokenizer.model import Tokenizer, passes
 from etude.families.tokenizer.pixels import to_floats
 from etude.nn.image_quality import psnr, squared_error, ssim
 from etude.report.evaluation import Evaluation, Figure
 
-_BATCH_SIZE = 64
-
 
 @torch.no_grad()
 def evaluate(model: Tokenizer, corpus: Corpus) -> Evaluation:
+    pictures = pictures_of(corpus, model.spec.image_size)
+    count, baseline, mean_image = len(pictures), "The mean training image", model.mean_image
+    if not model.knows_its_data:
+        sums = (images.sum(dim=0) for images in _batches(pictures, model))
+        baseline, mean_image = "The mean of these images", sum(sums, next(sums)) / count
+
     totals: dict[str, float] = defaultdict(float)
-    histograms, count = [], 0
-    for batch in _batches(corpus, model.spec.image_size):
-        images = to_floats(batch, model.device)
-        codes = model.to_codes(images)
-        guesses = {"": model.to_images(codes), "_mean_image": model.mean_image.expand_as(images)}
+    histograms = []
+    for images in _batches(pictures, model):
+        tokens = model.to_tokens(images)
+        decoded = model.to_images(model.quantizer.codes(tokens))
+        guesses = {"": decoded, "_mean_image": mean_image.expand_as(images)}
         for suffix, guess in guesses.items():
             totals[f"psnr{suffix}"] += psnr(squared_error(guess, images)).sum().item()
             totals[f"ssim{suffix}"] += ssim(guess, images).sum().item()
-        tokens = model.quantizer.tokens(codes).cpu().numpy()
-        histograms.append(np.unique(tokens, return_counts=True))
-        count += len(images)
+        histograms.append(np.unique(tokens.cpu().numpy(), return_counts=True))
 
     seen, counts = map(np.concatenate, zip(*histograms, strict=True))
     shares = np.bincount(np.unique(seen, return_inverse=True)[1], counts) / counts.sum()
     means = {key: total / count for key, total in totals.items()}
     per_image = math.prod(model.grid)
-    baseline = "The mean training image"
     height, width = model.spec.image_size
     return Evaluation(
         f"{count:,} images encoded and decoded at {height}×{width}, each scored alone.",
@@ -54,8 +57,7 @@ def evaluate(model: Tokenizer, corpus: Corpus) -> Evaluation:
     )
 
 
-def _batches(corpus: Corpus, size: tuple[int, int]) -> Iterator[np.ndarray]:
-    pictures = pictures_of(corpus, size)
-    for start in range(0, len(pictures), _BATCH_SIZE):
-        indices = range(start, min(start + _BATCH_SIZE, len(pictures)))
-        yield np.stack([pictures[index]["image"] for index in indices])
+def _batches(pictures: Mixture, model: Tokenizer) -> Iterator[Tensor]:
+    for part in passes(len(pictures), math.prod(model.spec.image_size)):
+        images = [pictures[index]["image"] for index in range(part.start, part.stop)]
+        yield to_floats(np.stack(images), model.device)

@@ -1,6 +1,8 @@
 """A camera's tokens, computed once."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -14,12 +16,16 @@ from etude.families.tokenizer.model import Tokenizer
 class Tokens(Derived):
     """Int64 (rows, columns) for each step.
 
-    A different rounding can change a token, so they are always computed the same way, whichever
-    process misses the cache: in float32, on one CPU thread.
+    A different rounding can change a token, so they are always computed in plain float32, and on
+    a CPU with one thread. If the tokenizer is on a GPU, `prepare` uses that. What the cache cannot
+    keep is left to the CPU, since a loader's workers have no GPU.
     """
 
     def __init__(self, dataset: Dataset, camera: str, tokenizer: Tokenizer) -> None:
-        arithmetic = (torch.__version__, torch.backends.cpu.get_cpu_capability())
+        self.device = tokenizer.device
+        arithmetic = [torch.__version__, torch.backends.cpu.get_cpu_capability(), self.device.type]
+        if self.device.type == "cuda":
+            arithmetic.append(torch.cuda.get_device_name(self.device))
         inputs = (camera, tokenizer.fingerprint, arithmetic)
         super().__init__(dataset, "tokens", inputs, tokenizer.grid, np.int64)
         self.frames = Frames(dataset, camera, tokenizer.spec.image_size)
@@ -27,10 +33,25 @@ class Tokens(Derived):
 
     def compute(self, index: int, start: int, stop: int) -> np.ndarray:
         frames = self.frames.read(index, start, stop)
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
+        with _plain_arithmetic(self.tokenizer.device):
+            return self.tokenizer.encode(frames)
+
+    def prepare(self) -> None:
+        self.tokenizer.to(self.device)
         try:
-            with torch.autocast("cpu", enabled=False):
-                return self.tokenizer.encode(frames)
+            super().prepare()
         finally:
-            torch.set_num_threads(threads)
+            self.tokenizer.cpu()
+
+
+@contextmanager
+def _plain_arithmetic(device: torch.device) -> Iterator[None]:
+    with ExitStack() as undo:
+        undo.enter_context(torch.autocast(device.type, enabled=False))
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        for owner, switch in [(matmul, "allow_tf32"), (cudnn, "allow_tf32"), (cudnn, "benchmark")]:
+            undo.callback(setattr, owner, switch, getattr(owner, switch))
+            setattr(owner, switch, False)
+        yield

@@ -1,0 +1,62 @@
+"""etude tokenize"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tyro.conf import Positional
+
+from etude.cli.output import console
+from etude.cli.parsing import parse
+from etude.data.config import DataConfig, PickConfig
+from etude.data.read_config import ReadConfig
+from etude.errors import ConfigError
+from etude.storage.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arguments(Settings):
+    """Write the tokens of every image in some data. The same command again resumes."""
+
+    model: Positional[str]
+    """A tokenizer, or a model that holds one: a run, model or checkpoint folder."""
+    images: Positional[tuple[str, ...]]
+    """Data sets: folders, files, shard patterns or URLs."""
+    out: Path
+    """A folder for tokens.npy, or a name ending in .npy. An index is written beside it."""
+    device: str = "auto"
+    """cpu, cuda, cuda:N or mps."""
+    workers: int = 0
+    """Processes that decode images."""
+    bad_samples: Literal["stop", "skip"] = "stop"
+    """`skip` gives an unreadable image tokens of −1."""
+    read: ReadConfig = ReadConfig()
+    pick: PickConfig = PickConfig()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("images", bool(self.images), "one or more data sets")
+        self.require_not_negative("workers")
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse(Arguments, argv, "etude tokenize")
+
+    from etude.data.split import open_corpus
+    from etude.families.tokenizer.model import Tokenizer
+    from etude.families.tokenizer.token_files import write_tokens
+    from etude.workflows.loading import open_model
+
+    loaded = open_model(arguments.model, arguments.device)
+    model = getattr(loaded.model, "tokenizer", loaded.model)
+    if not isinstance(model, Tokenizer):
+        raise ConfigError(f"{loaded} holds no tokenizer. Train one: `etude train tokenizer-small`.")
+    skip_bad = arguments.bad_samples == "skip"
+    data = DataConfig(data=arguments.images, read=arguments.read, pick=arguments.pick)
+    corpus = open_corpus(data, ("cameras",), skip_bad=skip_bad)
+    files, (count, rows, columns) = write_tokens(
+        model, corpus, arguments.out.expanduser(), workers=arguments.workers, skip_bad=skip_bad
+    )
+    console.print(f"Model: {loaded}")
+    console.print(f"{files.array} has {count:,} images of {rows}×{columns} tokens.")
+    console.print(f"{files.index} says which belong to which episode.")
