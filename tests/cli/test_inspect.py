@@ -84,7 +84,7 @@ def test_each_damaged_still_is_named(tmp_path, inspect):
 
 
 def test_a_large_set_is_sampled_unless_all_is_asked_for(tmp_path, inspect, monkeypatch):
-    monkeypatch.setattr("etude.data.inspection.values._PIXEL_BUDGET", 0)
+    monkeypatch.setattr("etude.data.inspection.cameras._PIXEL_BUDGET", 0)
     assert inspect(write_lerobot(tmp_path))["images_decoded"] == 15
     assert inspect(tmp_path, "--full")["images_decoded"] == 22
 
@@ -112,3 +112,16 @@ def test_a_tasks_text_stays_text(tmp_path, cli):
     printed = cli("inspect", tmp_path).out
     assert "[red]lift" in printed
     assert "\x1b[2J" not in printed
+
+
+def test_a_set_that_cannot_be_opened_still_has_its_broken_files_listed(tmp_path, inspect):
+    write(write_lerobot(tmp_path) / "meta/info.json", LFS_POINTER)
+    write(video_of(tmp_path, 1), b"")
+    found = inspect(tmp_path)
+    assert (found["format"], len(found["errors"])) == ("lerobot", 2)
+    assert "episode_000001.mp4 is empty" in found["errors"][1]
+
+
+def test_wrong_stored_quantiles_are_noted(shared, inspect):
+    notes = " ".join(inspect(shared / "data/generated_v30_av1")["notes"])
+    assert "q99 of action dimension 1 is 0.029237, not 0.080643" in notes

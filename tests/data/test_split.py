@@ -1,4 +1,5 @@
 import logging
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +9,14 @@ import tyro
 from etude.data import split
 from etude.data.config import DataConfig, PickConfig
 from etude.data.derived import id_hash
-from etude.data.episode import Dataset, Episode, Problem
+from etude.data.episode import Dataset, Episode
+from etude.data.problems import Problem
 from etude.data.split import held_out, open_corpus, open_split
 from etude.data.survey import survey
 from etude.data.windows import pictures_of
-from etude.errors import ConfigError, DataError
+from etude.errors import BadSampleError, ConfigError, DataError
 from etude.storage.settings import from_plain, override, to_plain
+from tests.data.builders import write_lerobot
 from tests.data.shard_writers import number_of, picture, write_parquet, write_shard, write_tar
 
 
@@ -170,3 +173,30 @@ def test_formats_mix_by_weight_each_with_its_own_keys(tmp_path):
 def test_a_mistyped_setting_of_one_source_is_refused():
     with pytest.raises(ConfigError, match=r"Entry 2 .* Did you mean cameras"):
         DataConfig(sources=({}, {"camera": "top"}))
+
+
+@pytest.mark.parametrize("pick", [{"exclude": ("lost",)}, {"episodes": ("1", "2")}])
+def test_an_episode_whose_file_is_lost_stops_nothing_unless_it_is_picked(robot, pick):
+    lost = [Problem("error", "Its file is missing.", episode="lost")]
+    assert ids(robot(problems=lost, **pick).train)
+    with pytest.raises(DataError, match="Its file is missing"):
+        robot(problems=lost)
+
+
+def test_a_lost_camera_is_mentioned_and_stops_training_if_it_was_the_only_one(tmp_path, caplog):
+    config = DataConfig(data=(str(tmp_path),))
+    write_lerobot(tmp_path, features={"wrist": {"dtype": "video"}})
+    open_split(config, ["cameras"])
+    assert "wrist is declared, but has no files" in caplog.text
+    shutil.rmtree(tmp_path / "videos")
+    open_split(config, ["actions"])
+    with pytest.raises(DataError, match="front is declared, but has no files"):
+        open_split(config, ["cameras"])
+
+
+def test_damage_that_filling_the_cache_finds_stops_a_run_before_it_starts(tmp_path):
+    members = {f"{number}.png": picture(number) for number in range(4)}
+    config = DataConfig(data=(str(write_tar(tmp_path / "a.tar", members | {"4.png": b"junk"})),))
+    pictures_of(open_corpus(config, skip_bad=True), 8).prepare()
+    with pytest.raises(BadSampleError, match=r"(?s)png of sample 4.*--bad-samples skip"):
+        pictures_of(open_corpus(config), 8).prepare()

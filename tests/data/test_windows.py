@@ -1,5 +1,9 @@
+import multiprocessing
+import os
 import pickle
 import shutil
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -164,3 +168,33 @@ def test_resizing_keeps_leading_axes_and_averages_fine_detail():
     small = resize(stripes, (4, 8))
     assert small.shape == (2, 3, 4, 8, 3)
     assert np.abs(small.astype(int) - 100).max() < 10
+
+
+class Makers(Derived):
+    """Each step holds the id of the process that computed it. The second episode waits for help."""
+
+    def __init__(self, dataset):
+        super().__init__(dataset, "makers", None, (), np.int64)
+        self.owner = os.getpid()
+
+    def compute(self, index, start, stop):
+        while index == 1 and os.getpid() == self.owner and len(list(cache.entries())) < 3:
+            time.sleep(0.01)
+        return np.full(stop - start, os.getpid())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_long_fill_takes_on_the_other_cores_and_leaves_no_process(monkeypatch):
+    monkeypatch.setattr("etude.data.derived._ALONE_SECONDS", 0)
+    monkeypatch.setattr("etude.data.spare_cores._cores", lambda: 2)
+    makers = Makers(counting([3] * 6))
+    makers.prepare()
+    assert not multiprocessing.active_children()
+    assert [entry.size for entry in cache.entries()] == [24] * 6
+    assert makers.read(0, 0, 1) == os.getpid() != makers.read(5, 0, 1)
+
+
+def test_large_frames_are_resized_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr("etude.data.frames._BYTES_AT_ONCE", 3 * 8 * 8 * 3)
+    assert Frames(counting([10]), "cam", 4).read(0, 0, 10)[:, 0, 0, 0].tolist() == list(range(10))

@@ -82,6 +82,11 @@ def test_only_the_named_part_is_downloaded(requests, inside):
     assert not any("val" in path for path in requests)
 
 
+def test_a_pattern_downloads_only_the_shards_that_it_names(requests):
+    assert numbers_in(open_dataset("hf://lab/digits/train/{1..1}.tar")) == [1]
+    assert not any(path.endswith("0.tar") for path in requests)
+
+
 def test_a_model_id_gives_its_folder(requests):
     assert (hub.local_folder("hf://lab/digits@main", "model") / "val/0.tar").is_file()
     assert not any("datasets" in path for path in requests)

@@ -11,6 +11,7 @@ import tyro
 
 from etude.cli.output import console, print_json
 from etude.cli.parsing import parse
+from etude.data.problems import a_few, counted
 from etude.data.read_config import ReadConfig
 from etude.errors import ConfigError, DataError
 
@@ -43,7 +44,7 @@ def main(argv: list[str]) -> int:
         raise ConfigError(f"--sheet {arguments.sheet} must end in .png or .jpg.")
 
     from etude.data.formats import open_dataset, recognise
-    from etude.data.inspection.findings import Inspection, inspect_dataset
+    from etude.data.inspection.findings import Inspection, damaged_files, inspect_dataset
     from etude.storage.remote import shown
 
     try:
@@ -51,11 +52,13 @@ def main(argv: list[str]) -> int:
     except DataError as error:
         # A path that is no data set at all raises again here, as the user's mistake.
         kind, _ = recognise(arguments.data)
-        found = Inspection(shown(arguments.data), kind, errors=[str(error)])
+        found = Inspection(shown(arguments.data), kind.name, errors=[str(error)])
     else:
         found = inspect_dataset(dataset, decode_all=arguments.full)
         if arguments.sheet:
             found.notes.append(_save_sheet(dataset, arguments.sheet))
+    if not found.episodes:
+        found.errors += damaged_files(Path(arguments.data), found.errors + found.warnings)
     if arguments.json:
         print_json(asdict(found))
     else:
@@ -90,9 +93,9 @@ def _print(found: "Inspection") -> None:
             _print_beside(label, message, style)
         if len(messages) > _SHOWN:
             _print_beside(label, f"And {len(messages) - _SHOWN:,} more, which --json lists.", style)
-    verdict = f"{_counted(len(found.errors), 'error')}, {_counted(len(found.warnings), 'warning')}."
+    verdict = f"{counted(len(found.errors), 'error')}, {counted(len(found.warnings), 'warning')}."
     if found.images:
-        verdict += f" Decoded {found.images_decoded:,} of {_counted(found.images, 'image')}"
+        verdict += f" Decoded {found.images_decoded:,} of {counted(found.images, 'image')}"
         verdict += (
             "; --full decodes all."
             if found.images_decoded < found.images and not found.errors
@@ -110,7 +113,7 @@ def _facts(found: "Inspection") -> Iterator[tuple[str, list[str]]]:
     if not found.episodes:
         return
     if found.stills:
-        yield "samples", [f"{found.steps:,}, read in {_counted(found.episodes, 'group')}"]
+        yield "samples", [f"{found.steps:,}, read in {counted(found.episodes, 'group')}"]
     else:
         low, median, high = found.lengths.values()
         span = f"{low:,} steps" if low == high else f"{low:,} to {high:,} steps (median {median:,})"
@@ -129,14 +132,14 @@ def _facts(found: "Inspection") -> Iterator[tuple[str, list[str]]]:
         )
     used = {found.action_key, *found.cameras, *found.state_keys}
     others = [key for key in found.keys if key not in used]
-    yield "other", [", ".join(others[:40]) + ", ..." * (len(others) > 40)] * bool(others)
-    yield (
-        "masks",
-        [", ".join(f"{name} ({n:,})" for name, n in found.masks.items())] * bool(found.masks),
-    )
+    if others:
+        yield "other", [a_few(others, 40)]
+    if found.masks:
+        yield "masks", [", ".join(f"{name} ({n:,})" for name, n in found.masks.items())]
     tasks = [task if found.stills else f"{task} ({n:,})" for task, n in found.tasks.items()][:5]
-    more = [f"and {found.task_count - 5:,} more"] * (found.task_count > 5)
-    yield "labels" if found.stills else "tasks", tasks + more
+    if found.task_count > len(tasks):
+        tasks.append(f"and {found.task_count - len(tasks):,} more")
+    yield "labels" if found.stills else "tasks", tasks
 
 
 def _action_lines(found: "Inspection") -> Iterator[str]:
@@ -149,11 +152,8 @@ def _action_lines(found: "Inspection") -> Iterator[str]:
         ("max", found.action_max),
     ):
         if values:
-            yield (
-                f"{name:4}"
-                + "".join(f"{v:>10.4g}" for v in values[:6])
-                + " ..." * (len(values) > 6)
-            )
+            shown = "".join(f"{value:>10.4g}" for value in values[:6])
+            yield f"{name:4}{shown} ..." if len(values) > 6 else f"{name:4}{shown}"
 
 
 def _print_beside(label: str, text: str, style: str) -> None:
@@ -174,7 +174,3 @@ def _duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} seconds"
     return f"{seconds / 60:.1f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,14 +1,17 @@
 """The checks that are cheap enough to run before every training: none decodes a frame."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
-from etude.data.episode import Dataset, Problem
-from etude.data.survey import DROP_REMEDY, MOST_EPISODES, survey
+from etude.data.choices import all_keys
+from etude.data.config import PickConfig
+from etude.data.episode import Dataset
+from etude.data.problems import DROP_REMEDY, Problem
+from etude.data.survey import MOST_EPISODES, survey
 from etude.errors import DataError
 
 log = logging.getLogger(__name__)
@@ -20,31 +23,25 @@ _SHOWN = 5
 
 
 def sound_episodes(
-    dataset: Dataset, picked: np.ndarray, uses: Collection[Use], *, drop: bool, skip: bool
+    dataset: Dataset,
+    picked: np.ndarray,
+    uses: Collection[Use],
+    pick: PickConfig,
+    *,
+    skip: bool,
 ) -> np.ndarray:
     """Refuse faults in the picked episodes and the keys in use, and log the lesser ones.
 
     Args:
         picked: Bool, (episodes,).
-        drop: Leave out broken episodes instead.
         skip: Let damaged files pass, since the examples in them will be replaced.
 
     Returns:
-        `picked`, without what was dropped.
+        `picked`, without the broken episodes if `pick` drops those.
     """
-    keys = [
-        *(dataset.cameras if "cameras" in uses else []),
-        *([dataset.action_key] if "actions" in uses else []),
-        *(dataset.state_keys if "state" in uses else []),
-    ]
     if len(dataset) > MOST_EPISODES and {"actions", "state"} & {*uses}:
         dataset = survey(dataset, len(dataset))  # Opening looked at only a spread of them.
-    unpicked = {dataset[place].id for place in np.flatnonzero(~picked).tolist()}
-    known = [
-        problem
-        for problem in dataset.problems
-        if problem.key in (None, *keys) and problem.episode not in unpicked
-    ]
+    known, drop = list(_relevant(dataset, picked, uses, pick)), pick.drop_broken
     errors: list[Problem] = []
     lesser: list[Problem] = []
     for problem in known:
@@ -64,6 +61,33 @@ def sound_episodes(
     causes = _listed([replace(problem, remedy="") for problem in errors])
     log.warning(f"Leaving out {len(broken)} broken episodes or shards:\n{causes}")
     return picked & np.fromiter((episode.id not in broken for episode in dataset), bool)
+
+
+def keys_for(dataset: Dataset, use: Use) -> list[str]:
+    if use == "actions":
+        return [dataset.action_key] if dataset.action_key else []
+    return dataset.cameras if use == "cameras" else dataset.state_keys
+
+
+def _relevant(
+    dataset: Dataset, picked: np.ndarray, uses: Collection[Use], pick: PickConfig
+) -> Iterator[Problem]:
+    used = {key for use in uses for key in keys_for(dataset, use)}
+    lacks_keys = not all(keys_for(dataset, use) for use in uses if use != "state")
+    readable = set(all_keys(dataset)) if any(p.key for p in dataset.problems) else set()
+    # An episode whose file is lost is not in the data set, but can be excluded all the same.
+    unpicked = {*pick.exclude, *(dataset[place].id for place in np.flatnonzero(~picked).tolist())}
+    only = set() if dataset.stills else set(pick.episodes)
+    for problem in dataset.problems:
+        if problem.episode in unpicked or (
+            only and problem.episode and problem.episode not in only
+        ):
+            continue
+        if problem.key is None or problem.key in used:
+            yield problem
+        elif problem.key not in readable and problem.episode is None:
+            # The key is lost as a whole. That matters more if nothing takes its place.
+            yield problem if lacks_keys else replace(problem, severity="warning")
 
 
 def _listed(problems: list[Problem]) -> str:

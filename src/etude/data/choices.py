@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from etude.data.columns import Cast, Columns, Picked
-from etude.data.episode import Column, Dataset, Episode, Mapped, Problem
-from etude.data.keys import Selection
-from etude.data.pixels import Camera, PixelFormat, judge_pixels, spread
+from etude.data.columns import Cast, Columns, Picked, Unreadable
+from etude.data.episode import Column, Dataset, Episode, Mapped, spread, typical_columns
+from etude.data.keys import Selection, full_name
+from etude.data.pixels import Camera, PixelFormat, judge_pixels
+from etude.data.problems import Problem
 from etude.data.read_config import ReadConfig
 from etude.errors import ConfigError, DataError, suggest
 
@@ -85,13 +86,17 @@ def _renamed(dataset: Dataset, rename: Mapping[str, str]) -> Dataset:
 
 def _selected(dataset: Dataset, options: ReadConfig) -> Dataset:
     known = all_keys(dataset)
-    for camera in options.cameras:
+    cameras = [full_name(camera, known) for camera in options.cameras]
+    for camera in cameras:
         if camera not in known:
-            reasons = [str(problem) for problem in dataset.problems if problem.key == camera]
+            reasons = [
+                str(p) for p in dataset.problems if p.key == full_name(camera, [p.key or ""])
+            ]
             hint = reasons[0] if reasons else suggest(camera, dataset.cameras or known)
             raise ConfigError(f"{dataset.source} has no camera {camera}. {hint}")
-    state, action = list(options.state) or dataset.state_keys, options.action or dataset.action_key
-    example = max((dataset[i].columns for i in spread(len(dataset), 64)), key=len)
+    state = [full_name(key, known) for key in options.state] or dataset.state_keys
+    action = full_name(options.action, known) if options.action else dataset.action_key
+    example = typical_columns(dataset, 64)
     selections = {}
     for key in [*state, *filter(None, [action])]:
         try:
@@ -106,7 +111,7 @@ def _selected(dataset: Dataset, options: ReadConfig) -> Dataset:
                 raise ConfigError(f"{dataset.source}: {key} holds no numbers. Choose another key.")
     return View(selections).over(
         dataset,
-        cameras=list(options.cameras) or dataset.cameras,
+        cameras=cameras or dataset.cameras,
         state_keys=state,
         action_key=action,
     )
@@ -154,7 +159,7 @@ class _AsCamera:
 
     def __call__(self, stored: Column) -> Column:
         plain = stored.dtype == np.uint8 and stored.shape[1:] == (*self.pixels.size, 3)
-        if plain and not self.pixels.describe():
+        if (plain and not self.pixels.describe()) or isinstance(stored, Unreadable):
             return stored
         return Camera(stored, self.pixels, self.stills)
 

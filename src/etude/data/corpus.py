@@ -12,7 +12,8 @@ from etude.data.episode import Dataset, Episode, Mapped
 from etude.errors import DataError
 from etude.storage.checksums import digest
 
-_RATE_TOLERANCE = 1e-3
+_RATE_TOLERANCE = 2e-3
+"""Enough to take 29.97 for 30."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Corpus:
     weights: Sequence[float] = ()
     """One for each data set, or none to draw in proportion to size."""
     shuffle_window: int | None = None
+    skip_bad: bool = False
+    """Whether unreadable examples will be replaced, so that finding one need not stop a run."""
 
     @cached_property
     def fingerprint(self) -> str:

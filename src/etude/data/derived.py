@@ -7,13 +7,14 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from etude.data.episode import Dataset, Episode
+from etude.data.spare_cores import on_spare_cores
 from etude.errors import BadSampleError, DataError
 from etude.storage import cache
 from etude.storage.checksums import digest
@@ -21,6 +22,8 @@ from etude.storage.checksums import digest
 log = logging.getLogger(__name__)
 
 _PROGRESS_SECONDS = 10
+_ALONE_SECONDS = 3
+"""A fill that is not half done by then takes on the other cores."""
 
 
 def id_hash(episode_id: str) -> int:
@@ -58,7 +61,8 @@ class Derived(ABC):
         self.step_bytes = math.prod(self.shape) * self.dtype.itemsize
         self._ids = np.fromiter((id_hash(episode.id) for episode in dataset), np.uint64)
         self._storing = True
-        self._damaged: set[str] = set()
+        self.faults: dict[str, str] = {}
+        """Why each of the chunks that have failed so far did."""
 
     @abstractmethod
     def compute(self, index: int, start: int, stop: int) -> np.ndarray:
@@ -86,7 +90,7 @@ class Derived(ABC):
         return values
 
     def prepare(self) -> None:
-        """Fill the cache, unless it is too small to keep everything."""
+        """Fill the cache, unless it is too small to keep everything. Damage stops nothing."""
         if self.nbytes > cache.bound():
             log.warning(
                 f"The {self.kind} of {self.dataset.source} take {self.nbytes / 1e6:,.0f} MB, more "
@@ -94,17 +98,28 @@ class Derived(ABC):
                 "ETUDE_CACHE_SIZE."
             )
             return
-        said = time.monotonic()
-        for index, length in enumerate(self.lengths.tolist()):
-            for first in range(0, length, self.chunk):
-                # Training meets the same fault, and applies --bad-samples to it.
-                with suppress(BadSampleError):
-                    self.read(index, first, first + 1)
-                if not self._storing:
+        count, started = len(self.lengths), time.monotonic()
+        with ExitStack() as helping:
+            alone, said = True, started
+            for index in range(count):
+                if not self._fill(index):
                     return
-            if time.monotonic() - said > _PROGRESS_SECONDS:
-                log.info(f"Caching {self.kind}: {index + 1:,} of {len(self.lengths):,} episodes")
-                said = time.monotonic()
+                now = time.monotonic()
+                if alone and now - started > _ALONE_SECONDS and 2 * index < count:
+                    helping.enter_context(on_spare_cores(self._fill, range(count - 1, index, -1)))
+                    alone = False
+                if now - said > _PROGRESS_SECONDS:
+                    log.info(f"Caching {self.kind}: {index + 1:,} of {count:,} episodes")
+                    said = now
+
+    def _fill(self, index: int) -> bool:
+        """Cache one episode. False once the cache takes no more."""
+        for first in range(0, self.lengths.item(index), self.chunk):
+            with suppress(BadSampleError):  # It is noted in `faults`.
+                self.read(index, first, first + 1)
+            if not self._storing:
+                return False
+        return True
 
     def _name(self, index: int, first: int) -> str:
         return f"{self.key}-{self._ids.item(index):x}-{first}"
@@ -122,12 +137,12 @@ class Derived(ABC):
 
     def _make(self, index: int, chunk: range, start: int, stop: int) -> np.ndarray:
         name = self._name(index, chunk.start)
-        if name in self._damaged:  # One damaged step must not spoil its neighbours.
+        if name in self.faults:  # One damaged step must not spoil its neighbours.
             return self.compute(index, start, stop)
         try:
             values = np.ascontiguousarray(self.compute(index, chunk.start, chunk.stop), self.dtype)
-        except BadSampleError:
-            self._damaged.add(name)
+        except BadSampleError as error:
+            self.faults[name] = str(error)
             return self.compute(index, start, stop)
         if values.shape != (len(chunk), *self.shape):
             raise DataError(

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, overload
+from typing import Any, Protocol, overload
 
 import numpy as np
 
+from etude.data.problems import Problem
 from etude.errors import DataError, suggest
 
 
@@ -21,23 +22,6 @@ class Column(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, steps: Any, /) -> np.ndarray: ...
-
-
-@dataclass(frozen=True)
-class Problem:
-    """Something wrong with a data set. An error stops any training that would meet it."""
-
-    severity: Literal["warning", "error"]
-    message: str
-    """Names the file, episode or key, and the cause."""
-    remedy: str = ""
-    key: str | None = None
-    """The only key affected, if the others are fine."""
-    episode: str | None = None
-    """The only episode affected, if the others are fine."""
-
-    def __str__(self) -> str:
-        return f"{self.message} {self.remedy}".strip()
 
 
 @dataclass(frozen=True)
@@ -136,3 +120,13 @@ class Mapped(Sequence[Episode]):
         if isinstance(index, slice):
             return Mapped(self.episodes[index], self.change)
         return self.change(self.episodes[index])
+
+
+def spread(count: int, most: int) -> list[int]:
+    """At most `most` indices below `count`, evenly spaced and including both ends."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+
+
+def typical_columns(episodes: Sequence[Episode], most: int = 8) -> Mapping[str, Column]:
+    """The fullest columns among a spread of episodes, since any one may lack some keys."""
+    return max((episodes[i].columns for i in spread(len(episodes), most)), key=len, default={})

@@ -14,6 +14,7 @@ from etude.storage import cache
 LARGE = 16 * 10**9
 """Decoded bytes above which a data set is streamed. Fixed, since it decides the default order."""
 _BULKY = 128 * 128 * 3
+_BYTES_AT_ONCE = 32 * 2**20
 
 Size = int | tuple[int, int]
 """(height, width), or the side of a square."""
@@ -45,7 +46,7 @@ class Frames(Derived):
 
     def compute(self, index: int, start: int, stop: int) -> np.ndarray:
         if not self.dataset.stills:
-            return resize(self.dataset[index][self.camera][start:stop], self.size)
+            return self._resized(self.dataset[index][self.camera], start, stop)
         column = self._columns.get(index, lambda: self.dataset[index][self.camera])
         if stop - start == 1:
             return resize(column[start], self.size)[None]
@@ -60,6 +61,13 @@ class Frames(Derived):
     def prepare(self) -> None:
         if not (self.streamed and self.dataset.stills):
             super().prepare()
+
+    def _resized(self, column: Column, start: int, stop: int) -> np.ndarray:
+        """A few at a time, since a chunk of a large camera would take gigabytes at full size."""
+        run = max(_BYTES_AT_ONCE // math.prod(column.shape[1:]), 1)
+        firsts = range(start, stop, run)
+        parts = [resize(column[first : min(first + run, stop)], self.size) for first in firsts]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _is_worth_caching(self) -> bool:
         room = cache.bound()

@@ -10,6 +10,8 @@ from etude.data.columns import Joined
 from etude.data.episode import Column
 from etude.errors import DataError, suggest
 
+TASK_KEYS = ("task", "instruction", "language_instruction", "prompt", "caption", "text", "label")
+
 _ACTION_NAMES = ("action", "actions", "act", "acts")
 _STATE_NAMES = (
     *("observation.state", "state", "agent_pos", "qpos", "proprio", "robot_state"),
@@ -31,17 +33,31 @@ def is_depth(key: str) -> bool:
     return bool({"depth", "depths"} & {*words(key)})
 
 
+def may_be_color(key: str) -> bool:
+    """False for names such as `depth` and `mask`."""
+    return not _NOT_COLOR_WORDS & {*words(key)}
+
+
+def full_name(name: str, known: Collection[str]) -> str:
+    """The one key that ends in a name, as `observation.images.top` does in `top`, else the name."""
+    endings = (f".{name}", f"/{name}")
+    matches = [key for key in known if key.endswith(endings) and not key.startswith("next_obs")]
+    return matches[0] if len(matches) == 1 and name not in known else name
+
+
 def is_camera(key: str, shape: tuple[int, ...], dtype: np.dtype) -> bool:
     """Whether an array with this shape at each step holds pictures."""
     named = bool(_PICTURE_WORDS & {*words(key)})
-    if dtype.kind not in "uif" or (_NOT_COLOR_WORDS | {"next"}) & {*words(key)}:
+    if dtype.kind not in "uif" or not may_be_color(key) or "next" in words(key):
         return False
     if len(shape) == 2:
         return min(shape) >= 2 * _SMALLEST_SIDE and (named or dtype == np.uint8)
     if len(shape) != 3:
         return False
-    sides = [shape[:2]] * (shape[2] in (1, 3, 4)) + [shape[1:]] * (shape[0] in (1, 3, 4))
-    return any(named or dtype == np.uint8 or min(side) >= _SMALLEST_SIDE for side in sides)
+    return any(
+        channels in (1, 3, 4) and (named or dtype == np.uint8 or min(size) >= _SMALLEST_SIDE)
+        for channels, size in ((shape[2], shape[:2]), (shape[0], shape[1:]))
+    )
 
 
 def find_cameras(columns: Mapping[str, Column]) -> list[str]:
@@ -60,6 +76,7 @@ def find_action(columns: Mapping[str, Column]) -> str | None:
     if parts:
         return "+".join(parts)
     named = [key for key in keys if {*_ACTION_NAMES} & {*words(key)}]
+    named = [key for key in named if words(key)[-1] == "vector"] or named
     return named[0] if len(named) == 1 else None
 
 
@@ -85,7 +102,8 @@ def _vectors(columns: Mapping[str, Column]) -> list[str]:
         if column.dtype.kind in "buif"
         and len(column.shape) <= 3
         and not is_camera(key, column.shape[1:], column.dtype)
-        and not _NOT_COLOR_WORDS & {*words(key)}
+        and 0 not in column.shape[1:]
+        and may_be_color(key)
     ]
 
 
@@ -104,7 +122,7 @@ class Selection:
                 key = match[1]
                 start, stop = (None if bound is None else int(bound) for bound in match.group(2, 4))
                 chosen = slice(start, stop if match[3] or start is None else start + 1 or None)
-            if key not in known:
+            if (key := full_name(key, known)) not in known:
                 raise DataError(f"There is no key {key!r}. {suggest(key, known)}")
             parts.append((key, chosen))
         return cls(tuple(parts))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from etude.data.columns import LazyColumn
-from etude.data.episode import Column
+from etude.data.episode import Column, spread
 from etude.data.files.images import composite
 from etude.data.frames import resize
 from etude.data.limits import check_pixels
@@ -91,11 +91,6 @@ def judge_pixels(key: str, columns: Sequence[Column], options: ReadConfig) -> Pi
         bgr=options.channel_order == "bgr",
         flip=options.flip or "none",
     )
-
-
-def spread(count: int, most: int) -> list[int]:
-    """At most `most` indices below `count`, evenly spaced and including both ends."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 
 def _has_channels_first(key: str, shape: tuple[int, ...], layout: str | None) -> bool:

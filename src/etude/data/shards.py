@@ -15,6 +15,7 @@ from etude.data.columns import Columns, LazyColumn
 from etude.data.episode import Column, Dataset, Episode
 from etude.data.files.images import decode_image, image_size
 from etude.data.frames import resize
+from etude.data.keys import full_name, may_be_color
 from etude.data.read_config import ReadConfig
 from etude.errors import BadSampleError
 from etude.storage.held import Held
@@ -132,9 +133,10 @@ def image_codec(shards: Sequence[Shard], key: str) -> Codec:
 def chosen_cameras(shares: Mapping[str, float], options: ReadConfig) -> list[str]:
     """The stored names of the user's cameras, else of those that most samples have."""
     stored = {new: old for old, new in options.rename.items() if old in shares}
-    asked = [stored.get(name, name) for name in options.cameras]
+    asked = [stored.get(name) or full_name(name, shares) for name in options.cameras]
     if known := [name for name in asked if name in shares]:
         return known
+    shares = {name: share for name, share in shares.items() if may_be_color(name)} or shares
     most = max(shares.values(), default=0)
     return [name for name, share in shares.items() if share > most / 2]
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from etude.data.checks import EVERYTHING, Use, sound_episodes
+from etude.data.checks import EVERYTHING, Use, keys_for, sound_episodes
 from etude.data.config import DataConfig, PickConfig
 from etude.data.corpus import Corpus as Corpus
 from etude.data.corpus import subset
 from etude.data.derived import id_hash
 from etude.data.episode import Dataset
 from etude.data.formats import open_dataset
+from etude.data.problems import a_few
 from etude.data.shards import Sharded, shard_name
 from etude.errors import ConfigError, DataError, suggest
 from etude.storage.checksums import digest
@@ -60,14 +61,16 @@ def open_split(
         val.append(_whole(config, number, uses, skip_bad))
         log.info(_summary(val[-1], uses, f"{len(val[-1]):,} to validate on"))
         _warn_of_overlap(train, val[-1])
-    return Split(_weighted(train, config), Corpus(val, (), config.shuffle_window) if val else None)
+    held_corpus = Corpus(val, (), config.shuffle_window, skip_bad) if val else None
+    return Split(_weighted(train, config, skip_bad), held_corpus)
 
 
 def open_corpus(
     config: DataConfig, uses: Collection[Use] = EVERYTHING, *, skip_bad: bool = False
 ) -> Corpus:
     """All that a config picks from its `data`, with nothing held out."""
-    return _weighted([_whole(config, number, uses, skip_bad) for number in _drawn(config)], config)
+    datasets = [_whole(config, number, uses, skip_bad) for number in _drawn(config)]
+    return _weighted(datasets, config, skip_bad)
 
 
 def held_out(hashes: np.ndarray, fraction: float) -> np.ndarray:
@@ -95,8 +98,9 @@ def _drawn(config: DataConfig) -> list[int]:
     return [number for number, weight in enumerate(weights) if weight]
 
 
-def _weighted(datasets: list[Dataset], config: DataConfig) -> Corpus:
-    return Corpus(datasets, [weight for weight in config.weights if weight], config.shuffle_window)
+def _weighted(datasets: list[Dataset], config: DataConfig, skip_bad: bool) -> Corpus:
+    weights = [weight for weight in config.weights if weight]
+    return Corpus(datasets, weights, config.shuffle_window, skip_bad)
 
 
 def _open(
@@ -107,7 +111,7 @@ def _open(
     for note in dataset.notes:
         log.info(note)
     picked = _picked(dataset, pick)
-    picked = sound_episodes(dataset, picked, uses, drop=pick.drop_broken, skip=skip_bad)
+    picked = sound_episodes(dataset, picked, uses, pick, skip=skip_bad)
     if not picked.any():
         raise DataError(
             f"None of the {len(dataset)} episodes of {dataset.source} is left to use. "
@@ -127,8 +131,7 @@ def _picked(dataset: Dataset, pick: PickConfig) -> np.ndarray:
         ids = [episode.id for episode in dataset]
         if unknown := (only | never) - {*ids, *(problem.episode for problem in dataset.problems)}:
             raise ConfigError(
-                f"{dataset.source} has no episode {min(unknown)!r}. "
-                f"Its ids are {', '.join(ids[:5])}{', ...' if len(ids) > 5 else '.'}"
+                f"{dataset.source} has no episode {min(unknown)!r}. Its ids are {a_few(ids, 5)}."
             )
     if pick.mask is not None and pick.mask not in dataset.masks:
         hint = suggest(pick.mask, dataset.masks) if dataset.masks else "It has no masks."
@@ -179,12 +182,8 @@ def _first_per_task(dataset: Dataset, chosen: np.ndarray, limit: int | None) -> 
 
 
 def _summary(dataset: Dataset, uses: Collection[Use], counts: str) -> str:
-    chosen: dict[Use, list[str]] = {
-        "cameras": dataset.cameras,
-        "actions": [dataset.action_key] if dataset.action_key else [],
-        "state": dataset.state_keys,
-    }
-    keys = "".join(f"; {use}: {', '.join(chosen[use])}" for use in uses if chosen[use])
+    chosen = {use: ", ".join(keys_for(dataset, use)) for use in uses}
+    keys = "".join(f"; {use}: {names}" for use, names in chosen.items() if names)
     unit = "groups of images" if dataset.stills else "episodes"
     return f"{dataset.source} ({dataset.format}) {unit}: {counts}{keys}"
 

@@ -1,16 +1,18 @@
 """The checks that are cheap enough to run whenever a data set is opened."""
 
 import hashlib
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from etude.data.episode import Dataset, Episode, Problem
-from etude.data.pixels import spread
+from etude.data.columns import Unreadable
+from etude.data.episode import Dataset, Episode, spread
+from etude.data.limits import check_unpacked_size
+from etude.data.problems import DROP_REMEDY, Problem
 from etude.errors import DataError
 from etude.storage.checksums import digest
 
-DROP_REMEDY = "Or leave out such episodes with --pick.drop-broken."
 CONSTANT_RANGE = 1e-4
 """A dimension that spans less than this, in the data's own units, counts as constant."""
 MOST_EPISODES = 2000
@@ -37,18 +39,30 @@ def survey(dataset: Dataset, most: int = MOST_EPISODES) -> Dataset:
             elif key in keys:
                 fault = _check_values(episode, key, shapes, content)
             else:
-                continue
+                fault = _known_fault(episode, key)
             if fault:
                 problems.append(Problem("error", fault, DROP_REMEDY, key, episode.id))
     fingerprint = digest(dataset.fingerprint, content.hexdigest())
     return replace(dataset, problems=problems, fingerprint=fingerprint)
 
 
+def numbers_of(episode: Episode, key: str) -> np.ndarray:
+    """All of a key, (time, width). A sparse file can declare more than any memory holds."""
+    column = episode[key]
+    check_unpacked_size(math.prod(column.shape) * column.dtype.itemsize, key)
+    return np.ascontiguousarray(column[:]).reshape(len(episode), -1)
+
+
+def _known_fault(episode: Episode, camera: str) -> str:
+    column = episode[camera]
+    return column.reason if isinstance(column, Unreadable) else ""
+
+
 def _check_values(
     episode: Episode, key: str, shapes: dict[str, tuple[int, ...]], content: "hashlib._Hash"
 ) -> str:
     try:
-        values = np.ascontiguousarray(episode[key][:]).reshape(len(episode), -1)
+        values = numbers_of(episode, key)
     except DataError as error:
         return f"Episode {episode.id}, {key}: {error}"
     content.update(values.data)
@@ -61,7 +75,7 @@ def _check_values(
         faults = np.argwhere(~np.isfinite(values))
         step, dimension = faults[0]
         name = "NaN" if np.isnan(values[step, dimension]) else "infinity"
-        others = f", and {len(faults) - 1:,} more values are not finite" * (len(faults) > 1)
+        others = f", and {len(faults) - 1:,} more values are not finite" if len(faults) > 1 else ""
         return (
             f"{key} holds {name} in episode {episode.id}, step {step}, dimension {dimension}"
             f"{others}. Mend the values."

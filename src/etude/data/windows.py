@@ -13,7 +13,7 @@ from etude.data.frames import LARGE, Frames, Size
 from etude.data.mixture import Mixture
 from etude.data.order import BlockShuffled, Order, Shuffled
 from etude.data.shards import Sharded
-from etude.errors import DataError
+from etude.errors import BadSampleError, DataError
 from etude.storage import held
 from etude.storage.checksums import digest
 
@@ -36,6 +36,7 @@ class Windows:
         steps: For fields that need only some of a window's steps, which ones.
         shuffle_window: How many episodes or shards to shuffle together. By default all episodes,
             unless the data is large, and 8 to 64 shards.
+        skip_bad: Whether `prepare` lets pass the damage that it finds.
     """
 
     def __init__(
@@ -47,12 +48,13 @@ class Windows:
         pad: tuple[int, int] = (0, 0),
         steps: Mapping[str, range] | None = None,
         shuffle_window: int | None = None,
+        skip_bad: bool = False,
     ) -> None:
         if length < 1 or hop < 1 or not all(0 <= side < length for side in pad):
             raise ValueError(f"No windows have {length=}, {hop=} and {pad=}.")
         self.fields, self.length, self.hop, self.pad = dict(fields), length, hop, pad
         self.steps = {name: (steps or {}).get(name, range(length)) for name in fields}
-        self.shuffle_window = shuffle_window
+        self.shuffle_window, self.skip_bad = shuffle_window, skip_bad
         first = next(iter(fields.values()))
         self.dataset, self.lengths = first.dataset, first.lengths
         spare = self.lengths + sum(pad) - length
@@ -111,9 +113,14 @@ class Windows:
                 f"they are shorter than a window of {self.length} steps."
             )
         # Remote data is fetched in the background instead, as training comes to it.
-        if not (isinstance(self.dataset, Sharded) and self.dataset.remote):
-            for field in self.fields.values():
-                field.prepare()
+        if isinstance(self.dataset, Sharded) and self.dataset.remote:
+            return
+        for field in self.fields.values():
+            field.prepare()
+            # Better now than hours into the run.
+            if field.faults and not self.skip_bad:
+                fault = next(iter(field.faults.values()))
+                raise BadSampleError(f"{fault}\nTo train on without it, add --bad-samples skip.")
 
     def _shard_order(self, dataset: Sharded, seed: int) -> Order:
         shards, firsts = dataset.blocks()
@@ -130,8 +137,8 @@ class Windows:
 class Pictures(Windows):
     """Every frame of one camera. An example is `image`, uint8 (height, width, 3)."""
 
-    def __init__(self, frames: Frames, shuffle_window: int | None = None) -> None:
-        super().__init__({"image": frames}, 1, shuffle_window=shuffle_window)
+    def __init__(self, frames: Frames, **options: Any) -> None:
+        super().__init__({"image": frames}, 1, **options)
 
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
         episode, step = self.locate(index)
@@ -143,7 +150,7 @@ def windows_of(
 ) -> Mixture:
     """The `Windows` of a whole corpus. `fields` is called with each of its data sets."""
     parts = [
-        Windows(fields(dataset), length, shuffle_window=corpus.shuffle_window, **options)
+        Windows(fields(dataset), length, **_reading(corpus), **options)
         for dataset in corpus.datasets
     ]
     for part in parts:
@@ -170,7 +177,11 @@ def pictures_of(corpus: Corpus, size: Size) -> Mixture:
         if not dataset.cameras:
             raise DataError(f"{dataset.source} has no cameras. `etude inspect` lists its keys.")
         for camera in dataset.cameras:
-            parts.append(Pictures(Frames(dataset, camera, size), corpus.shuffle_window))
+            parts.append(Pictures(Frames(dataset, camera, size), **_reading(corpus)))
             if corpus.weights:
                 weights.append(corpus.weights[number] / len(dataset.cameras))
     return Mixture(parts, weights)
+
+
+def _reading(corpus: Corpus) -> dict[str, Any]:
+    return {"shuffle_window": corpus.shuffle_window, "skip_bad": corpus.skip_bad}

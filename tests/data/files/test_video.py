@@ -35,7 +35,7 @@ def test_consecutive_slices_open_the_file_no_more_than_one_does(tmp_path, monkey
     path, videos = write_video(tmp_path / "a.mp4", FRAMES, g="7"), Videos()
     videos.read(path, np.arange(5), (64, 96))
     monkeypatch.delattr(av, "open")
-    monkeypatch.delattr("etude.data.files.video._Decoder._seek")
+    monkeypatch.delattr("etude.data.files.video.Decoder._seek")
     for start in range(5, 40, 5):
         assert numbers_in(videos.read(path, np.arange(start, start + 5), (64, 96)))[0] == start
 
@@ -44,11 +44,11 @@ def test_consecutive_slices_open_the_file_no_more_than_one_does(tmp_path, monkey
 def test_rotation_metadata_is_applied(tmp_path, turns):
     stored = np.ascontiguousarray(np.rot90(FRAMES[:4], -turns, axes=(1, 2)))
     path = write_video(tmp_path / "a.mp4", stored, turn=90 * turns)
-    assert video_size(path) == (64, 96)
+    assert video_size(path, "a") == (64, 96)
     assert numbers_in(Videos().read(path, np.arange(4), (64, 96))) == [0, 1, 2, 3]
 
 
 def test_a_playlist_in_disguise_is_not_followed(tmp_path):
     write_video(tmp_path / "other.mp4", FRAMES[:3])
     with pytest.raises(BadSampleError, match="cannot be decoded"):
-        video_size(write(tmp_path / "a.mp4", "ffconcat version 1.0\nfile other.mp4\n"))
+        video_size(write(tmp_path / "a.mp4", "ffconcat version 1.0\nfile other.mp4\n"), "a")

@@ -122,3 +122,15 @@ def test_refusals(tmp_path):
     path = save(tmp_path / "c", obs=FRAMES, act=STEPS) / "obs.npy"
     with pytest.raises(DataError, match=r"obs\.npy is truncated"):
         opened(write(path, path.read_bytes()[:-1]).parent)
+
+
+@pytest.mark.parametrize(
+    ("raised", "lengths"), [([7, 8, 9, 22, 23], [10, 14]), ([7, 8, 23], [8, 1, 15])]
+)
+def test_a_flag_that_stays_up_ends_one_episode_unless_others_do_not(tmp_path, raised, lengths):
+    save(tmp_path, obs=FRAMES, actions=ACTIONS, dones=np.isin(STEPS, raised))
+    assert_paired(opened(tmp_path), lengths)
+
+
+def test_the_other_file_of_a_pair_holds_the_actions_whatever_its_name(tmp_path):
+    assert_paired(opened(save(tmp_path, X=clips(FRAMES), y=clips(STEPS))), [6] * 4)

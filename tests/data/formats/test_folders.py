@@ -78,6 +78,8 @@ def test_labels_of_stills(tmp_path):
         ("ep{n}/{i}.png", "ep{n}/actions.csv", ["image"]),
         ("{n}/frame_{i}.png", "{n}.csv", ["image"]),
         ("ep{n}/{camera}/{i}.png", "ep{n}/data.csv", ["front", "wrist"]),
+        ("ep{n}/images/{camera}/{i}.png", "ep{n}/actions.csv", ["front", "wrist"]),
+        ("ep{n}/colors/{i}_{camera}.png", "ep{n}/data.csv", ["color_0", "color_1"]),
         ("{camera}/ep{n}/{i}.png", "actions/ep{n}.csv", ["front", "wrist"]),
         ("ep{n}/{camera}_{i}.png", "ep{n}/actions.csv", ["front", "wrist"]),
         ("ep{n}_{i}.png", "ep{n}_actions.csv", ["image"]),
@@ -198,3 +200,24 @@ def test_a_side_car_cannot_name_a_file_outside(tmp_path, name):
     write_frames(tmp_path, "set/{i}.png", range(2))
     write(tmp_path / "set/metadata.csv", f"file_name,label\n{name},x\n")
     assert "outside the data set" in said(opened(tmp_path / "set"), "error")
+
+
+@pytest.mark.parametrize(
+    "name", ["1.png", "images/1.png", "../images/1.png", "{root}/images/1.png"]
+)
+def test_a_side_car_may_name_a_file_inside_in_any_way(tmp_path, name):
+    write_frames(tmp_path, "images/1.png", [0])
+    write(tmp_path / "labels/all.csv", f"file_name,label\n{name.format(root=tmp_path)},cup\n")
+    dataset = opened(tmp_path)
+    assert (dataset.problems, dataset[0]["label"][0]) == ([], "cup")
+
+
+def test_what_lies_beside_stills_stops_nothing_but_is_mentioned(tmp_path):
+    for folder in ("images", "masks"):
+        write_frames(tmp_path / folder, "take{i}.png", range(2))
+    for name in ("config.json", "metadata.csv", "images/IMG_3.HEIC"):
+        write(tmp_path / name, "{a,b\n1,2\n")
+    dataset = opened(tmp_path)
+    assert (dataset.stills, len(dataset), said(dataset, "error")) == (True, 2, "")
+    assert all(name in said(dataset, "warning") for name in ("config", "metadata", "IMG_3"))
+    assert "no photographs: masks" in " ".join(dataset.notes)

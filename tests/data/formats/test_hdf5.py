@@ -14,6 +14,7 @@ from tests.data.builders import (
     opened,
     said,
     write,
+    write_video,
 )
 
 
@@ -166,3 +167,50 @@ def test_groups_that_loop_end_and_endless_nesting_is_refused(tmp_path):
         file.create_group("/".join("a" * 100))
     with pytest.raises(DataError, match="limit of 64"):
         opened(path)
+
+
+def write_arrays(path, **arrays):
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("folder", "marks"),
+    [
+        ("", {"terminals": np.arange(12) == 4}),
+        ("", {"ep_len": [5, 7]}),
+        ("data/", {"meta/episode_ends": [5, 12]}),
+    ],
+)
+def test_episodes_end_to_end_are_cut_apart(tmp_path, folder, marks):
+    arrays = {f"{folder}pixels": frames_of(range(12)), f"{folder}actions": actions_of(range(12))}
+    assert_paired(opened(write_arrays(tmp_path / "all.h5", **arrays, **marks)), [5, 7])
+
+
+def test_clips_and_plain_pictures(tmp_path):
+    frames, actions = frames_of(range(12)).reshape(2, 6, 32, 96, 3), np.arange(12).reshape(2, 6)
+    assert_paired(opened(write_arrays(tmp_path / "a.h5", obs=frames, actions=actions)), [6, 6])
+    assert opened(write_arrays(tmp_path / "b.h5", images=frames[0])).stills
+
+
+def test_robotwin_is_not_mistaken_for_its_preview_videos(tmp_path):
+    steps = np.arange(4)
+    arrays = {"joint_action/vector": actions_of(steps), "joint_action/left_gripper": steps * 0.0}
+    arrays["observation/head_camera/rgb"] = np.array([encoded(f, "JPEG") for f in frames_of(steps)])
+    write_arrays(tmp_path / "episode0.hdf5", **arrays)
+    write_video(tmp_path / "video/episode0.mp4", frames_of(steps))
+    assert_paired(opened(tmp_path), [4])
+
+
+def test_regenerated_libero_files_take_their_task_from_their_name(tmp_path):
+    demo = {"actions": actions_of(range(3)), "obs/agentview_rgb": frames_of(range(3))}
+    write_arrays(tmp_path / "open_it_demo.hdf5", **{f"data/demo_0/{k}": demo[k] for k in demo})
+    dataset = opened(tmp_path)
+    assert (dataset.format, dataset[0].task, dataset.flip) == ("libero", "open it", "none")
+    assert "--read.flip vertical" in " ".join(dataset.notes)
+
+
+def test_a_camera_with_too_few_frames_is_an_error_and_not_just_absent(tmp_path):
+    write_aloha(tmp_path / "episode_0.hdf5", 0, 6, lambda frames: frames[:4])
+    assert "has 4 frames for 6 steps" in said(opened(tmp_path), "error")

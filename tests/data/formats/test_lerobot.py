@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from etude.errors import BadSampleError, ConfigError, DataError
@@ -236,11 +237,8 @@ def test_unsupported_kinds_are_named(tmp_path, info, cause):
         opened(write_lerobot(tmp_path, lengths=[3], **info))
 
 
-def test_metadata_saved_on_windows_or_partly_lost(tmp_path):
-    for path in (write_lerobot(tmp_path) / "meta").iterdir():
-        write(path, b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n"))
-    assert opened(tmp_path)[1].task == TASKS[1]
-    (tmp_path / "meta/episodes.jsonl").unlink()
+def test_the_files_stand_in_for_a_lost_episode_list(tmp_path):
+    (write_lerobot(tmp_path) / "meta/episodes.jsonl").unlink()
     assert_paired(opened(tmp_path), LENGTHS)
 
 
@@ -264,3 +262,78 @@ def test_nan_and_null_are_located_before_training(tmp_path):
     errors = said(opened(write_lerobot(tmp_path, rows=rows)), "error")
     assert "NaN in episode 1, step 4, dimension 1" in errors
     assert "NaN in episode 2, step 3, dimension 0" in errors
+
+
+def test_a_video_is_found_whatever_type_is_declared(tmp_path):
+    for kind in ("image", "Video ", None):
+        assert_paired(opened(write_lerobot(tmp_path, [3], features={FRONT: {"dtype": kind}})), [3])
+
+
+def test_a_camera_declared_as_video_may_lie_in_the_rows(tmp_path):
+    def rows(columns):
+        frames = frames_of(columns["index"] - 500)
+        return columns | {FRONT: [{"bytes": encoded(frame), "path": None} for frame in frames]}
+
+    shutil.rmtree(write_lerobot(tmp_path, rows=rows) / "videos")
+    assert_paired(opened(tmp_path), LENGTHS)
+
+
+@both_layouts
+def test_the_layout_outranks_the_stated_version(tmp_path, version):
+    wrong = {"v2.1": "v3.0", "v3.0": "v2.1"}[version]
+    dataset = opened(write_lerobot(tmp_path, version=version, codebase_version=wrong))
+    assert_paired(dataset, LENGTHS)
+    assert f"does not say {version}" in said(dataset, "warning")
+
+
+def test_rows_are_found_despite_wrong_file_numbers(tmp_path):
+    first = write_lerobot(tmp_path, version="v3.0") / "data/chunk-000/file-000.parquet"
+    table = pq.read_table(first)
+    write_table(first, table[:6])
+    write_table(first.with_stem("file-001"), table[6:])
+    dataset = opened(tmp_path)
+    assert_paired(dataset, LENGTHS)
+    assert "found at data/chunk-000/file-001.parquet" in said(dataset, "warning")
+
+
+def test_files_that_the_list_omits_are_counted(tmp_path):
+    listed = write_lerobot(tmp_path) / "meta/episodes.jsonl"
+    write(listed, listed.read_bytes().splitlines()[0])
+    assert "episodes 1, 2 are not listed" in said(opened(tmp_path), "warning")
+
+
+def test_parts_of_the_robot_that_have_no_values_are_passed_over(tmp_path):
+    def rows(columns):
+        nothing = pa.array([[]] * 3, pa.list_(pa.float32()))
+        parts = {"actions.arm": columns.pop("action"), "actions.base": nothing}
+        return columns | parts
+
+    dataset = opened(write_lerobot(tmp_path, [3], rows=rows))
+    assert dataset.action_key == "actions.arm"
+
+
+def test_the_task_may_change_within_an_episode(tmp_path):
+    dataset = opened(write_lerobot(tmp_path, [3], rows=lambda c: c | {"task_index": [0, 0, 1]}))
+    assert (dataset[0].task, dataset[0]["task"][2]) == TASKS
+
+
+def test_matching_by_time_allows_for_a_wall_clock(tmp_path):
+    write_lerobot(tmp_path, [6], rows=lambda c: c | {"timestamp": np.arange(6) / 10 + 1.7e9})
+    write_video(video_of(tmp_path, 0), frames_of(np.arange(12) // 2), fps=20)
+    assert_paired(opened(tmp_path), [6])
+
+
+@both_layouts
+def test_a_copy_without_its_videos_or_its_metadata_is_an_error(tmp_path, version):
+    assert_paired(opened(write_lerobot(tmp_path, version=version) / "meta/info.json"), LENGTHS)
+    (tmp_path / "videos").rename(tmp_path / ".videos")
+    assert "has no files such as" in said(opened(tmp_path), "error")
+    (tmp_path / ".videos").rename(tmp_path / "videos")
+    shutil.rmtree(tmp_path / "meta")
+    with pytest.raises(DataError, match=r"info\.json is missing"):
+        opened(tmp_path)
+
+
+def test_keys_may_be_named_by_their_last_part(tmp_path):
+    dataset = opened(write_lerobot(tmp_path, [3]), cameras=("front",), state=("state[1]",))
+    assert (dataset.cameras, dataset[0]["state[1]"][0].tolist()) == ([FRONT], [-0.5])

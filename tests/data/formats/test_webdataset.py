@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 import pickle
 import shutil
 import tarfile
@@ -10,12 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etude.data.config import DataConfig, PickConfig
-from etude.data.formats import open_dataset, tar_index, webdataset
+from etude.data.formats import open_dataset
+from etude.data.formats.webdataset import fields, tar_index
 from etude.data.frames import Frames
 from etude.data.read_config import ReadConfig
 from etude.data.split import open_split
 from etude.errors import BadSampleError, DataError
 from etude.storage.media import Video
+from tests.data.builders import actions_of, assert_paired, frames_of, write_video
 from tests.data.shard_writers import numbers_in, one_epoch, picture, write_shard, write_tar
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
@@ -111,7 +114,7 @@ def test_fields_decode_by_suffix_and_pickles_never_do(tmp_path):
 
 
 def test_a_field_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(webdataset, "MAX_METADATA_BYTES", 2**20)
+    monkeypatch.setattr(fields, "MAX_METADATA_BYTES", 2**20)
     path = write_tar(tmp_path / "a.tar", {"0.txt.gz": gzip.compress(bytes(2**21))})
     with pytest.raises(BadSampleError, match="limit of 1 MiB"):
         open_dataset(path)[0]["txt.gz"][:]
@@ -199,3 +202,25 @@ def test_each_video_is_an_episode(tmp_path):
     assert (dataset[1].task, dataset[0].actions[:, 0].tolist()) == ("push", [0, 1, 2, 3, 4, 4])
     np.testing.assert_allclose(dataset[1]["mp4"][6:9].mean((1, 2, 3)), [120, 140, 160], atol=4)
     assert "mp4 of sample 2" in str(dataset.problems[0])
+
+
+def test_a_clips_actions_and_task_may_lie_in_its_json(tmp_path):
+    record = {"task": "wipe", "actions": actions_of(range(6)).tolist(), "size": [32, 96]}
+    video = write_video(tmp_path / "a.mp4", frames_of(range(6))).read_bytes()
+    members = {"0.mp4": video, "0.json": json.dumps(record).encode()}
+    dataset = open_dataset(write_tar(tmp_path / "a.tar", members))
+    assert_paired(dataset, [6])
+    assert (dataset[0].task, dataset[0].keys()) == ("wipe", ["mp4", "actions"])
+
+
+@pytest.mark.parametrize(
+    ("field", "raw"), [("image", picture(5)), ("rgb.npy", npy(np.full((8, 8, 3), (5, 0, 7), "u1")))]
+)
+def test_pictures_are_found_in_fields_without_a_pictures_suffix(tmp_path, field, raw):
+    assert one_epoch(write_tar(tmp_path / "a.tar", {f"0.{field}": raw})) == [5]
+
+
+def test_names_with_dots_of_their_own_are_explained(tmp_path):
+    members = {f"shot_{number}.{number}5.png": picture(number) for number in range(4)}
+    with pytest.raises(DataError, match=r"first dot of its name.*05\.png"):
+        open_dataset(write_tar(tmp_path / "a.tar", members))

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,3 +88,17 @@ def test_a_copy_without_dot_files_is_explained(tmp_path):
         path.unlink()
     with pytest.raises(DataError, match="dot files"):
         opened(tmp_path)
+
+
+def test_a_sparse_array_past_the_limit_is_not_read(tmp_path):
+    root = zarr.open_group(tmp_path, mode="w")
+    root.create_array("meta/episode_ends", data=np.array([10**7]))
+    root.create_array("data/action", shape=(10**7, 10**5), dtype="f4", chunks=(10, 10**5))
+    assert "over the limit of 4 GiB" in said(opened(tmp_path), "error")
+
+
+def test_a_truncated_zip_file_is_called_so(tmp_path):
+    packed = Path(shutil.make_archive(tmp_path / "a", "zip", write_store(tmp_path / "a.zarr")))
+    packed.write_bytes(packed.read_bytes()[:-100])
+    with pytest.raises(DataError, match="is truncated"):
+        opened(packed)

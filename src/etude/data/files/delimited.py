@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from itertools import islice
 from typing import Any
@@ -17,6 +18,7 @@ _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re
 _WITH_COMMA = re.compile(r"[+-]?(\d*|\d{1,3}(\.\d{3})+),\d+(e[+-]?\d+)?", re.I | re.A)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", re.A)
 _GROUPED_BY_DOTS = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+", re.A)
+_ACCOUNTANTS_MINUS = re.compile(r"^\((\d+(?:\.\d*)?)\)$|^([\d.,]+)-$")
 _GROUPING_SPACE = re.compile(r"(?<=\d)[ \u00a0\u202f\u2009'’](?=\d{3}(?!\d))")  # noqa: RUF001
 
 Row = tuple[int, list[str]]
@@ -154,7 +156,10 @@ def _is_number(cell: str) -> bool:
 
 
 def _tidy(cell: str) -> str:
-    return cell if _PLAIN.fullmatch(cell) else _GROUPING_SPACE.sub("", cell).replace("−", "-")
+    if _PLAIN.fullmatch(cell):
+        return cell
+    cell = unicodedata.normalize("NFKC", _GROUPING_SPACE.sub("", cell)).replace("−", "-")
+    return _ACCOUNTANTS_MINUS.sub(r"-\1\2", cell)
 
 
 def _number(cell: str, comma: bool) -> int | float | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from etude.data.files.paths import LFS_FAULT, LFS_POINTER
 from etude.data.frames import resize
 from etude.data.limits import MAX_IMAGE_PIXELS, check_pixels
 from etude.errors import BadSampleError
@@ -16,23 +17,10 @@ from etude.errors import BadSampleError
 BACKGROUND = 255
 """The grey level that shows through transparent pixels."""
 
-IMAGE_SUFFIXES = frozenset(
-    [
-        ".jpg",
-        ".jpeg",
-        ".jfif",
-        ".png",
-        ".webp",
-        ".bmp",
-        ".gif",
-        ".tif",
-        ".tiff",
-        ".ppm",
-        ".pgm",
-        ".avif",
-        ".jp2",
-    ]
-)
+IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".avif", ".jp2"),
+}
 # Pillow knows more, but some of those start other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
@@ -49,8 +37,8 @@ def decode_image(raw: bytes, name: str) -> np.ndarray:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):
             values = np.asarray(image, np.float32)
-            white = 1 if image.mode == "F" and values.max() <= 1 else 255
-            scaled = values * (255 / (white if image.mode == "F" else 65535))
+            white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+            scaled = values * (255 / white)
             return np.repeat(np.rint(scaled).clip(0, 255).astype(np.uint8)[..., None], 3, axis=-1)
         if image.has_transparency_data:
             return composite(np.asarray(image.convert("RGBA")))
@@ -102,8 +90,8 @@ def _opened(source: bytes | Path, name: str) -> Iterator[Image.Image]:
             f"{name} is over the limit of {MAX_IMAGE_PIXELS:,} pixels. Scale it down."
         ) from None
     except Image.UnidentifiedImageError:
-        if not isinstance(source, Path) and bytes(source[:23]) == b"version https://git-lfs":
-            raise BadSampleError(f"{name} is a Git LFS pointer. Run `git lfs pull`.") from None
+        if not isinstance(source, Path) and source.startswith(LFS_POINTER):
+            raise BadSampleError(f"{name} {LFS_FAULT}") from None
         raise BadSampleError(f"{name} is not a picture. Replace or remove it.") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise BadSampleError(f"{name} is damaged ({error}). Replace or remove it.") from error

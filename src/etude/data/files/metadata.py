@@ -8,10 +8,10 @@ from typing import Any
 
 from etude.data.files.paths import require_whole
 from etude.data.limits import MAX_METADATA_BYTES, MAX_NESTING
-from etude.errors import DataError
-from etude.storage.text import read_text
+from etude.errors import BadSampleError, DataError
+from etude.storage.text import decode_text, read_text
 
-_BETWEEN_VALUES = re.compile(r"[\s\ufeff\x1a]*")
+_START_OF_VALUE = re.compile(r"[^\s\ufeff\x1a]")
 
 
 def read_metadata(path: Path) -> str:
@@ -25,9 +25,21 @@ def read_metadata(path: Path) -> str:
 
 
 def read_json(path: Path) -> Any:
-    values = list(json_values(read_metadata(path), str(path)))
+    return _one_value(read_metadata(path), str(path))
+
+
+def decode_json(raw: bytes, name: str) -> Any:
+    """The JSON of one sample."""
+    try:
+        return _one_value(decode_text(raw), name)
+    except DataError as error:
+        raise BadSampleError(str(error)) from None
+
+
+def _one_value(text: str, name: str) -> Any:
+    values = list(json_values(text, name))
     if len(values) != 1:
-        raise DataError(f"{path} holds {len(values)} JSON values instead of one. Mend the file.")
+        raise DataError(f"{name} holds {len(values)} JSON values instead of one. Mend it.")
     return values[0]
 
 
@@ -44,13 +56,14 @@ def json_values(text: str, name: str) -> Iterator[Any]:
     """Each JSON value in a text, wherever its lines break."""
     decoder, position = json.JSONDecoder(strict=False), 0
     too_deep = DataError(f"{name} is nested deeper than the limit of {MAX_NESTING}. Flatten it.")
-    while (start := _BETWEEN_VALUES.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+    while found := _START_OF_VALUE.search(text, position):
+        start = found.start()
         try:
             value, position = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             raise DataError(
                 f"{name} is not valid JSON at line {error.lineno}, column {error.colno}: "
-                f"{error.msg}. Mend it, or copy it again."
+                f"{error.msg}. Mend it: JSON allows no comments, and no comma before ] or }}."
             ) from None
         except RecursionError:
             raise too_deep from None

@@ -1,5 +1,6 @@
 """Arrays in .npy and .npz files: mapped into memory where possible, and never unpickled."""
 
+import io
 import math
 import struct
 import tokenize
@@ -49,15 +50,15 @@ class StoredArray(LazyColumn):
     def name(self) -> str:
         return f"{self.member} in {self.path}" if self.member else str(self.path)
 
-    def whole(self) -> np.ndarray:
-        return self.loaded.get((self.path, self.member), self._load)
+    def take(self, index: Any) -> np.ndarray:
+        return np.array(self.loaded.get((self.path, self.member), self._load)[index])
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return np.array(self.whole()[start:stop])
+        return self.take(slice(start, stop))
 
     def _load(self) -> np.ndarray:
         with _explained(self.name):
-            if self.offset is not None and math.prod(self.shape) and self.shape:
+            if self.offset is not None and self.shape and 0 not in self.shape:
                 order = "F" if self.fortran else "C"
                 return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, order)  # type: ignore[call-overload]
             if self.member is None:
@@ -90,9 +91,18 @@ def open_arrays(path: Path, loaded: Recent[np.ndarray]) -> dict[str, StoredArray
         return arrays
 
 
-def pickle_refusal(array: StoredArray) -> str:
+def decode_array(raw: bytes, name: str) -> np.ndarray:
+    with _explained(name):
+        # Numpy would allocate whatever the header claims, before it reads a value.
+        _, _, dtype = _read_header(io.BytesIO(raw), len(raw), name)
+        if dtype.hasobject:
+            raise BadSampleError(pickle_refusal(name))
+        return np.load(io.BytesIO(raw), allow_pickle=False)
+
+
+def pickle_refusal(name: str) -> str:
     return (
-        f"{array.name} holds Python objects, which are never unpickled since they can run code. "
+        f"{name} holds Python objects, which are never unpickled since they can run code. "
         "Save plain arrays of numbers, with a file for each episode if lengths differ."
     )
 

@@ -4,12 +4,17 @@ import hashlib
 import os
 import re
 import struct
+import zipfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from etude.errors import DataError
 
+LFS_POINTER = b"version https://git-lfs"
+LFS_FAULT = "is a Git LFS pointer, not the data. Run `git lfs pull` to fetch it."
+
+_AGAIN = "Copy or download it again."
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
 _MP4_FIRST_BOXES = {b"ftyp", b"moov", b"mdat", b"wide", b"free"}
 _SAMPLE_BYTES = 4096
@@ -69,7 +74,9 @@ def inside(root: Path, relative: str, origin: str) -> Path:
     Links are not resolved: download caches fill a data set's folder with links to elsewhere.
     """
     path = PurePosixPath(relative.replace("\\", "/"))
-    if path.is_absolute() or ".." in path.parts or re.search(r"^[A-Za-z]:|://|\0", relative):
+    if "\0" in relative:
+        raise DataError(f"{origin} names {relative!r:.200}, which holds a NUL byte. Remove it.")
+    if path.is_absolute() or ".." in path.parts or re.search(r"^[A-Za-z]:|://", relative):
         raise DataError(
             f"{origin} names {relative!r:.200}, which leads outside the data set. "
             "Use a path within its folder."
@@ -87,32 +94,38 @@ def first_bytes(path: Path, count: int = 16) -> bytes:
         return b""
 
 
-def file_fault(path: Path) -> tuple[str, str] | None:
+def file_fault(path: Path) -> str | None:
     """What is wrong with a file and the remedy, as far as a few bytes at its ends can tell."""
-    again = "Copy or download it again."
     try:
         if not path.is_file():
-            return ("is a broken link" if path.is_symlink() else "is missing"), again
+            return f"{path} is {'a broken link' if path.is_symlink() else 'missing'}. {_AGAIN}"
         with path.open("rb") as file:
             head, size = file.read(32), file.seek(0, os.SEEK_END)
-            if size == 0:
-                return "is empty", again
-            if head.startswith(b"version https://git-lfs"):
-                return "is a Git LFS pointer, not the data", "Run `git lfs pull` to fetch it."
-            if head.startswith(b"PAR1"):
-                file.seek(-4, os.SEEK_END)
-                if size < 12 or file.read() != b"PAR1":
-                    return "is truncated: it has no parquet footer", again
-            if head[4:8] in _MP4_FIRST_BOXES and not _is_whole_mp4(file, size):
-                return "is truncated", again
+            fault = _incompleteness(file, head, size)
     except OSError as error:
-        return f"cannot be read: {error.strerror}", "Check its name and permissions."
-    return None
+        return f"{path} cannot be read: {error.strerror}. Check its name and permissions."
+    if head.startswith(LFS_POINTER):
+        return f"{path} {LFS_FAULT}"
+    return f"{path} {fault}. {_AGAIN}" if fault else None
 
 
 def require_whole(path: Path) -> None:
     if fault := file_fault(path):
-        raise DataError(f"{path} {fault[0]}. {fault[1]}")
+        raise DataError(fault)
+
+
+def _incompleteness(file: BinaryIO, head: bytes, size: int) -> str | None:
+    if size == 0:
+        return "is empty"
+    if head.startswith(b"PAR1"):
+        file.seek(-4, os.SEEK_END)
+        if size < 12 or file.read() != b"PAR1":
+            return "is truncated: it has no parquet footer"
+    if head.startswith(b"PK\3\4") and not zipfile.is_zipfile(file):
+        return "is truncated"
+    if head[4:8] in _MP4_FIRST_BOXES and not _is_whole_mp4(file, size):
+        return "is truncated"
+    return None
 
 
 def _is_whole_mp4(file: BinaryIO, size: int) -> bool:

@@ -1,7 +1,8 @@
 """Video files as frames addressed by number, in the order they are shown."""
 
+import io
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +17,7 @@ from etude.data.frames import resize
 from etude.data.limits import check_pixels
 from etude.errors import BadSampleError
 
-VIDEO_SUFFIXES = frozenset(
-    [".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ogv"]
-)
+VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ogv"}
 # FFmpeg also follows playlists, with which a file could point at any other file or a URL.
 _OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts,ogg"}
 # Decoding this many unwanted frames costs about as much as a seek.
@@ -60,6 +59,11 @@ class Timeline:
         return (len(self) - 1) / duration if duration > 0 else None
 
 
+def nominal_rate(fps: float) -> float:
+    """Containers that count in milliseconds make 30 look like 30.003."""
+    return float(round(fps)) if abs(fps - round(fps)) < 5e-4 * fps else round(fps, 2)
+
+
 def nearest(times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The index in ascending `times` that is closest to each of `wanted`."""
     return np.searchsorted((times[1:] + times[:-1]) / 2, wanted)
@@ -69,21 +73,16 @@ class Videos:
     """Reads any of a data set's videos. The latest stay open, each where its last read ended."""
 
     def __init__(self) -> None:
-        self._decoders: Recent[_Decoder] = Recent(8)
+        self._decoders: Recent[Decoder] = Recent(8)
         self._timelines: Recent[Timeline] = Recent(4 * 2**20, size_in_bytes)
 
     def timeline(self, path: Path) -> Timeline:
-        return self._timelines.get(path, lambda: _scan(path))
+        return self._timelines.get(path, lambda: scan_video(path, str(path)))
 
     def read(self, path: Path, numbers: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """uint8 (len(numbers), height, width, 3)."""
-        frames = np.empty((len(numbers), *size, 3), np.uint8)
-        with _explained(path):
-            decoder = self._decoders.get(path, lambda: _Decoder(path, self.timeline(path)))
-            with decoder.lock:
-                for i, number in enumerate(numbers.tolist()):
-                    frames[i] = resize(decoder.frame(number), size)
-        return frames
+        decoder = self._decoders.get(path, lambda: Decoder(path, str(path), self.timeline(path)))
+        return decoder.read(numbers.tolist(), size)
 
 
 class VideoColumn(LazyColumn):
@@ -105,27 +104,41 @@ class VideoColumn(LazyColumn):
         return self.videos.read(self.path, self.frame_numbers(start, stop), self.size)
 
 
-def video_size(path: Path) -> tuple[int, int]:
+def video_size(source: bytes | Path, name: str) -> tuple[int, int]:
     """The upright height and width of the first frame."""
-    with _explained(path), _open(path) as container:
+    with _explained(name), _open(source, name) as container:
         for frame in container.decode(container.streams.video[0]):
             sideways = _quarter_turns(frame) % 2
             return (frame.width, frame.height) if sideways else (frame.height, frame.width)
-    raise BadSampleError(f"{path} holds no frames. Copy or download it again.")
+    raise BadSampleError(f"{name} holds no frames. Copy or download it again.")
 
 
-class _Decoder:
-    def __init__(self, path: Path, timeline: Timeline) -> None:
-        self.path, self.timeline = path, timeline
+class Decoder:
+    """One open video. It seeks only if decoding on from the last frame read would cost more."""
+
+    position: int
+    pixels: np.ndarray
+
+    def __init__(self, source: bytes | Path, name: str, timeline: Timeline) -> None:
+        self.source, self.name, self.timeline = source, name, timeline
         self.lock = threading.Lock()
         # Each frame would otherwise build its own converter, which costs more than decoding it.
         self.converter = VideoReformatter()
-        self._rewind()
+        with _explained(name):
+            self._rewind()
 
-    def frame(self, number: int) -> np.ndarray:
+    def read(self, numbers: Sequence[int], size: tuple[int, int]) -> np.ndarray:
+        """uint8 (len(numbers), height, width, 3)."""
+        frames = np.empty((len(numbers), *size, 3), np.uint8)
+        with self.lock, _explained(self.name):
+            for i, number in enumerate(numbers):
+                frames[i] = resize(self._frame(number), size)
+        return frames
+
+    def _frame(self, number: int) -> np.ndarray:
         if number >= len(self.timeline):
             raise BadSampleError(
-                f"{self.path} ends after {len(self.timeline)} frames, before frame {number}. "
+                f"{self.name} ends after {len(self.timeline)} frames, before frame {number}. "
                 "Copy or download it again."
             )
         if number != self.position:
@@ -149,7 +162,7 @@ class _Decoder:
             frame = self._decode_to(number)
         if frame is None or frame.is_corrupt:
             raise BadSampleError(
-                f"Frame {number} of {self.path} is damaged. Copy or download the file again."
+                f"Frame {number} of {self.name} is damaged. Copy or download the file again."
             )
         pixels = self.converter.reformat(frame, format="rgb24").to_ndarray()
         turns = _quarter_turns(frame)
@@ -175,13 +188,13 @@ class _Decoder:
             self._rewind()
 
     def _rewind(self) -> None:
-        self.container = _open(self.path)
+        self.container = _open(self.source, self.name)
         self.frames, self.position = self.container.decode(self.container.streams.video[0]), -1
 
 
-def _scan(path: Path) -> Timeline:
+def scan_video(source: bytes | Path, name: str) -> Timeline:
     """Count packets, since a container's own frame count may be absent or wrong."""
-    with _explained(path), _open(path) as container:
+    with _explained(name), _open(source, name) as container:
         stream = container.streams.video[0]
         # AVI keeps only the decoding order, and MPEG streams stamp only some frames.
         stamped = container.format.name not in ("avi", "mpeg")
@@ -191,7 +204,7 @@ def _scan(path: Path) -> Timeline:
                 stamps.append(packet.pts)
                 keys.append(packet.is_keyframe)
         if not stamps:
-            raise BadSampleError(f"{path} holds no frames. Copy or download it again.")
+            raise BadSampleError(f"{name} holds no frames. Copy or download it again.")
         if not stamped or None in stamps or len(set(stamps)) < len(stamps):
             period = 1 / float(stream.guessed_rate or 30)
             return Timeline(np.arange(len(stamps)), np.array([0]), period, stamped=False)
@@ -200,14 +213,13 @@ def _scan(path: Path) -> Timeline:
         return Timeline(np.sort(ticks), keyframes, float(stream.time_base or 0), stamped=True)
 
 
-def _open(path: Path) -> av.container.InputContainer:
-    container = av.open(
-        str(path.absolute()), container_options=_OPEN_OPTIONS, metadata_errors="ignore"
-    )
+def _open(source: bytes | Path, name: str) -> av.container.InputContainer:
+    file = str(source.absolute()) if isinstance(source, Path) else io.BytesIO(source)
+    container = av.open(file, "r", container_options=_OPEN_OPTIONS, metadata_errors="ignore")
     if not container.streams.video or container.streams.video[0].codec_context is None:
-        raise BadSampleError(f"{path} holds no video that can be decoded. Replace or remove it.")
+        raise BadSampleError(f"{name} holds no video that can be decoded. Replace or remove it.")
     codec = container.streams.video[0].codec_context
-    check_pixels(codec.height, codec.width, str(path))
+    check_pixels(codec.height, codec.width, name)
     # Workers give the parallelism. A decoder's threads add work, and do not survive a fork.
     codec.thread_count = 1
     return container
@@ -218,10 +230,10 @@ def _quarter_turns(frame: av.VideoFrame) -> int:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _explained(name: str) -> Iterator[None]:
     try:
         yield
     except av.FFmpegError as error:
         raise BadSampleError(
-            f"{path} cannot be decoded ({error.strerror}). Copy or download it again."
+            f"{name} cannot be decoded ({error.strerror}). Copy or download it again."
         ) from error

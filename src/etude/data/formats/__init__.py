@@ -11,13 +11,16 @@ from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from etude.data.choices import apply_choices
 from etude.data.episode import Dataset
 from etude.data.files.handles import release_all
-from etude.data.files.paths import entries, file_fault, is_folder, walk
+from etude.data.files.paths import entries, file_fault, first_bytes, is_folder, walk
+from etude.data.formats.shard_lists import expand
+from etude.data.problems import a_few
 from etude.data.read_config import ReadConfig
 from etude.data.survey import survey
 from etude.errors import DataError
@@ -26,23 +29,36 @@ from etude.storage.checksums import digest
 from etude.storage.remote import is_url, shown
 from etude.storage.settings import to_plain
 
+
+class Format(NamedTuple):
+    name: str
+    title: str
+    module: str
+
+    def reader(self) -> ModuleType:
+        # Imported on use, since each format's library takes a while to load.
+        return import_module(f"{__name__}.{self.module}")
+
+
 # These have a root folder of their own, which may lie a few levels beneath the one given.
-STORES = {"lerobot.reader": "LeRobot", "zarr_store": "zarr"}
-# These are loose files, tried in this order.
-COLLECTIONS = {
-    "hdf5.reader": "robomimic, LIBERO and ALOHA HDF5",
-    "webdataset.reader": "WebDataset",
-    "image_parquet.reader": "image parquet",
-    "arrays": ".npy and .npz arrays",
-    "folders.reader": "folders of images or videos",
-}
+STORES = [Format("lerobot", "LeRobot", "lerobot.reader"), Format("zarr", "zarr", "zarr_store")]
 # These also take URLs and patterns.
-_PATTERNED = ("webdataset.reader", "image_parquet.reader")
+SHARDS = [
+    Format("webdataset", "WebDataset", "webdataset.reader"),
+    Format("image-parquet", "image parquet", "image_parquet.reader"),
+]
+# These are loose files, tried in this order.
+COLLECTIONS = [
+    Format("hdf5", "robomimic, LIBERO and ALOHA HDF5", "hdf5.reader"),
+    *SHARDS,
+    Format("arrays", ".npy and .npz arrays", "arrays"),
+    Format("folder", "folders of images or videos", "folders.reader"),
+]
 _HINTS = {
     ".tfrecord": "Convert TFRecord (RLDS) files to LeRobot first.",
     ".pkl": "Pickles can run code, so they are never opened. Save the arrays as .npz.",
     ".zip": "Unpack the zip file first.",
-    ".parquet": "A LeRobot data set is named by the folder that holds meta/info.json.",
+    ".parquet": "Parquet needs a column of pictures. For LeRobot, name the folder above meta/.",
 }
 _SEARCH_DEPTH = 3
 
@@ -54,38 +70,52 @@ def open_dataset(source: str | Path, read: ReadConfig = ReadConfig()) -> Dataset
     `dataset.problems`, and what was chosen in `dataset.notes`.
     """
     try:
-        name, location = recognise(str(source))
-        dataset = survey(apply_choices(_module(name).read(location, read), read))
+        kind, location = recognise(str(source))
+        dataset = survey(apply_choices(kind.reader().read(location, read), read))
+        notes = [*dataset.notes, *_unpaired_videos(dataset, Path(location))]
     finally:
         release_all()
     # Only changed options count, so that a new option leaves existing fingerprints as they are.
     defaults = to_plain(ReadConfig())
     changed = {name: value for name, value in to_plain(read).items() if value != defaults[name]}
     return replace(
-        dataset, source=shown(str(source)), fingerprint=digest(dataset.fingerprint, changed)
+        dataset,
+        source=shown(str(source)),
+        fingerprint=digest(dataset.fingerprint, changed),
+        notes=notes,
     )
 
 
-def recognise(source: str) -> tuple[str, str]:
-    """The format's name in the tables above, and where the data set really starts."""
+def recognise(source: str) -> tuple[Format, str]:
+    """The format, and where the data set really starts."""
     if not source.strip():
         raise DataError("The data set's path is empty. Name a folder or a file.")
-    location = str(hub.local_folder(source, "dataset") or os.path.expanduser(source))  # noqa: PTH111
+    downloaded = hub.local_folder(source, "dataset", expand)
+    location = str(downloaded or os.path.expanduser(source))  # noqa: PTH111
+    location = location.removesuffix("meta/info.json") or "."
     if location.startswith("file://"):
         location = url2pathname(urlsplit(location).path)
     is_local = not is_url(location) and os.path.exists(location)  # noqa: PTH110
     if is_local and (stores := _find_stores(Path(location))):
         if len(stores) > 1:
-            names = ", ".join(found for _, found in stores[:3]) + ", ..." * (len(stores) > 3)
+            names = a_few([found for _, found in stores])
             raise DataError(
                 f"{source} holds {len(stores)} data sets: {names}\n"
                 "Name one. To train on a mixture, list each after --data."
             )
         return stores[0]
-    for name in COLLECTIONS if is_local else _PATTERNED:
-        if _module(name).detect(location):
-            return name, location
+    for kind in COLLECTIONS if is_local else SHARDS:
+        if kind.reader().detect(location):
+            return kind, location
     raise DataError(_why_unknown(Path(location)) if is_local else _why_absent(location))
+
+
+def _unpaired_videos(dataset: Dataset, path: Path) -> list[str]:
+    if dataset.cameras or not path.is_dir():
+        return []
+    videos = [file.name for file in islice(walk(path), 10_000) if file.suffix.lower() == ".mp4"]
+    note = f"Nothing ties videos such as {a_few(videos, 1)} to the steps, so they are not read."
+    return [note] if videos else []
 
 
 def _why_absent(location: str) -> str:
@@ -108,24 +138,24 @@ def _why_unknown(path: Path) -> str:
     if not files:
         return f"{path} holds no files. Check the path."
     for file in files:
-        if (fault := file_fault(file)) and (file == path or fault[0] != "is empty"):
-            return f"{file} {fault[0]}. {fault[1]}"
+        if (fault := file_fault(file)) and (file == path or first_bytes(file)):
+            return fault
     hint = next(
         (_HINTS[mark] for file in files for mark in _HINTS if mark in file.name.lower()), ""
     )
-    names = ", ".join(file.name for file in files[:3]) + ", ..." * (len(files) > 3)
+    holds = f" (it holds {a_few([file.name for file in files])})" if path.is_dir() else ""
     return (
-        f"{path} is not a data set that etude recognises{f' (it holds {names})' * path.is_dir()}. "
-        f"{hint}\nThe formats are: {', '.join([*STORES.values(), *COLLECTIONS.values()])}."
+        f"{path} is not a data set that etude recognises{holds}. {hint}\n"
+        f"The formats are: {'; '.join(kind.title for kind in STORES + COLLECTIONS)}."
     )
 
 
-def _find_stores(path: Path) -> list[tuple[str, str]]:
+def _find_stores(path: Path) -> list[tuple[Format, str]]:
     """The stores that lie least deep beneath a path."""
     level, seen = [path], {path.resolve(), *path.resolve().parents}
     for _ in range(_SEARCH_DEPTH + 1):
         if found := [
-            (name, str(p)) for p in level for name in STORES if _module(name).detect(str(p))
+            (kind, str(p)) for p in level for kind in STORES if kind.reader().detect(str(p))
         ]:
             return found
         beneath = {
@@ -138,8 +168,3 @@ def _find_stores(path: Path) -> list[tuple[str, str]]:
         level = [given for real, given in beneath.items() if real not in seen]
         seen.update(beneath)
     return []
-
-
-def _module(name: str) -> ModuleType:
-    # Imported on use, since each format's library takes a while to load.
-    return import_module(f"{__name__}.{name}")

@@ -1,32 +1,24 @@
-"""Paired arrays: clips (N, T, ...), flat rows with episode ends, or files for each episode."""
+"""Paired arrays in .npy and .npz files, and which of the files belong together."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
-from etude.data.columns import Columns, LazyColumn, Rows
-from etude.data.episode import Column, Dataset, Episode, Problem
+from etude.data.episode import Dataset, Episode, typical_columns
 from etude.data.files.images import IMAGE_SUFFIXES
 from etude.data.files.npy import (
     ARRAY_SUFFIXES,
     NPY_MAGIC,
-    StoredArray,
     loaded_arrays,
     open_arrays,
-    pickle_refusal,
 )
 from etude.data.files.paths import entries, fingerprint_files, first_bytes, walk
 from etude.data.files.video import VIDEO_SUFFIXES
-from etude.data.formats.spans import spans_from_ends, still_runs
-from etude.data.keys import find_action, find_cameras, find_state, is_camera, words
-from etude.data.pixels import spread
+from etude.data.formats.cutting import Cutter
+from etude.data.keys import find_action, find_cameras, find_state, is_camera
+from etude.data.problems import DROP_REMEDY, Problem
 from etude.data.read_config import ReadConfig
-from etude.data.survey import DROP_REMEDY
 from etude.errors import DataError
 
 # In a file's name, these say which episodes it holds. The rest says which key.
@@ -36,11 +28,6 @@ _EPISODE_MARK = re.compile(
     r"|(?<![a-z\d])(?<!cam_)(?<!camera_)\d+|(?<=[a-z])(?<!cam)(?<!camera)\d+$",
     re.IGNORECASE,
 )
-_LAST_STEP_FLAGS = {
-    *("done", "dones", "terminal", "terminals", "terminated", "terminations"),
-    *("timeout", "timeouts", "truncated", "truncations", "last"),
-}
-_OVERLAP_GROUPS = 20
 
 
 def detect(source: str) -> bool:
@@ -60,7 +47,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
     bundles = _bundles(root, _files(path))
     if not path.is_dir():
         bundles = {name: files for name, files in bundles.items() if path in files.values()}
-    loaded, cutter = loaded_arrays(), _Cutter(options, alone=len(bundles) == 1)
+    loaded, cutter = loaded_arrays(), Cutter(source, options, alone=len(bundles) == 1)
     episodes: list[Episode] = []
     for name, files in bundles.items():
         try:
@@ -74,14 +61,14 @@ def read(source: str, options: ReadConfig) -> Dataset:
             if len(bundles) == 1:
                 raise
             cutter.problems.append(Problem("error", str(error), DROP_REMEDY, episode=name))
-    columns = max((episodes[i].columns for i in spread(len(episodes), 8)), key=len, default={})
+    columns = typical_columns(episodes)
     return Dataset(
         source=source,
         format="arrays",
         episodes=episodes,
         cameras=find_cameras(columns),
         state_keys=find_state(columns),
-        action_key=find_action(columns),
+        action_key=cutter.action if cutter.action in columns else find_action(columns),
         fps=None,
         fingerprint=fingerprint_files(root, (f for b in bundles.values() for f in b.values())),
         stills=cutter.stills,
@@ -138,167 +125,3 @@ def _has_twin(file: Path, files: list[Path]) -> bool:
     plain = _EPISODE_MARK.sub("", file.stem)
     twins = (f for f in files if f != file and f.parent == file.parent)
     return plain != file.stem and any(_EPISODE_MARK.sub("", f.stem) == plain for f in twins)
-
-
-class _Clip(LazyColumn):
-    def __init__(self, array: StoredArray, index: int, length: int) -> None:
-        self.array, self.index = array, index
-        self.shape, self.dtype = (length, *array.shape[2:]), array.dtype
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        return np.array(self.array.whole()[self.index, start:stop])
-
-
-@dataclass(frozen=True)
-class _Bundle:
-    """A place is (episode number, first row or None for a clip, length)."""
-
-    arrays: Mapping[str, StoredArray]
-    longer: frozenset[str] = frozenset()
-    """Flat keys with one more row in each episode."""
-
-    def names(self, place: tuple[int, int | None, int]) -> Sequence[str]:
-        return list(self.arrays)
-
-    def column(self, place: tuple[int, int | None, int], key: str) -> Column:
-        number, first, length = place
-        if first is None:
-            return _Clip(self.arrays[key], number, length)
-        return Rows(self.arrays[key], first + number * (key in self.longer), length)
-
-
-class _Cutter:
-    """Divides each bundle of arrays into episodes."""
-
-    def __init__(self, options: ReadConfig, alone: bool) -> None:
-        self.options, self.alone, self.stills = options, alone, False
-        self.problems: list[Problem] = []
-        self.notes: list[str] = []
-
-    def cut(self, name: str, arrays: dict[str, StoredArray]) -> list[Episode]:
-        plain = {key: array for key, array in arrays.items() if not array.dtype.hasobject}
-        for key in arrays.keys() - plain.keys():
-            if not plain or {"obs", "observations", "act", "action", "actions"} & {*words(key)}:
-                raise DataError(pickle_refusal(arrays[key]))
-            self.notes.append(f"{key} holds Python objects, which are never unpickled.")
-        stepped = {key: array for key, array in plain.items() if array.shape and array.shape[0]}
-        if not stepped:
-            raise DataError(f"{next(iter(arrays.values()), name)} holds no steps. Remove it.")
-        main = max(stepped, key=lambda key: np.prod(stepped[key].shape, dtype=float))
-        # Whether the arrays are flat is not known yet, so any number of axes may be actions.
-        vectors = {k: Rows(np.empty((0, 1)), 0, 0) for k, a in stepped.items() if len(a.shape) < 4}
-        action = find_action(vectors)
-        are_clips = _are_clips(main, stepped[main], stepped[action] if action else None)
-        cut = self._clips if are_clips else self._flat
-        episodes = list(cut(name, stepped, main, action))
-        task = next((str(a.whole().item()) for k, a in plain.items() if _is_task(k, a)), "")
-        return [replace(episode, task=task) for episode in episodes] if task else episodes
-
-    def _clips(
-        self, name: str, arrays: dict[str, StoredArray], main: str, action: str | None
-    ) -> Iterator[Episode]:
-        count, length = arrays[main].shape[:2]
-        if action and arrays[action].shape[:2] == (count, length - 1):
-            length -= 1
-        kept = self._agreeing(arrays, {(count, length), (count, length + 1)}, main, action)
-        bundle, size = _Bundle(kept), -(-count // _OVERLAP_GROUPS)
-        if overlap := _clips_overlap(arrays[main]):
-            message = f"The clips in {arrays[main].name} overlap, so a split by clip would leak."
-            remedy = "Runs of clips are held out together. For no leak at all, use --val-data."
-            self.problems.append(Problem("warning", message, remedy))
-        for i in range(count if length else 0):
-            group = self._id(name, i // size) if overlap else None
-            yield Episode(
-                self._id(name, i), length, Columns(bundle, (i, None, length)), group=group
-            )
-
-    def _flat(
-        self, name: str, arrays: dict[str, StoredArray], main: str, action: str | None
-    ) -> Iterator[Episode]:
-        rows = len(arrays[action or main])
-        spans = self._spans(arrays, rows)
-        count = len(spans or [0])
-        kept = self._agreeing(arrays, {(rows,), (rows + 1,), (rows + count,)}, main, action)
-        longer = frozenset(key for key, array in kept.items() if len(array) == rows + count)
-        if spans is None and self.options.stills is not False:
-            self.stills = self.options.stills or (self.alone and not action)
-            spans = still_runs(rows) if self.stills else None
-        bundle = _Bundle(kept, longer)
-        for i, (first, length) in enumerate(spans or [(0, rows)]):
-            label = self._id(name, i) if spans or name == "." else name
-            if length:
-                yield Episode(label, length, Columns(bundle, (i, first, length)))
-
-    def _spans(self, arrays: dict[str, StoredArray], rows: int) -> list[tuple[int, int]] | None:
-        marks = {
-            key: array
-            for key, array in arrays.items()
-            if np.prod(array.shape) == len(array) and array.dtype.kind in "buif" and words(key)
-        }
-        last_steps = np.zeros(rows, bool)
-        for key, array in marks.items():
-            *before, word = words(key)
-            of_episodes = not before or {"episode", "episodes", "ep", "traj"} & {*before}
-            values = array[:].reshape(-1)
-            if len(values) < rows and of_episodes and word in ("ends", "lengths", "lens", "starts"):
-                ends = {"ends": values, "starts": np.append(values[1:], rows)}.get(word)
-                ends = values.cumsum() if ends is None else ends
-                return spans_from_ends(ends, rows, array.name, self.problems)
-            if len(values) != rows:
-                continue
-            if word in _LAST_STEP_FLAGS or (word == "ends" and of_episodes):
-                last_steps |= values != 0
-            elif word == "first" or (word == "starts" and of_episodes):
-                last_steps[:-1] |= values[1:] != 0
-            elif word == "episode" or (before and of_episodes and word in ("id", "ids", "index")):
-                last_steps[:-1] |= values[1:] != values[:-1]
-        if not last_steps[:-1].any():
-            return None
-        return spans_from_ends(np.append(np.flatnonzero(last_steps[:-1]) + 1, rows), rows, "", [])
-
-    def _agreeing(
-        self, arrays: dict[str, StoredArray], leads: set, main: str, action: str | None
-    ) -> dict[str, StoredArray]:
-        shortest = min(leads)
-        kept = {k: array for k, array in arrays.items() if array.shape[: len(shortest)] in leads}
-        if action and not {main, action} <= kept.keys():
-            raise DataError(
-                f"{arrays[main].name} has shape {arrays[main].shape}, but {arrays[action].name} "
-                f"has shape {arrays[action].shape}. Their leading axes must agree, or have one "
-                "more observation than actions."
-            )
-        if arrays[main].shape[: len(shortest)] != shortest:
-            self.notes.append("Each episode's last observation has no action, and is left out.")
-        if others := [k for k in arrays if k not in kept and "episode" not in k and k != "ends"]:
-            self.notes.append(f"Left out, as they do not run over the steps: {', '.join(others)}.")
-        return kept
-
-    def _id(self, name: str, number: int) -> str:
-        return str(number) if self.alone else f"{name}#{number}"
-
-
-def _are_clips(key: str, main: StoredArray, actions: StoredArray | None) -> bool:
-    if len(main.shape) != 3 and len(main.shape) != 4:
-        return len(main.shape) > 4
-    if is_camera(key, main.shape[1:], main.dtype) and not is_camera(
-        key, main.shape[2:], main.dtype
-    ):
-        return False
-    if actions is None or len(actions.shape) < 2:
-        return len(main.shape) == 4 and main.shape[1] > 4
-    is_per_step = len(actions.shape) == 3 or actions.dtype.kind in "iu" or len(main.shape) == 4
-    return is_per_step and main.shape[1] - actions.shape[1] in (0, 1) and main.shape[1] > 4
-
-
-def _is_task(key: str, array: StoredArray) -> bool:
-    named = {"task", "instruction", "language", "prompt"} & {*words(key)}
-    return bool(named) and array.dtype.kind == "U" and np.prod(array.shape) == 1
-
-
-def _clips_overlap(array: StoredArray) -> bool:
-    """Whether most clips start on a frame from the midst of the one before."""
-    clips, pairs, repeats = array.whole(), spread(len(array) - 1, 8), 0
-    for i in pairs:
-        same = [np.array_equal(frame, clips[i + 1, 0]) for frame in clips[i, :256]]
-        repeats += any(same) and not same[0]
-    return repeats * 2 > len(pairs)

@@ -19,10 +19,10 @@ from typing import Any, TypeVar
 
 from braceexpand import braceexpand
 
-from etude.data.episode import Problem
 from etude.data.files.metadata import as_count, json_values, read_metadata
 from etude.data.files.paths import file_fault, fingerprint_files, natural_key, walk
 from etude.data.limits import MAX_METADATA_BYTES
+from etude.data.problems import Problem
 from etude.errors import DataError
 from etude.storage import remote
 from etude.storage.checksums import digest
@@ -252,7 +252,7 @@ def _state(place: str) -> os.stat_result | RemoteFile | str:
     if is_url(place):
         return remote.stat(place) or f"{shown(place)} is missing. Check the URL."
     if fault := file_fault(Path(place)):
-        return f"{place} {fault[0]}. {fault[1]}"
+        return fault
     return Path(place).stat()
 
 

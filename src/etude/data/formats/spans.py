@@ -1,14 +1,21 @@
 """Where the episodes lie in arrays that hold them end to end."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 
 import numpy as np
 
-from etude.data.episode import Problem
+from etude.data.episode import Column
+from etude.data.keys import words
 from etude.data.limits import MAX_STEPS
+from etude.data.problems import Problem
 from etude.errors import DataError
 
 _STILL_RUNS = 64
+_LAST_STEP_FLAGS = {
+    *("done", "dones", "terminal", "terminals", "terminated", "terminations"),
+    *("timeout", "timeouts", "truncated", "truncations", "last"),
+}
 
 
 def spans_from_ends(
@@ -31,12 +38,48 @@ def spans_from_ends(
     if last != rows:
         lost = f"{len(ends) - len(kept)} episodes" if last > rows else "the rows after that"
         message = f"{name} runs to row {last:,}, but there are {rows:,}, so {lost} are left out."
-        severity = "error" if last > rows else "warning"
-        problems.append(Problem(severity, message, "Correct it, or copy the data again."))  # type: ignore[arg-type]
+        remedy = "Correct it, or copy the data again."
+        problems.append(Problem("error" if last > rows else "warning", message, remedy))
     if empty := int((lengths == 0).sum()):
         message = f"{name} gives {empty} episodes no steps, and they are left out."
         problems.append(Problem("warning", message, "Remove the repeated ends."))
     return [(first, stop - first) for first, stop in pairwise([0, *kept])]
+
+
+def spans_from_marks(
+    arrays: Mapping[str, Column], rows: int, origin: str, problems: list[Problem]
+) -> list[tuple[int, int]] | None:
+    """The same, from an array such as `episode_ends` or `dones`. None if no array divides them."""
+    last_steps = np.zeros(rows, bool)
+    for key, array in arrays.items():
+        is_flat = np.prod(array.shape) == len(array) <= rows and array.dtype.kind in "buif"
+        if not is_flat or not words(key):
+            continue
+        *before, word = words(key)
+        of_episodes = not before or {"episode", "episodes", "ep", "traj"} & {*before}
+        if len(array) < rows:
+            if of_episodes and word in ("ends", "starts", "lengths", "lens", "len"):
+                values = array[:].reshape(-1)
+                ends = {"ends": values, "starts": np.append(values[1:], rows)}
+                name = f"{key} in {origin}"
+                return spans_from_ends(ends.get(word, values.cumsum()), rows, name, problems)
+        elif word in _LAST_STEP_FLAGS or (word == "ends" and of_episodes):
+            last_steps |= _last_steps(array[:].reshape(-1) != 0)
+        elif word == "first" or (word == "starts" and of_episodes):
+            last_steps[:-1] |= array[1:].reshape(-1) != 0
+        elif word == "episode" or (
+            before and of_episodes and word in ("id", "ids", "idx", "index")
+        ):
+            last_steps[:-1] |= np.diff(array[:].reshape(-1)) != 0
+    if not last_steps[:-1].any():
+        return None
+    return spans_from_ends(np.append(np.flatnonzero(last_steps[:-1]) + 1, rows), rows, origin, [])
+
+
+def _last_steps(flags: np.ndarray) -> np.ndarray:
+    """Some simulators keep the flag up from the moment of success. Then none stands alone."""
+    before, after = np.append(False, flags[:-1]), np.append(flags[1:], False)
+    return flags if (flags & ~before & ~after).any() else flags & ~after
 
 
 def still_runs(count: int) -> list[tuple[int, int]]:

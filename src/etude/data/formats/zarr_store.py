@@ -14,20 +14,20 @@ import numpy as np
 
 from etude.data.choices import View
 from etude.data.columns import Columns, EndToEnd, LazyColumn, read_blocks
-from etude.data.episode import Dataset, Episode, Problem
+from etude.data.episode import Dataset, Episode
 from etude.data.files.handles import Recent, size_in_bytes
-from etude.data.files.metadata import as_number, json_values
+from etude.data.files.metadata import as_number, json_values, read_metadata
 from etude.data.files.paths import (
     file_fault,
     fingerprint_files,
     first_bytes,
     natural_key,
-    require_whole,
     walk,
 )
 from etude.data.formats.spans import spans_from_ends
 from etude.data.keys import Selection, find_action, find_cameras, find_state
 from etude.data.limits import MAX_METADATA_BYTES, MAX_STEPS, check_unpacked_size
+from etude.data.problems import Problem
 from etude.data.read_config import ReadConfig
 from etude.errors import BadSampleError, DataError, EtudeError
 from etude.storage.text import decode_text
@@ -36,33 +36,12 @@ _ARRAY_MARKS = (".zarray", "zarr.json")
 _DOT_FILES = (".zarray", ".zattrs", ".zgroup")
 _ENDS = "meta/episode_ends"
 # Some of zarr's codecs unpickle, so only those that are known to be harmless are let through.
-_CODECS = frozenset(
-    [
-        "blosc",
-        "zstd",
-        "lz4",
-        "zlib",
-        "gzip",
-        "bz2",
-        "lzma",
-        "delta",
-        "shuffle",
-        "quantize",
-        "bitround",
-        "packbits",
-        "fixedscaleoffset",
-        "astype",
-        "crc32",
-        "crc32c",
-        "adler32",
-        "fletcher32",
-        "vlen-utf8",
-        "vlen-bytes",
-        "bytes",
-        "transpose",
-        "sharding_indexed",
-    ]
-)
+_CODECS = {
+    *("blosc", "zstd", "lz4", "zlib", "gzip", "bz2", "lzma"),
+    *("delta", "shuffle", "quantize", "bitround", "packbits", "fixedscaleoffset", "astype"),
+    *("crc32", "crc32c", "adler32", "fletcher32"),
+    *("vlen-utf8", "vlen-bytes", "bytes", "transpose", "sharding_indexed"),
+}
 _SMALLEST_BLOCK_BYTES = 2**18
 
 
@@ -165,13 +144,10 @@ class _Store:
     def document(self, name: str) -> dict[str, Any]:
         if self.is_zip:
             with zipfile.ZipFile(self.path) as archive, archive.open(self.prefix + name) as file:
-                raw = file.read(MAX_METADATA_BYTES)
+                text = decode_text(file.read(MAX_METADATA_BYTES))
         else:
-            require_whole(self.path / name)
-            raw = first_bytes(
-                self.path / name, min((self.path / name).stat().st_size, MAX_METADATA_BYTES)
-            )
-        value = next(json_values(decode_text(raw), f"{self.path}/{name}"), None)
+            text = read_metadata(self.path / name)
+        value = next(json_values(text, f"{self.path}/{name}"), None)
         if not isinstance(value, dict):
             raise DataError(f"{self.path}/{name} is not zarr metadata. Copy it again.")
         return value
@@ -208,7 +184,7 @@ class _Array(LazyColumn):
             )
         self.handle: Recent[Any] = Recent(1)
         self.blocks: Recent[np.ndarray] = Recent(4 * 2**20, size_in_bytes)
-        array = self._open()
+        array = self.opened()
         self.shape, self.dtype = array.shape or (0,), array.dtype
         row_bytes = max(math.prod(self.shape[1:]) * self.dtype.itemsize, 1)
         chunk_rows = max((*array.chunks, 1)[0], 1)
@@ -218,13 +194,13 @@ class _Array(LazyColumn):
         )
         self.block_rows = chunk_rows * max(_SMALLEST_BLOCK_BYTES // (chunk_rows * row_bytes), 1)
 
-    def _open(self) -> Any:
+    def opened(self) -> Any:
         with _explained(self.name):
             return self.handle.get(0, lambda: self.store.open_array(self.path))
 
     def _block(self, first: int) -> np.ndarray:
         with _explained(f"The chunk at row {first:,} of {self.name}"):
-            return self._open()[first : first + self.block_rows]
+            return self.opened()[first : first + self.block_rows]
 
     def read(self, start: int, stop: int) -> np.ndarray:
         starts = np.arange(start - start % self.block_rows, stop, self.block_rows)
@@ -276,7 +252,7 @@ def _codecs(value: Any, named: bool = False) -> Iterator[str]:
 
 def _check_chunks(key: str, array: _Array, names: set[str], rows: int) -> Iterator[Problem]:
     """An absent chunk is legal and reads as the fill value, which hides an incomplete copy."""
-    stored = array._open()
+    stored = array.opened()
     sides = stored.shards or stored.chunks
     expected = math.prod(
         -(-n // max(side, 1)) for n, side in zip((rows, *array.shape[1:]), sides, strict=True)
@@ -294,7 +270,7 @@ def _check_chunks(key: str, array: _Array, names: set[str], rows: int) -> Iterat
     if not array.store.is_zip:
         for name in chunks:
             if fault := file_fault(array.store.path / name):
-                yield Problem("error", f"{array.store.path / name} {fault[0]}.", fault[1], key)
+                yield Problem("error", fault, key=key)
                 break
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from etude.data.episode import Dataset, Episode
-from etude.data.pixels import spread
+from etude.data.episode import Dataset, Episode, spread
 from etude.errors import DataError
 
 _ROWS, _COLUMNS = 8, 8

@@ -1,24 +1,30 @@
 """What a data set holds and what is wrong with it, as far as it can be read."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from etude.data.episode import Dataset, Problem
+from etude.data.episode import Dataset, spread
+from etude.data.files.paths import file_fault, walk
+from etude.data.inspection.cameras import CameraCheck
 from etude.data.inspection.values import (
-    CameraCheck,
     Summary,
     check_timestamps,
     constant_dimensions,
     stale_statistics,
+    wrong_quantiles,
 )
-from etude.data.pixels import spread
+from etude.data.problems import Problem
 from etude.data.survey import MOST_EPISODES, survey
 from etude.errors import DataError
 
 _MOST_TASKS = 100
+_MOST_GLANCES = 10_000
 
 
 @dataclass
@@ -54,6 +60,13 @@ class Inspection:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+
+
+def damaged_files(folder: Path, said: Sequence[str]) -> list[str]:
+    """For a data set that cannot be opened: the other files that a glance shows to be broken."""
+    known = "\n".join(said)
+    files = islice(walk(folder), _MOST_GLANCES) if folder.is_dir() else []
+    return [fault for file in files if (fault := file_fault(file)) and fault not in known]
 
 
 def inspect_dataset(dataset: Dataset, *, decode_all: bool = False) -> Inspection:
@@ -128,7 +141,12 @@ def _summarise(dataset: Dataset, found: Inspection) -> list[Problem]:
             continue
         problems += constant_dimensions(key, summary)
         if key == dataset.action_key:
-            problems += stale_statistics(dataset.stated.get(key, {}), summary)
+            # Without some of the episodes, the statistics would differ for that reason alone.
+            if not any(
+                problem.severity == "error" and not problem.key for problem in dataset.problems
+            ):
+                problems += stale_statistics(dataset.stated.get(key, {}), summary)
+                found.notes += wrong_quantiles(dataset, key, summary)
             found.action_mean = summary.mean.tolist()
             found.action_min, found.action_max = summary.low.tolist(), summary.high.tolist()
             is_whole = found.keys.get(key, {}).get("dtype", "").startswith(("int", "uint", "bool"))

@@ -1,112 +1,19 @@
-"""The checks that take too long to run before every training, such as decoding frames."""
+"""What is odd about actions, states and timestamps, short of stopping a run."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
 
-from etude.data.episode import Column, Dataset, Episode, Problem
-from etude.data.files.video import VideoColumn
-from etude.data.frames import resize
-from etude.data.pixels import Camera, spread
-from etude.data.survey import CONSTANT_RANGE, DROP_REMEDY
+from etude.data.episode import Dataset, Episode
+from etude.data.problems import Problem, a_few
+from etude.data.survey import CONSTANT_RANGE, numbers_of
 from etude.errors import DataError
-from etude.storage.remote import is_url
 
-_PIXEL_BUDGET = 150_000_000
-"""A camera with more than this is sampled, unless all of it is asked for."""
-_SAMPLED_EPISODES = 100
-_SAMPLED_REMOTE_EPISODES = 4
-_SAMPLED_STEPS = 5
-_RUN_PIXELS = 2**23
-_THUMBNAIL = 48
-# In grey levels. They leave room for what a lossy codec adds to a dead picture.
-_BLACK = 10
-_STILL = 4
 _DRIFT = 0.01
-
-
-@dataclass
-class CameraCheck:
-    """Decodes one camera's frames, and finds those that are damaged, black or frozen."""
-
-    dataset: Dataset
-    key: str
-    decoded: int = 0
-    problems: list[Problem] = field(default_factory=list)
-    affected: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
-
-    def run(self, size: Sequence[int], steps: int, everything: bool) -> None:
-        dataset, remote = self.dataset, is_url(self.dataset.source)
-        whole = everything or (steps * size[0] * size[1] <= _PIXEL_BUDGET and not remote)
-        most = _SAMPLED_REMOTE_EPISODES if remote else _SAMPLED_EPISODES
-        broken = {
-            p.episode
-            for p in dataset.problems
-            if p.severity == "error" and p.key in (None, self.key)
-        }
-        checked = 0
-        for index in spread(len(dataset), len(dataset) if whole else most):
-            episode = dataset[index]
-            if len(episode) and self.key in episode and episode.id not in broken:
-                self._check(episode, whole)
-                checked += 1
-        for (fault, remedy), ids in self.affected.items():
-            where = f"in {len(ids)} of {checked} episodes checked ({_some(ids)})"
-            self.problems.append(
-                Problem("warning", f"{self.key} {fault} {where}.", remedy, self.key)
-            )
-
-    def _check(self, episode: Episode, whole: bool) -> None:
-        column, looks = episode[self.key], spread(len(episode), _SAMPLED_STEPS)
-        run = 1 if self.dataset.stills else max(_RUN_PIXELS // np.prod(column.shape[1:3]), 1)
-        runs = (
-            [(s, s + run) for s in range(0, len(episode), run)]
-            if whole
-            else [(s, s + 1) for s in looks]
-        )
-        thumbnails = []
-        for start, stop in runs:
-            try:
-                frames = column[start:stop]
-            except DataError as error:
-                where = "" if self.dataset.stills else f"Episode {episode.id}, {self.key}: "
-                self.problems.append(
-                    Problem("error", f"{where}{error}", DROP_REMEDY, self.key, episode.id)
-                )
-                if self.dataset.stills:
-                    continue
-                return
-            self.decoded += len(frames)
-            thumbnails += [
-                resize(frames[s - start], _THUMBNAIL) for s in looks if start <= s < stop
-            ]
-        if not thumbnails:
-            return
-        if fault := _deadness(np.stack(thumbnails), moving=not self.dataset.stills):
-            remedy = "Check the camera, or leave it out with --read.cameras."
-            self.affected[fault, remedy].append(episode.id)
-        if (stored := _stored_frames(column)) not in (None, len(episode)):
-            fault = "has more or fewer frames than there are steps"
-            remedy = "Frames are matched by time. Check that the recorder dropped none."
-            self.affected[fault, remedy].append(f"{episode.id}: {stored} for {len(episode)}")
-
-
-def _deadness(thumbnails: np.ndarray, moving: bool) -> str:
-    if thumbnails.max() <= _BLACK:
-        return "is all black"
-    if np.ptp(thumbnails, axis=(0, 1, 2)).max() <= _STILL:
-        return "is frozen on one blank colour"
-    if moving and len(thumbnails) > 2 and np.ptp(thumbnails, axis=0).max() <= _STILL:
-        return "is frozen"
-    return ""
-
-
-def _stored_frames(column: Column) -> int | None:
-    stored = column.stored if isinstance(column, Camera) else column
-    return len(stored.span) if isinstance(stored, VideoColumn) else None
+_QUANTILES = {"q01": 0.01, "q99": 0.99}
+_MOST_STEPS_TO_SORT = 1_000_000
 
 
 @dataclass
@@ -168,6 +75,31 @@ def stale_statistics(stated: Mapping[str, list[float]], actions: Summary) -> Ite
             return
 
 
+def wrong_quantiles(dataset: Dataset, key: str, actions: Summary) -> Iterator[str]:
+    """Only a note: LeRobot averages each episode's quantiles, so they are wrong in most sets."""
+    stated = dataset.stated.get(key, {})
+    shares = {
+        name: q for name, q in _QUANTILES.items() if len(stated.get(name, [])) == len(actions.count)
+    }
+    if not shares or actions.count.max() > _MOST_STEPS_TO_SORT or not actions.count.all():
+        return
+    rows = [
+        values for _, values in _readable(dataset, key) if values.shape[1] == len(actions.count)
+    ]
+    values = np.concatenate(rows)
+    true = np.nanquantile(
+        np.where(np.isfinite(values), values, np.nan), list(shares.values()), axis=0
+    )
+    errors = np.abs(true - [stated[name] for name in shares]) / (actions.high - actions.low + 1e-3)
+    row, at = np.unravel_index(errors.argmax(), errors.shape)
+    if errors[row, at] > 0.05:
+        name = list(shares)[row]
+        yield (
+            f"The stored quantiles are off: {name} of action dimension {at} is "
+            f"{true[row, at]:.5g}, not {stated[name][at]:.5g}. Training does not use them."
+        )
+
+
 def check_timestamps(dataset: Dataset) -> Iterator[Problem]:
     keys = dataset[0].keys() if dataset.episodes and not dataset.stills else []
     key = next((key for key in ("timestamp", "timestamps") if key in keys), None)
@@ -209,7 +141,7 @@ def _readable(dataset: Dataset, key: str) -> Iterator[tuple[Episode, np.ndarray]
     """Float64 (time, width) of each episode that has it. The survey reports the others."""
     for episode in dataset:
         try:
-            values = np.asarray(episode[key][:], np.float64).reshape(len(episode), -1)
+            values = numbers_of(episode, key).astype(np.float64)
         except (DataError, ValueError):
             continue
         yield episode, values
@@ -221,8 +153,4 @@ def _ranges(numbers: list[int]) -> str:
 
 
 def _episodes(ids: list[str]) -> str:
-    return f"episode{'s' * (len(ids) > 1)} {_some(ids)}"
-
-
-def _some(ids: list[str]) -> str:
-    return ", ".join(ids[:5]) + f" and {len(ids) - 5:,} more" * (len(ids) > 5)
+    return f"episode {ids[0]}" if len(ids) == 1 else f"episodes {a_few(ids, 5)}"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from etude.data.files.images import IMAGE_SUFFIXES, is_image
 from etude.data.files.paths import first_bytes, walk
 from etude.data.files.video import VIDEO_SUFFIXES, is_video
 from etude.data.formats.folders.sidecars import SIDECAR_SUFFIXES
-from etude.data.keys import words
+from etude.data.keys import may_be_color, words
 
 DEFAULT_CAMERA = "image"
 EPISODE_WORDS = {
@@ -28,6 +29,7 @@ _PLACE_WORDS = {
     *("head", "hand", "gripper", "overhead", "base", "ego", "main", "scene", "exterior"),
     *("third", "person", "color", "colour", "img", "image", "images", "frames", "video"),
 }
+_UNREAD = {".heic", ".heif", ".jxl", ".exr", ".dng", ".cr2", ".nef", ".arw"}
 _NOT_MEDIA = {".txt", ".md", ".yaml", ".yml", ".xml", ".py", ".tar", ".gz", ".zip", ".pkl", ".pt"}
 
 
@@ -59,6 +61,15 @@ Tracks = dict[str, dict[str, Track]]
 """Episode id -> camera -> track."""
 
 
+class Media(NamedTuple):
+    images: list[Track]
+    """One for each folder."""
+    videos: list[Track]
+    sidecars: list[str]
+    unread: list[str]
+    """Pictures of kinds that Pillow does not decode."""
+
+
 def kind_of(path: Path, *, look: bool = False) -> str | None:
     """One of "image", "video" and "sidecar". Content decides if asked, or if the name cannot."""
     suffix = path.suffix.lower()
@@ -71,11 +82,10 @@ def kind_of(path: Path, *, look: bool = False) -> str | None:
     return "image" if is_image(head) else "video" if is_video(head) else named
 
 
-def list_media(path: Path) -> tuple[list[Track], list[Track], list[str]]:
-    """A track of each folder's images, a track of each video, and the side-car files."""
+def list_media(path: Path) -> Media:
     root = path if path.is_dir() else path.parent
     images: dict[str, list[np.ndarray]] = defaultdict(list)
-    videos, sidecars = [], []
+    videos, sidecars, unread = [], [], []
     for parent, files in groupby(walk(path), key=lambda file: file.parent):
         folder, names = "/".join(parent.relative_to(root).parts), []
         for file in files:
@@ -86,13 +96,26 @@ def list_media(path: Path) -> tuple[list[Track], list[Track], list[str]]:
                 videos.append(Track.of(folder, [file.name], is_video=True))
             elif kind == "sidecar":
                 sidecars.append(f"{folder}/{file.name}".lstrip("/"))
+            elif file.suffix.lower() in _UNREAD:
+                unread.append(file.name)
         if names:
             images[folder].append(np.array(names))
     if not path.is_dir():
         beside = (path.with_suffix(suffix) for suffix in sorted(SIDECAR_SUFFIXES))
         sidecars = [file.name for file in beside if file.is_file()]
     tracks = [Track(folder, np.concatenate(parts)) for folder, parts in images.items()]
-    return tracks, videos, sidecars
+    return Media(tracks, videos, sidecars, unread)
+
+
+def annotation_folders(tracks: list[Track]) -> list[str]:
+    """Such as `masks` or `depth` beside `images`. Anywhere else, `mask` may well be a class."""
+    places = [track.folder.rpartition("/")[::2] for track in tracks]
+    with_photos = {above for above, name in places if name.lower() in ("images", "rgb", "color")}
+    return [
+        track.folder
+        for track, (above, name) in zip(tracks, places, strict=True)
+        if above in with_photos and not may_be_color(name)
+    ]
 
 
 def arrange(tracks: list[Track]) -> Tracks:
@@ -127,11 +150,11 @@ def names_episode(path: str) -> bool:
 
 def are_frames(arranged: Tracks) -> bool:
     """Whether images, without any actions to go by, look like the frames of several episodes."""
-    if len(arranged) < 2:
+    tracks = [track for cameras in arranged.values() for track in cameras.values()]
+    if len(arranged) < 2 or all(len(track) == 1 for track in tracks):
         return False
     if all(map(names_episode, arranged)):
         return True
-    tracks = [track for cameras in arranged.values() for track in cameras.values()]
     firsts = [PurePosixPath(track.file(0)).stem for track in tracks]
     return all(len(track) > 1 for track in tracks) and all(
         re.fullmatch(r"(frame|step)[-_ ]?0*[01]", stem, re.I) for stem in firsts
@@ -144,19 +167,26 @@ def _labelled(track: Track) -> Iterator[tuple[tuple[str, ...], Track]]:
     if track.is_video:
         yield (*parts, PurePosixPath(track.file(0)).stem), track
         return
-    groups = defaultdict(list)
-    for index, name in enumerate(track.names):
-        stem = os.fsdecode(name).rpartition(".")[0]
-        label = re.sub(r"(frame|step)?[-_ ]?\d+(?=\D*$)", "", stem, count=1).strip("-_. ")
-        if label not in groups and not (_names_camera(label) or names_episode(label)):
-            yield parts, track
-            return
-        groups[label].append(index)
-    if len(groups) == 1:
+    # The frame's number is the last in a name, or the first, as in `0007_cam_1.png`.
+    ways = (_divided(track, number) for number in (r"\d+(?=\D*$)", r"^\d+"))
+    groups = min(filter(None, ways), key=len, default={})
+    if len(groups) < 2:
         yield parts, track
         return
     for label, indices in groups.items():
         yield (*parts, label), Track(track.folder, track.names[indices])
+
+
+def _divided(track: Track, number: str) -> dict[str, list[int]]:
+    """Images by their names without a number. Empty unless each names a camera or an episode."""
+    groups = defaultdict(list)
+    for index, name in enumerate(track.names):
+        stem = os.fsdecode(name).rpartition(".")[0]
+        label = re.sub(rf"(frame|step)?[-_ ]?{number}", "", stem, count=1).strip("-_. ")
+        if label not in groups and not (_names_camera(label) or names_episode(label)):
+            return {}
+        groups[label].append(index)
+    return groups
 
 
 def _names_camera(name: str) -> bool:

@@ -1,47 +1,50 @@
-"""Folders of images or videos, with any actions and labels in side-car files."""
+"""Opening a folder: telling stills from episodes, and giving each its side-cars' values."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from etude.data.choices import mixed_sizes
 from etude.data.columns import Columns
-from etude.data.episode import Dataset, Episode, Problem
+from etude.data.episode import Dataset, Episode, typical_columns
 from etude.data.files.images import image_size
 from etude.data.files.metadata import as_number
-from etude.data.files.paths import file_fault, fingerprint_files, natural_key, walk
-from etude.data.files.video import video_size
+from etude.data.files.paths import file_fault, fingerprint_files, natural_key, require_whole, walk
+from etude.data.files.video import nominal_rate, video_size
 from etude.data.formats.folders.columns import FolderStore, Place
 from etude.data.formats.folders.layout import (
     DEFAULT_CAMERA,
     Track,
     Tracks,
+    annotation_folders,
     are_frames,
     arrange,
     kind_of,
     list_media,
 )
-from etude.data.formats.folders.matching import Listing, assign, match_rows, value_name
+from etude.data.formats.folders.listing import Listing
+from etude.data.formats.folders.matching import assign, match_rows, value_name
 from etude.data.formats.folders.sidecars import (
     EPISODE_KEYS,
     FRAME_KEYS,
-    TASK_KEYS,
     Sidecar,
     from_columns,
     read_sidecar,
 )
 from etude.data.formats.spans import still_runs
-from etude.data.keys import find_action, find_state, is_depth, words
-from etude.data.pixels import spread
+from etude.data.keys import TASK_KEYS, find_action, find_state, may_be_color, words
+from etude.data.problems import DROP_REMEDY, Problem, a_few
 from etude.data.read_config import ReadConfig
-from etude.data.survey import DROP_REMEDY
 from etude.errors import DataError
 from etude.storage.checksums import digest
 
 # With more images than this for each video, the videos are previews; with fewer, the reverse.
 _IMAGES_PER_PREVIEW = 8
+_LISTINGS = ("metadata.csv", "metadata.jsonl")
 
 
 def detect(source: str) -> bool:
@@ -52,7 +55,10 @@ def detect(source: str) -> bool:
 def read(source: str, options: ReadConfig) -> Dataset:
     path = Path(source)
     reader = _Reader(path if path.is_dir() else path.parent)
-    images, videos, sidecars = list_media(path)
+    images, videos, sidecars, unread = list_media(path)
+    if unread:
+        message = f"Pictures of a kind that cannot be decoded are left out: {a_few(unread)}."
+        reader.problems.append(Problem("warning", message, "Convert them to PNG or JPEG."))
     count = sum(map(len, images))
     tracks = images if count > _IMAGES_PER_PREVIEW * len(videos) else videos
     if images and videos:
@@ -67,7 +73,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
         moving = are_frames(arranged) or reader.has_steps(arranged, assigned, listing)
         reader.store.stills = not moving if options.stills is None else options.stills
     if reader.store.stills:
-        episodes = [episode for track in images for episode in reader.stills(track, listing)]
+        episodes = reader.all_stills(images, listing, loose)
     else:
         episodes = [
             episode
@@ -76,20 +82,23 @@ def read(source: str, options: ReadConfig) -> Dataset:
         ]
         if unused_files := assigned.get(None):
             reader.notes.append(f"No episode goes with side-cars such as {unused_files[0]}.")
+    reader.report_unreadable(listing.unreadable)
     if tracks is images and options.stills is None:
         reader.notes.append(
             "The images are taken as unrelated pictures. For frames, pass --read.stills False."
             if reader.store.stills
             else "The images are taken as frames of episodes. If not, pass --read.stills True."
         )
-    columns = max((episodes[i].columns for i in spread(len(episodes), 8)), key=len, default={})
-    cameras = {camera: None for e in episodes for camera in e.columns.place.tracks}  # type: ignore[attr-defined]
+    columns = typical_columns(episodes)
+    found = (
+        [DEFAULT_CAMERA] if reader.store.stills else [c for own in arranged.values() for c in own]
+    )
     media = (reader.root / file for track in tracks for file in track.files())
     return Dataset(
         source=source,
         format="images" if tracks is images else "videos",
         episodes=episodes,
-        cameras=[camera for camera in cameras if not is_depth(camera)],
+        cameras=list(filter(may_be_color, dict.fromkeys(found))),
         state_keys=find_state(columns),
         action_key=find_action(columns),
         fps=reader.fps(),
@@ -133,19 +142,28 @@ class _Reader:
     def __init__(self, root: Path) -> None:
         self.root, self.store = root, FolderStore(root)
         self.rates: list[float] = []
+        self.parts: dict[str, list[str]] = {}
         self.problems: list[Problem] = []
         self.notes: list[str] = []
 
     def has_steps(self, arranged: Tracks, assigned: dict, listing: Listing) -> bool:
         """Whether side-cars give the images actions or episodes."""
         name = next((name for name in arranged if name in assigned), "")
-        keys = [key for table in listing.tables for key in table.rows]
-        keys += [
-            key for sidecar in self._load(name, assigned.get(name, [])) for key in sidecar.rows
-        ]
+        files = [file for file in assigned.get(name, []) if file not in listing.unreadable]
+        keys = [key for table in [*listing.tables, *self._load(name, files)] for key in table.rows]
         return any({"action", "actions", "episode"} & {*words(key)} for key in keys)
 
-    def stills(self, track: Track, listing: Listing) -> Iterator[Episode]:
+    def all_stills(self, tracks: list[Track], listing: Listing, loose: list[str]) -> list[Episode]:
+        if annotations := annotation_folders(tracks):
+            self.notes.append(f"Left out, as they hold no photographs: {a_few(annotations)}.")
+        for file in loose:
+            if file.lower().endswith(_LISTINGS) and file not in listing.unreadable:
+                message = f"{self.root / file} names no images, and is ignored."
+                self.problems.append(Problem("warning", message, "Give it a file_name column."))
+        photos = (track for track in tracks if track.folder not in annotations)
+        return [episode for track in photos for episode in self._stills(track, listing)]
+
+    def _stills(self, track: Track, listing: Listing) -> Iterator[Episode]:
         for number, (first, length) in enumerate(still_runs(len(track))):
             run = Track(track.folder, track.names[first : first + length])
             name = f"{track.folder}#{number}" if track.folder else str(number)
@@ -163,12 +181,10 @@ class _Reader:
                 counts[camera] = len(track)
             elif (times := self._check_video(name, camera, track)) is not None:
                 counts[camera], seconds = len(times), times if seconds is None else seconds
-        if not counts:
-            self.problems.append(
-                Problem("error", self.problems.pop().message, DROP_REMEDY, None, name)
-            )
+        if not counts:  # The whole episode is lost, not only one camera.
+            self.problems[-1] = replace(self.problems[-1], key=None)
             return
-        length = frames = min(counts.values())
+        frames = min(counts.values())
         if max(counts.values()) > frames:
             # Videos may stop a frame or two apart. A missing image would shift all that follow.
             slight = seconds is not None and max(counts.values()) - frames <= 2
@@ -180,26 +196,9 @@ class _Reader:
 
         sidecars = [*self._load(name, files), listing.rows_of_episode(name)]
         sidecars += [_opened_out(listing.rows_of_files(t), t) for t in tracks.values()]
-        values, facts = {}, {}
-        for sidecar in sidecars:
-            facts |= sidecar.facts
-            for key, rows in sidecar.rows.items():
-                if key in TASK_KEYS and rows.dtype.kind == "O" and len(rows):
-                    facts.setdefault(key, rows[0])
-                match = match_rows(
-                    sidecar, len(rows), frames, None if seconds is None else seconds[:frames]
-                )
-                is_vital = bool({"action", "actions", "state", "qpos"} & {*words(key)})
-                if match and (is_vital or len(match[0]) == frames):
-                    values[key], length = rows[match[0]], min(length, len(match[0]))
-                    if match[1] and is_vital:
-                        self.notes.append(
-                            f"Where {key} and the frames differ in number, {match[1]}."
-                        )
-                elif is_vital:
-                    message = f"Episode {name} has {frames} frames, but {len(rows)} rows of {key}."
-                    remedy = f"Give each frame a row. {DROP_REMEDY}"
-                    self.problems.append(Problem("error", message, remedy, key, name))
+        values = self._values(name, sidecars, frames, None if seconds is None else seconds[:frames])
+        length = min([frames, *map(len, values.values())])
+        facts = _facts(sidecars)
         if seconds is None and (fps := as_number(facts.get("fps"))) and fps > 0:
             self.rates.append(fps)
         task = next((facts[key] for key in TASK_KEYS if isinstance(facts.get(key), str)), "")
@@ -210,6 +209,31 @@ class _Reader:
             name, length, columns, task, success=None if success is None else bool(success)
         )
 
+    def _values(
+        self, name: str, sidecars: list[Sidecar], frames: int, seconds: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        """Each key's row for each frame. Only actions and states may shorten the episode."""
+        values = {}
+        for sidecar in sidecars:
+            for key, rows in sidecar.rows.items():
+                chosen, how = match_rows(sidecar, len(rows), frames, seconds) or (None, "")
+                is_vital = bool({"action", "actions", "state", "qpos"} & {*words(key)})
+                if chosen is not None and (is_vital or len(chosen) == frames):
+                    values[key] = self._aligned(key, rows[chosen], sidecar.parts.get(key, []))
+                    if how and is_vital:
+                        self.notes.append(f"Where {key} and the frames differ in number, {how}.")
+                elif is_vital:
+                    message = f"Episode {name} has {frames} frames, but {len(rows)} rows of {key}."
+                    remedy = f"Give each frame a row. {DROP_REMEDY}"
+                    self.problems.append(Problem("error", message, remedy, key, name))
+        return values
+
+    def _aligned(self, key: str, rows: np.ndarray, parts: list[str]) -> np.ndarray:
+        """Columns such as x and y in the order that the first episode gave them."""
+        usual = self.parts.setdefault(key, parts)
+        is_shuffled = parts != usual and sorted(parts) == sorted(usual)
+        return rows[:, [parts.index(part) for part in usual]] if is_shuffled else rows
+
     def fps(self) -> float | None:
         if not self.rates:
             return None
@@ -218,8 +242,16 @@ class _Reader:
             message = f"The rates run from {min(self.rates):.4g} to {max(self.rates):.4g} fps."
             remedy = f"All are taken as {usual:.4g}. Give each rate a folder of its own."
             self.problems.append(Problem("warning", message, remedy))
-        # Containers that count in milliseconds make 30 look like 30.003.
-        return float(round(usual)) if abs(usual - round(usual)) < 5e-4 * usual else round(usual, 2)
+        return nominal_rate(usual)
+
+    def report_unreadable(self, faults: dict[str, str]) -> None:
+        """Those that no episode has claimed. A stray JSON file is seldom meant for us."""
+        said = {problem.message for problem in self.problems}
+        for file, fault in faults.items():
+            is_stray = file.lower().endswith(".json") and "metadata" not in file.lower()
+            if fault not in said:
+                remedy = "It is ignored." if is_stray else "Or move it out of the folder."
+                self.problems.append(Problem("warning" if is_stray else "error", fault, remedy))
 
     def _load(self, name: str, files: list[str]) -> Iterator[Sidecar]:
         for file in files:
@@ -233,9 +265,7 @@ class _Reader:
             path = self.root / file
             # Opening every image would take too long, but pointers and empty files are tiny.
             if (not path.is_file() or path.stat().st_size < 200) and (fault := file_fault(path)):
-                self.problems.append(
-                    Problem("error", f"{path} {fault[0]}.", fault[1], camera, name)
-                )
+                self.problems.append(Problem("error", fault, "", camera, name))
             elif camera not in self.store.sizes:
                 try:
                     self.store.sizes[camera] = image_size(path, str(path))
@@ -246,9 +276,8 @@ class _Reader:
         """When each frame is shown, or None if the file is broken."""
         path = self.root / track.file(0)
         try:
-            if fault := file_fault(path):
-                raise DataError(f"{path} {fault[0]}. {fault[1]}")
-            timeline, size = self.store.videos.timeline(path), video_size(path)
+            require_whole(path)
+            timeline, size = self.store.videos.timeline(path), video_size(path, str(path))
         except DataError as error:
             self.store.faults[track.file(0)] = str(error)
             self.problems.append(Problem("error", str(error), DROP_REMEDY, camera, name))
@@ -258,6 +287,17 @@ class _Reader:
         if timeline.fps:
             self.rates.append(timeline.fps)
         return timeline.seconds
+
+
+def _facts(sidecars: list[Sidecar]) -> dict[str, Any]:
+    """Single values, and the first row of each column that names the task."""
+    facts: dict[str, Any] = {}
+    for sidecar in sidecars:
+        facts |= sidecar.facts
+        for key, rows in sidecar.rows.items():
+            if key in TASK_KEYS and rows.dtype.kind == "O" and len(rows):
+                facts.setdefault(key, rows[0])
+    return facts
 
 
 def _opened_out(table: Sidecar, track: Track) -> Sidecar:

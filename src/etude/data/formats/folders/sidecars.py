@@ -1,7 +1,7 @@
 """CSV, JSON and array files that carry the actions and labels of images and videos."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,26 +14,17 @@ from etude.data.files.metadata import as_number, json_values, read_metadata
 from etude.data.files.npy import ARRAY_SUFFIXES, loaded_arrays, open_arrays, pickle_refusal
 from etude.data.files.parquet import ParquetFile
 from etude.data.files.paths import natural_key, require_whole
+from etude.data.keys import TASK_KEYS
 from etude.errors import DataError
 
-SIDECAR_SUFFIXES = frozenset(
-    {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", *ARRAY_SUFFIXES}
-)
+SIDECAR_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", *ARRAY_SUFFIXES}
 FILE_KEYS = (
-    "file_name",
-    "filename",
-    "file",
-    "file_path",
-    "image_path",
-    "video_path",
-    "path",
-    "image",
-    "video",
+    *("file_name", "filename", "file", "file_path", "image_path", "video_path"),
+    *("path", "image", "video"),
 )
 EPISODE_KEYS = ("episode", "episode_index", "episode_id", "episode_idx")
 TIME_KEYS = ("timestamp", "timestamps", "time", "t", "time_s")
 FRAME_KEYS = ("frame", "frame_index", "frame_idx", "frame_id", "step", "step_index")
-TASK_KEYS = ("task", "instruction", "language_instruction", "prompt", "caption", "text", "label")
 
 _VECTOR_NAMES = ("action", "actions", "act", "state", "states", "qpos", "joints", "proprio")
 _NUMBERED = re.compile(r"(.+?)[_.\[]?(\d+)\]?")
@@ -46,12 +37,11 @@ class Sidecar:
     """Values over steps, or over files. Text has dtype object, and an absent number is NaN."""
     facts: dict[str, Any] = field(default_factory=dict)
     """Single values, such as the task."""
+    parts: dict[str, list[str]] = field(default_factory=dict)
+    """For each vector that was joined from several columns, their names."""
 
     def first_of(self, keys: Iterable[str]) -> str | None:
         return next((key for key in keys if key in self.rows), None)
-
-    def take(self, rows: Any) -> "Sidecar":
-        return Sidecar({key: values[rows] for key, values in self.rows.items()}, self.facts)
 
 
 def read_sidecar(path: Path, key: str = "action") -> Sidecar:
@@ -74,11 +64,21 @@ def read_sidecar(path: Path, key: str = "action") -> Sidecar:
     # A file called actions.csv says by its name what its x, y and z are.
     named = any(name.startswith(_VECTOR_NAMES) for name in sidecar.rows)
     if path.stem.lower().endswith(_VECTOR_NAMES) and not named:
-        skipped = TIME_KEYS + FRAME_KEYS + EPISODE_KEYS + ("index", "reward", "done")
-        parts = [v for k, v in sidecar.rows.items() if k not in skipped and v.dtype.kind in "bif"]
-        if parts and len({len(part) for part in parts}) == 1:
-            sidecar.rows[key] = np.column_stack(parts)
+        _join_all(sidecar, key, str(path))
     return sidecar
+
+
+def _join_all(sidecar: Sidecar, vector: str, name: str) -> None:
+    skipped = (*TIME_KEYS, *FRAME_KEYS, *EPISODE_KEYS, *FILE_KEYS, *TASK_KEYS)
+    rows = {k: v for k, v in sidecar.rows.items() if k not in (*skipped, "index", "reward", "done")}
+    for key, values in rows.items():
+        if values.dtype.kind == "O":
+            _refuse_stray_value(key, [None if value == "" else value for value in values], name)
+    parts = {key: values for key, values in rows.items() if values.dtype.kind in "bif"}
+    if len({len(part) for part in parts.values()}) == 1:
+        sidecar.rows[vector] = np.column_stack(list(parts.values()))
+        if all(part.ndim == 1 for part in parts.values()):
+            sidecar.parts[vector] = list(parts)
 
 
 def from_records(records: list[dict[str, Any]], name: str) -> Sidecar:
@@ -117,9 +117,9 @@ def _from_arrays(path: Path, key: str) -> Sidecar:
     sidecar = Sidecar()
     for member, array in open_arrays(path, loaded_arrays()).items():
         if array.dtype.hasobject:
-            raise DataError(pickle_refusal(array))
+            raise DataError(pickle_refusal(array.name))
         if not array.shape:
-            sidecar.facts[member or key] = array.whole().item()
+            sidecar.facts[member or key] = array.take(()).item()
         else:
             sidecar.rows[member or key] = array[:]
     return sidecar
@@ -128,7 +128,7 @@ def _from_arrays(path: Path, key: str) -> Sidecar:
 def from_columns(columns: Mapping[str, list], name: str, unnamed: str = "") -> Sidecar:
     """Also joins `action_0, action_1` or `action_x, action_y` into one vector."""
     rows = {key: _to_array(key, values, name) for key, values in columns.items() if values}
-    vectors = defaultdict(list)
+    vectors, parts = defaultdict(list), {}
     for key, values in rows.items():
         match = _NUMBERED.fullmatch(key) or _PART_OF_VECTOR.fullmatch(key)
         if values.ndim == 1 and values.dtype.kind in "bif" and (match or key.isdigit()):
@@ -138,8 +138,8 @@ def from_columns(columns: Mapping[str, list], name: str, unnamed: str = "") -> S
             if all(key[-1] in "0123456789]" for key in keys):
                 keys.sort(key=natural_key)
             if len(keys) > 1 or vector in (*_VECTOR_NAMES, unnamed):
-                rows[vector] = np.column_stack([rows.pop(key) for key in keys])
-    return Sidecar(rows)
+                rows[vector], parts[vector] = np.column_stack([rows.pop(key) for key in keys]), keys
+    return Sidecar(rows, parts=parts)
 
 
 def _to_array(key: str, values: list, name: str) -> np.ndarray:
@@ -151,14 +151,15 @@ def _to_array(key: str, values: list, name: str) -> np.ndarray:
             array = np.array([gap if value is None else value for value in values])
             return array if array.dtype.kind in "bif" else array.astype(np.float64)
         except (TypeError, ValueError, OverflowError):
-            _refuse_stray_value(key, values, name)
+            if key.startswith(_VECTOR_NAMES) or key.isdigit():
+                _refuse_stray_value(key, values, name)
     return np.fromiter(("" if value is None else value for value in values), object, len(values))
 
 
 def _refuse_stray_value(key: str, values: list, name: str) -> None:
     """A typing error among actions must not quietly turn their column into text."""
     holds_episodes = any(isinstance(v, list) and v and isinstance(v[0], list) for v in values)
-    if not key.startswith(_VECTOR_NAMES) or holds_episodes:
+    if holds_episodes:
         return
 
     def form(value: Any) -> Any:
@@ -168,8 +169,9 @@ def _refuse_stray_value(key: str, values: list, name: str) -> None:
 
     given = [(row, value) for row, value in enumerate(values, 1) if value is not None]
     forms = [form(value) for _, value in given]
-    usual = max(set(forms), key=forms.count)
-    if len(set(forms)) > 1:
+    counts = Counter(forms)
+    usual = max(counts, key=lambda kind: (counts[kind], bool(kind)), default=False)
+    if usual and len(counts) > 1:
         row, value = next(pair for pair, own in zip(given, forms, strict=True) if own != usual)
         raise DataError(
             f"{name}, row {row}: {key} is {value!r:.60}, unlike the other rows. "
@@ -178,7 +180,7 @@ def _refuse_stray_value(key: str, values: list, name: str) -> None:
 
 
 def _flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict):
             flat |= _flattened(value, f"{prefix}{plain_name(key)}.")

@@ -1,1 +1,1 @@
-"""HDF5 with a group for each episode (robomimic, LIBERO) or a file for each (ALOHA)."""
+"""HDF5 with a group for each episode (robomimic, LIBERO), a file for each (ALOHA), or neither."""

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from etude.data.columns import LazyColumn
+from etude.data.columns import LazyColumn, Unreadable
 from etude.data.episode import Column
 from etude.data.files.handles import Recent
 from etude.data.files.images import decode_depth, decode_images, image_size, is_image
@@ -41,6 +41,8 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     encoded: bool = False
+    rows: int | None = None
+    """How many there are, if that does not suit the episode."""
 
 
 @dataclass
@@ -60,21 +62,40 @@ class Hdf5Store:
         return list(self._layouts(place))
 
     def column(self, place: Place, key: str) -> Column:
-        return _Array(self, place, key, self._layouts(place)[key])
+        layout = self._layouts(place)[key]
+        if layout.rows is None:
+            return _Array(self, place, key, layout)
+        reason = (
+            f"{_name(place, key)} has {layout.rows:,} frames for {place.length:,} steps. "
+            "Record or convert it again."
+        )
+        return Unreadable((place.length, *layout.shape), layout.dtype, reason)
+
+    def whole_arrays(self, path: Path) -> dict[str, "_Array"]:
+        """Every array of a file at its own length, for files that hold many episodes in each."""
+        arrays = {
+            key.removeprefix("data/"): _Array(
+                self, Place(Source(path), "/", len(array)), key, _layout(key, array)
+            )
+            for key, array in arrays_in(self.file(path))
+            if array.shape and len(array)
+        }
+        return {key: array for key, array in arrays.items() if array.dtype.kind in "buif"}
 
     def _layouts(self, place: Place) -> dict[str, Layout]:
-        def describe() -> dict[str, Layout]:
-            path = place.source.path
-            with explained(str(path)):
-                return {
-                    key: _layout(key, array, f"{array.name} in {path}")
-                    for key, array in arrays_in(self.file(path)[place.group])
-                    # Some recorders also keep the observation that follows the last action.
-                    if array.shape and array.shape[0] - place.length in (0, 1)
-                    if key != "compress_len"
-                }
+        return self.layouts.get(place, lambda: dict(self._describe(place)))
 
-        return self.layouts.get(place, describe)
+    def _describe(self, place: Place) -> Iterator[tuple[str, Layout]]:
+        with explained(str(place.source.path)):
+            for key, array in arrays_in(self.file(place.source.path)[place.group]):
+                if not array.shape or not len(array) or key == "compress_len":
+                    continue
+                layout = _layout(key, array)
+                # Some recorders also keep the observation that follows the last action.
+                if len(array) - place.length in (0, 1):
+                    yield key, layout
+                elif len(array) > 1 and len(layout.shape) == 3 and is_camera(key, *layout[:2]):
+                    yield key, layout._replace(rows=len(array))
 
 
 class _Array(LazyColumn):
@@ -82,15 +103,19 @@ class _Array(LazyColumn):
         self.store, self.place, self.key, self.encoded = store, place, key, layout.encoded
         self.shape, self.dtype = (place.length, *layout.shape), layout.dtype
 
+    @property
+    def name(self) -> str:
+        return _name(self.place, self.key)
+
+    def take(self, index: Any) -> np.ndarray:
+        with explained(self.name):
+            return self.store.array(self.place, self.key)[index]
+
     def read(self, start: int, stop: int) -> np.ndarray:
-        source = self.place.source
-        name = f"{self.place.group.rstrip('/')}/{self.key} in {source.path}"
-        check_unpacked_size((stop - start) * math.prod(self.shape[1:]) * self.dtype.itemsize, name)
-        with explained(name):
-            values = self.store.array(self.place, self.key)[start:stop]
+        source, values = self.place.source, self.take(slice(start, stop))
         if self.encoded:
             raws = [_to_bytes(row) for row in values]
-            names = [f"Step {step} of {name}" for step in range(start, stop)]
+            names = [f"Step {step} of {self.name}" for step in range(start, stop)]
             if is_depth(self.key):
                 return np.stack(list(map(decode_depth, raws, names)))
             values = decode_images(raws, names, (self.shape[1], self.shape[2]))
@@ -101,20 +126,25 @@ class _Array(LazyColumn):
         return np.ascontiguousarray(values)
 
 
-def _layout(key: str, array: h5py.Dataset, name: str) -> Layout:
+def _name(place: Place, key: str) -> str:
+    return f"{place.group.rstrip('/')}/{key} in {place.source.path}"
+
+
+def _layout(key: str, array: h5py.Dataset) -> Layout:
+    name = f"{array.name} in {array.file.filename}"
+    check_unpacked_size(math.prod(array.shape[1:]) * array.dtype.itemsize, f"A row of {name}")
     if array.chunks:
         check_unpacked_size(math.prod(array.chunks) * array.dtype.itemsize, f"A chunk of {name}")
     is_padded = array.ndim == 2 and array.dtype == np.uint8 and array.shape[1] > 32
     if is_padded or (array.ndim == 1 and array.dtype.kind in "OSV"):
-        check_unpacked_size(math.prod(array.shape[1:]) * array.dtype.itemsize, name)
         # One damaged frame must not hide a camera.
         for row in (0, len(array) // 2, len(array) - 1):
             raw = _to_bytes(array[row])
-            if is_image(raw[:12]):
-                size = image_size(raw, name)
-                if is_depth(key):
-                    return Layout(size, np.dtype(np.float32), encoded=True)
-                return Layout((*size, 3), np.dtype(np.uint8), encoded=True)
+            with suppress(BadSampleError):
+                if is_image(raw[:12]) and is_depth(key):
+                    return Layout(image_size(raw, name), np.dtype(np.float32), encoded=True)
+                if is_image(raw[:12]):
+                    return Layout((*image_size(raw, name), 3), np.dtype(np.uint8), encoded=True)
     return Layout(array.shape[1:], array.dtype)
 
 

@@ -1,4 +1,4 @@
-"""HDF5 with a group for each episode (robomimic, LIBERO) or a file for each (ALOHA)."""
+"""Finding the episodes in HDF5 files, and what their attributes say of them."""
 
 import json
 import re
@@ -13,11 +13,12 @@ import h5py
 import numpy as np
 
 from etude.data.columns import Columns
-from etude.data.episode import Column, Dataset, Episode, Problem
+from etude.data.episode import Column, Dataset, Episode, typical_columns
 from etude.data.files.images import IMAGE_SUFFIXES
 from etude.data.files.metadata import as_count, as_number
 from etude.data.files.paths import fingerprint_files, first_bytes, natural_key, walk
 from etude.data.files.video import VIDEO_SUFFIXES
+from etude.data.formats.cutting import Cutter
 from etude.data.formats.hdf5.columns import (
     Hdf5Store,
     Place,
@@ -27,17 +28,17 @@ from etude.data.formats.hdf5.columns import (
     explained,
     open_file,
 )
-from etude.data.keys import find_action, find_cameras, find_state
+from etude.data.formats.spans import spans_from_marks
+from etude.data.keys import find_action, find_cameras, find_state, is_camera
 from etude.data.limits import MAX_STEPS
-from etude.data.pixels import spread
+from etude.data.problems import DROP_REMEDY, Problem
 from etude.data.read_config import ReadConfig
-from etude.data.survey import DROP_REMEDY
 from etude.errors import DataError
 from etude.storage.checksums import digest
 
 _SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5")
 _OTHER_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".json", ".npy", ".npz", ".tar", ".txt"}
-_STEP_KEYS = ("action", "actions", "observations", "obs")
+_STEP_KEYS = ("action", "actions", "observations", "observation", "obs")
 _TASK_KEYS = ("language_instruction", "instruction", "task", "lang", "language", "prompt")
 # What the benchmarks' own policies are given, by the end of each key's name.
 _USUAL_STATES = (
@@ -58,22 +59,22 @@ def detect(source: str) -> bool:
 def read(source: str, options: ReadConfig) -> Dataset:
     path = Path(source)
     root, files = path if path.is_dir() else path.parent, list(_files(path))
-    reader, episodes = _Reader(options), []
+    reader, episodes = _Reader(source, options, alone=len(files) == 1), []
     for file in files:
         name = file.relative_to(root).with_suffix("").as_posix()
         try:
             with explained(str(file)):
-                episodes += list(reader.episodes(file, name, alone=len(files) == 1))
+                episodes += list(reader.episodes(file, name))
         except DataError as error:
             if len(files) == 1:
                 raise
             reader.problems.append(Problem("error", str(error), DROP_REMEDY, episode=name))
     if not episodes and not any(problem.severity == "error" for problem in reader.problems):
         raise DataError(
-            f"{source} is HDF5, but holds no episodes: neither groups such as data/demo_0 "
-            "(robomimic), nor `action` beside `observations` (ALOHA)."
+            f"{source} is HDF5, but holds no episodes. It needs groups such as data/demo_0 "
+            "(robomimic), or arrays such as `action` and `observations` (ALOHA)."
         )
-    columns = max((episodes[i].columns for i in spread(len(episodes), 8)), key=len, default={})
+    columns = typical_columns(episodes)
     cameras = find_cameras(columns)
     groups = {key.partition("/")[0] for key in columns}
     is_raw = "states" in groups and not {"obs", "observation", "observations"} & groups
@@ -95,53 +96,68 @@ def read(source: str, options: ReadConfig) -> Dataset:
         fingerprint=digest(fingerprint_files(path, files), sorted({e.task for e in episodes})),
         flip="vertical" if reader.flipped else "none",
         masks=dict(reader.masks),
-        problems=reader.problems,
-        notes=list(dict.fromkeys(reader.notes)),
+        stills=reader.cutter.stills,
+        problems=reader.problems + reader.cutter.problems,
+        notes=list(dict.fromkeys(reader.notes + reader.cutter.notes)),
     )
 
 
 class _Reader:
-    def __init__(self, options: ReadConfig) -> None:
-        self.options, self.store = options, Hdf5Store()
+    def __init__(self, source: str, options: ReadConfig, alone: bool) -> None:
+        self.options, self.alone = options, alone
+        self.store, self.cutter = Hdf5Store(), Cutter(source, options, alone)
         self.format, self.flipped = "hdf5", False
         self.rates: set[float] = set()
         self.masks: dict[str, list[str]] = defaultdict(list)
         self.problems: list[Problem] = []
         self.notes: list[str] = []
 
-    def episodes(self, path: Path, name: str, alone: bool) -> Iterator[Episode]:
+    def episodes(self, path: Path, name: str) -> Iterator[Episode]:
         file = self.store.file(path)
-        if _is_episode(file):
+        top, demos = (file, []) if _is_episode(file) else _demos(file)
+        self._note_rate(top.attrs)
+        if demos:
+            yield from self._demos(path, name, top, demos)
+            return
+        arrays = {} if "observations/qpos" in file else self.store.whole_arrays(path)
+        if _is_episode(file) and not _holds_many(arrays, _length(file)):
             self.format = "aloha"
-            self._note_rate(file.attrs)
             task = _task(file) or name.rpartition("/")[0]
             yield from self._episode(file, Source(path, bgr=self._is_bgr(file)), name, task)
-            return
-        top, demos = _demos(file)
-        if not demos:
+        elif find_action(arrays) or find_cameras(arrays) or _holds_many(arrays, 0):
+            yield from self.cutter.cut(name, arrays)
+        else:
             message = f"{path} holds no episodes, and is left out."
             self.problems.append(Problem("warning", message, "Move it out of the data set."))
-            return
-        self.format = "libero" if "problem_info" in top.attrs else "robomimic"
-        if self.format == "libero" and not self.options.action_offset:
+
+    def _demos(self, path: Path, name: str, top: h5py.Group, demos: list[str]) -> Iterator[Episode]:
+        is_libero = "problem_info" in top.attrs or "obs/agentview_rgb" in top[demos[0]]
+        self.format = "libero" if is_libero else "robomimic"
+        if is_libero and not self.options.action_offset:
             self.notes.append(
                 "LIBERO stores the observation that follows each action. --read.action-offset 1 "
                 "pairs it with the action taken next."
             )
-        self._note_rate(top.attrs)
-        source, prefix = Source(path, self._is_upside_down(top)), "" if alone else f"{name}/"
-        task, rows = _task(top) or str(_json(top.attrs.get("env_args")).get("env_name") or ""), 0
+        if is_libero and not self.options.flip and "macros_image_convention" not in top.attrs:
+            self.notes.append(
+                "LIBERO's frames are often upside down, and these files do not say. Look with "
+                "`etude inspect --sheet`, and if need be pass --read.flip vertical."
+            )
+        source, prefix = Source(path, self._is_upside_down(top)), "" if self.alone else f"{name}/"
+        # Regenerated LIBERO files keep their task only in their name.
+        named = path.stem.removesuffix("_demo").replace("_", " ") if is_libero else ""
+        task = _task(top) or named or str(_json(top.attrs.get("env_args")).get("env_name") or "")
+        rows = 0
         for demo in demos:
-            for episode in self._episode(
-                top[demo], source, prefix + demo, _task(top[demo]) or task
-            ):
+            group = top[demo]
+            for episode in self._episode(group, source, prefix + demo, _task(group) or task):
                 rows += len(episode)
                 yield episode
         if as_count(top.attrs.get("total")) not in (None, rows):
             message = f"The `total` attribute of {path} says {top.attrs['total']}, not {rows}."
             remedy = "The rows are used. Correct it, unless demos are missing."
             self.problems.append(Problem("warning", message, remedy))
-        if isinstance(masks := child(file, "mask"), h5py.Group):
+        if isinstance(masks := child(top.file, "mask"), h5py.Group):
             for mask, members in arrays_in(masks):
                 if members.ndim == 1 and len(members) <= MAX_STEPS:
                     self.masks[mask] += [prefix + _text(member) for member in members[:]]
@@ -209,6 +225,13 @@ def _may_hold_episodes(path: Path) -> bool:
 
 def _is_episode(group: Any) -> bool:
     return isinstance(group, h5py.Group) and any(key in group for key in _STEP_KEYS)
+
+
+def _holds_many(arrays: Mapping[str, Column], rows: int) -> bool:
+    """Whether the arrays are clips of frames, or episodes end to end as in D4RL."""
+    if any(len(a.shape) == 5 and is_camera(key, a.shape[2:], a.dtype) for key, a in arrays.items()):
+        return True
+    return rows <= MAX_STEPS and len(spans_from_marks(arrays, rows, "", []) or []) > 1
 
 
 def _demos(file: h5py.File) -> tuple[h5py.Group, list[str]]:

@@ -1,4 +1,4 @@
-"""Parquet files with pictures in their rows, as Hugging Face's `datasets` writes them."""
+"""Opening parquet files: finding their columns of pictures, and counting their usable rows."""
 
 import json
 import re
@@ -12,13 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from etude.data.episode import Dataset, Problem
+from etude.data.episode import Dataset
 from etude.data.files.images import IMAGE_SUFFIXES, is_image
+from etude.data.files.metadata import decode_json
 from etude.data.files.paths import first_bytes
 from etude.data.formats import shard_lists
 from etude.data.formats.image_parquet.row_groups import RowGroup, Table, opened, presence
 from etude.data.formats.shard_lists import ShardFile
-from etude.data.keys import is_camera
+from etude.data.problems import Problem, a_few
 from etude.data.read_config import ReadConfig
 from etude.data.shards import Codec, Runs, Sharded, chosen_cameras, image_codec, run_starts
 from etude.errors import BadSampleError, DataError
@@ -108,7 +109,7 @@ def _training_split(source: str, found: dict[str, Any]) -> tuple[dict[str, Any],
     if not others or "train" not in splits.values():
         return found, []
     note = (
-        f"Only the train split is read, not {len(others)} files such as {shown(others[0])}. "
+        f"Only the train split is read, not {a_few([*map(shown, others)], 1)}. "
         "To validate on those, name them in --val-data."
     )
     return {place: found[place] for place, split in splits.items() if split == "train"}, [note]
@@ -138,20 +139,18 @@ def _plan(
         columns = {"image": views}
         if set(poses := [f"{name.partition('.')[0]}.json" for name in views]) <= {*schema.names}:
             columns["json"] = poses
-        codecs = {key: None if key == "image" else Codec(_json) for key in columns}
+        codecs = {key: None if key == "image" else Codec(decode_json) for key in columns}
         return Table(columns, ["image"], root, views=True), ["image"], codecs
 
-    colored = [name for name in images if is_camera(name, (64, 64, 3), np.dtype(np.uint8))]
-    offered = images if options.cameras else colored or images
-    cameras = chosen_cameras(dict.fromkeys(offered, 1), options)
+    cameras = chosen_cameras(dict.fromkeys(images, 1), options)
     codecs = dict.fromkeys(cameras)
     for column in schema:
         if pa.types.is_integer(column.type):
-            codecs[column.name] = Codec(_json, (), np.int64)
+            codecs[column.name] = Codec(decode_json, (), np.int64)
         elif pa.types.is_floating(column.type):
-            codecs[column.name] = Codec(_json, (), np.float64)
+            codecs[column.name] = Codec(decode_json, (), np.float64)
         elif column.type in (pa.string(), pa.large_string(), pa.bool_()):
-            codecs[column.name] = Codec(_json)
+            codecs[column.name] = Codec(decode_json)
     return Table({key: [key] for key in codecs}, cameras, root), cameras, codecs
 
 
@@ -210,10 +209,3 @@ def _counts(table: Table, file: ShardFile) -> _Counts | Problem:
     except KeyError as error:
         message = f"{file} has no column {error}, unlike the others, and is left out."
         return Problem("warning", message, "Move it elsewhere.")
-
-
-def _json(raw: bytes, name: str) -> Any:
-    try:
-        return json.loads(raw)
-    except (ValueError, RecursionError) as error:
-        raise BadSampleError(f"{name} is not valid JSON ({error}). Mend it.") from error

@@ -44,7 +44,9 @@ class Feature(NamedTuple):
 class LeRobotStore:
     root: Path
     fps: float | None
+    tasks: dict[int, str]
     video_keys: list[str]
+    """The cameras that may have videos, in the order of each place's clips."""
     features: dict[str, Feature] = field(default_factory=dict)
     parts: dict[str, tuple[str, slice]] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
@@ -62,6 +64,9 @@ class LeRobotStore:
             whole, chosen = self.parts[key]
             return Joined([(self.column(place, whole), chosen)])
         feature = self.features[key]
+        if feature.kind == "derived" and key == "task":
+            indices = self.column(place, "task_index")[:].reshape(-1).tolist()
+            return np.array([self.tasks.get(index, "") for index in indices], object)
         if feature.kind == "derived":
             steps = np.arange(place.length)
             return {
@@ -133,7 +138,9 @@ class Footage(VideoColumn):
         fps = self.store.fps or timeline.fps or 1
         times = np.arange(start, stop) / fps
         if "timestamp" in self.store.features:
-            times = self.store.column(self.place, "timestamp")[start:stop].reshape(-1)
+            stamps = self.store.column(self.place, "timestamp")[:].reshape(-1)
+            # A clock that was running before the episode began counts from its first step.
+            times = stamps[start:stop] - (stamps[0] if stamps[0] > timeline.seconds[-1] else 0)
         wanted, seconds = self.clip.start + times.astype(np.float64), timeline.seconds
         numbers = nearest(seconds, wanted)
         # The small margin is for float32 timestamps that fall midway between two frames.

@@ -1,11 +1,13 @@
 """The true shapes and types of a LeRobot data set's features, read off its files."""
 
 import math
+import os
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
 
-from etude.data.episode import Problem
+from etude.data.episode import spread
 from etude.data.files.images import image_size
 from etude.data.files.metadata import as_count
 from etude.data.files.parquet import leaf_type
@@ -14,39 +16,52 @@ from etude.data.files.video import video_size
 from etude.data.formats.lerobot.columns import Feature, LeRobotStore, Place
 from etude.data.formats.lerobot.meta import Meta
 from etude.data.keys import is_depth
-from etude.data.pixels import spread
-from etude.data.survey import DROP_REMEDY
+from etude.data.problems import DROP_REMEDY, Problem
 from etude.errors import DataError
 
 _INDEX_KEYS = ("frame_index", "episode_index", "index", "task_index")
 _BYTES = np.dtype(np.uint8)
 
 
-def describe_videos(meta: Meta, store: LeRobotStore, places: list[Place]) -> dict[str, Feature]:
-    """The cameras that have a readable video. Notes each faulty file in the store."""
-    features = {}
+def describe_videos(
+    meta: Meta,
+    store: LeRobotStore,
+    places: list[Place],
+    columns: Collection[str],
+    recorded: Collection[str],
+) -> dict[str, Feature]:
+    """The cameras that have videos. Notes each faulty file in the store.
+
+    Args:
+        columns: The keys that the rows hold, and so need no video.
+        recorded: The cameras that are known to have had videos.
+    """
+    features, absent = {}, {}
     for slot, key in enumerate(store.video_keys):
         files = list({place.clips[slot].file: None for place in places})
-        if not any(
-            (meta.root / file).exists() or (meta.root / file).is_symlink() for file in files
-        ):
-            message = f"The camera {key} is declared, but has no files such as {files[0]}."
-            remedy = "It is left out. Download its videos, or remove it from meta/info.json."
-            meta.problems.append(Problem("warning", message, remedy, key))
+        if key in columns:
+            continue
+        if not any(os.path.lexists(meta.root / file) for file in files):
+            absent[key] = files[0].partition("#")[0]
             continue
         size = None
         for file in files:
             if fault := file_fault(meta.root / file):
-                store.faults.setdefault(file, f"{meta.root / file} {fault[0]}. {fault[1]}")
+                store.faults.setdefault(file, fault)
             elif size is None:
                 try:
-                    size = video_size(meta.root / file)
+                    size = video_size(meta.root / file, str(meta.root / file))
                 except DataError as error:
                     store.faults[file] = str(error)
         for place in places:
             if reason := store.faults.get(place.clips[slot].file):
                 meta.problems.append(Problem("error", reason, DROP_REMEDY, key, str(place.number)))
         features[key] = Feature("video", (*_checked_size(meta, key, size), 3), _BYTES)
+    for key, file in absent.items():
+        is_lost = key in recorded or len(absent) == len(store.video_keys)
+        message = f"The camera {key} is declared, but has no files such as {meta.root / file}."
+        remedy = "It is left out. Download its videos, or remove it from meta/info.json."
+        meta.problems.append(Problem("error" if is_lost else "warning", message, remedy, key))
     return features
 
 
@@ -54,7 +69,8 @@ def describe_columns(meta: Meta, store: LeRobotStore, places: list[Place]) -> di
     schema = store.tables.file(meta.root / places[0].file).schema
     features = {}
     for column in schema:
-        if column.name in store.video_keys or column.name.startswith("__index_level"):
+        is_video = meta.declared_type(column.name) == "video" and not _is_encoded(column.type)
+        if is_video or column.name.startswith("__index_level"):
             continue
         faults = []
         # One damaged file must not hide a key from the whole data set.
@@ -66,25 +82,32 @@ def describe_columns(meta: Meta, store: LeRobotStore, places: list[Place]) -> di
             except DataError as error:
                 faults.append(str(error))
         else:
-            needed = column.name == "action" or "image" in _declared_type(meta, column.name)
+            needed = column.name == "action" or column.name in store.video_keys
             message = f"{column.name} is left out. {faults[0]}"
-            meta.problems.append(Problem("error" if needed else "warning", message))
+            meta.problems.append(
+                Problem("error" if needed else "warning", message, key=column.name)
+            )
     for key in meta.features:
-        if key not in {*schema.names, *_INDEX_KEYS} and _declared_type(meta, key) != "video":
+        if key not in {*schema.names, *_INDEX_KEYS, *store.video_keys} and not meta.is_depth(key):
             message = f"{key} is declared, but {places[0].file} has no such column."
             meta.problems.append(Problem("warning", message, "Remove it from meta/info.json.", key))
-    derived = Feature("derived", (), np.dtype(np.int64))
-    return features | {key: derived for key in _INDEX_KEYS if key not in features}
+    derived = dict.fromkeys(_INDEX_KEYS, Feature("derived", (), np.dtype(np.int64)))
+    if store.tasks:
+        derived["task"] = Feature("derived", (), np.dtype(object))
+    return features | {key: feature for key, feature in derived.items() if key not in features}
+
+
+def _is_encoded(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind := leaf_type(kind)):
+        return {"bytes", "path"} <= {part.name for part in kind}
+    return kind in (pa.binary(), pa.large_binary())
 
 
 def _describe(meta: Meta, store: LeRobotStore, place: Place, column: pa.Field) -> Feature | None:
-    key, kind, declared = column.name, leaf_type(column.type), _declared_type(meta, column.name)
+    key, kind, declared = column.name, leaf_type(column.type), meta.declared_type(column.name)
     path, rows = meta.root / place.file, (place.first_row, place.first_row + 1)
     is_text = kind in (pa.string(), pa.large_string())
-    is_encoded = kind in (pa.binary(), pa.large_binary()) or (
-        pa.types.is_struct(kind) and {"bytes", "path"} <= {part.name for part in kind}
-    )
-    if is_encoded or (is_text and declared == "image"):
+    if _is_encoded(kind) or (is_text and declared == "image"):
         raw = store.tables.pictures(path, key, *rows, meta.root)[0]
         size = _checked_size(meta, key, image_size(raw, f"{key} in {path}"))
         if meta.is_depth(key) or is_depth(key):
@@ -115,10 +138,6 @@ def _checked_size(meta: Meta, key: str, size: tuple[int, int] | None) -> tuple[i
         message = f"{key} is declared as {stated[0]}×{stated[1]}, but is {size[0]}×{size[1]}."
         meta.problems.append(Problem("warning", message, "Correct meta/info.json.", key))
     return size
-
-
-def _declared_type(meta: Meta, key: str) -> str:
-    return str(meta.features.get(key, {}).get("dtype"))
 
 
 def _declared_shape(meta: Meta, key: str) -> tuple[int, ...]:

@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from etude.data.episode import Problem
 from etude.data.files.metadata import as_count, as_number, read_json, read_records
 from etude.data.files.parquet import ParquetFile
 from etude.data.files.paths import inside, require_whole, walk
+from etude.data.problems import Problem
 from etude.errors import DataError
 
 _FIELD = re.compile(r"\{([^{}:]*)(?::([^{}]*))?\}")
@@ -47,6 +47,9 @@ class Meta:
                 f"{path} says LeRobot {meta.version}, but only v2.0, v2.1 and v3.0 can be read. "
                 "Convert it with LeRobot's own scripts."
             )
+        if meta.version.lstrip("v") not in str(info.get("codebase_version")):
+            message = f"{path} does not say {meta.version}, but the files are laid out that way."
+            meta.problems.append(Problem("warning", message, "Correct codebase_version."))
         if str(info.get("storage_format") or "parquet").lower() not in ("parquet", "lerobot"):
             raise DataError(
                 f"{path} says storage_format {info['storage_format']!r}, which is not supported. "
@@ -56,8 +59,13 @@ class Meta:
 
     @cached_property
     def version(self) -> str:
-        guess = "v3.0" if (self.root / "meta/episodes").is_dir() else "v2.0"
-        return "v" + str(self.info.get("codebase_version") or guess).strip().lstrip("vV")
+        """As stated, unless the layout of `meta/` is plainly the other's."""
+        stated = "v" + str(self.info.get("codebase_version") or "2.0").strip().lstrip("vV")
+        has_table = (self.root / "meta/episodes").is_dir()
+        has_list = (self.root / "meta/episodes.jsonl").exists()
+        if stated.startswith("v2") and has_table and not has_list:
+            return "v3.0"
+        return "v2.1" if stated.startswith("v3") and has_list and not has_table else stated
 
     @property
     def major(self) -> int | None:
@@ -73,6 +81,29 @@ class Meta:
         features = self.info.get("features")
         items = features.items() if isinstance(features, dict) else []
         return {key: feature for key, feature in items if isinstance(feature, dict)}
+
+    @cached_property
+    def splits(self) -> dict[str, range]:
+        splits = self.info.get("splits")
+        spans = {}
+        for name, text in splits.items() if isinstance(splits, dict) else []:
+            start, stop = map(as_count, str(text).partition(":")[::2])
+            if start is not None and stop is not None:
+                spans[name] = range(start, stop)
+        return spans
+
+    def declared_type(self, key: str) -> str:
+        return str(self.features.get(key, {}).get("dtype")).strip().lower()
+
+    @cached_property
+    def pictured(self) -> list[str]:
+        """The keys that are declared as pictures, by their type or else by their name."""
+        return [
+            key
+            for key in self.features
+            if self.declared_type(key) in ("video", "image")
+            or key.startswith("observation.images.")
+        ]
 
     def is_depth(self, key: str) -> bool:
         feature = self.features.get(key, {})
@@ -103,7 +134,7 @@ class Meta:
             except DataError as error:
                 # The names of the files still say which episodes there are.
                 self.problems.append(Problem("warning", str(error), "The data files are used."))
-                yield from self._unlisted_episodes()
+                yield from ((path, {"episode_index": n}) for n in self.numbers_on_disk())
             return
         folder = self.root / "meta/episodes"
         paths = [path for path in walk(folder) if path.suffix.lower() == ".parquet"]
@@ -123,11 +154,10 @@ class Meta:
             for batch in table.to_batches(1024):
                 yield from ((path, record) for record in batch.to_pylist())
 
-    def _unlisted_episodes(self) -> Iterator[tuple[Path, dict[str, Any]]]:
-        listed = self.root / "meta/episodes.jsonl"
-        for name in self._files_by_name:
-            if match := re.fullmatch(r"episode_(\d+)\.parquet", name):
-                yield listed, {"episode_index": match[1]}
+    def numbers_on_disk(self) -> list[int]:
+        """The episodes that have a data file of their own, as in v2."""
+        matches = (re.fullmatch(r"episode_(\d+)\.parquet", name) for name in self._files_by_name)
+        return [int(match[1]) for match in matches if match]
 
     def tasks(self) -> dict[int, str]:
         path = self.root / "meta/tasks.parquet"
@@ -175,7 +205,7 @@ class Meta:
         """What `stats.json` says of the actions. Nothing depends on it, so it may be broken."""
         try:
             stated = read_json(self.root / "meta/stats.json")["action"]
-            return {"action": {n: list(map(float, stated[n])) for n in ("mean", "min", "max")}}
+            return {"action": {name: list(map(float, stated[name])) for name in stated}}
         except (DataError, KeyError, TypeError, ValueError, OverflowError):
             return {}
 

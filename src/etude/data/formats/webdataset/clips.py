@@ -1,34 +1,27 @@
 """WebDataset samples that hold a video: each is an episode."""
 
-import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import Any, BinaryIO
 
-import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from etude.data.columns import Columns, LazyColumn
-from etude.data.episode import Column, Episode, Problem
+from etude.data.episode import Column, Episode
+from etude.data.files.video import Decoder, nominal_rate, scan_video, video_size
 from etude.data.formats.webdataset.tar_shard import TarShard
-from etude.data.frames import resize
-from etude.data.keys import find_action, find_state
-from etude.data.limits import check_pixels
+from etude.data.keys import TASK_KEYS, find_action, find_state
+from etude.data.problems import Problem
 from etude.data.shards import Codec, first_value
 from etude.errors import BadSampleError, DataError
 from etude.storage.checksums import digest
 from etude.storage.held import Held
 
-# FFmpeg also follows playlists, with which a member could point at any file or URL.
-_OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts,ogg"}
-
 
 class Clips(Sequence[Episode]):
-    """Videos are cameras, `.npy` fields with a row for each frame are keys, and `txt` is the task.
+    """Videos are cameras. `npy` fields, and lists in `json`, are keys if they have a row a frame.
 
     Args:
         problems: Gains an error for each video that cannot be opened.
@@ -42,10 +35,10 @@ class Clips(Sequence[Episode]):
         problems: list[Problem],
     ) -> None:
         self.shards, self.cameras, self.codecs = shards, cameras, codecs
-        probes = {camera: first_value(shards, camera, _probe) for camera in cameras}
-        self.sizes = {camera: size for camera, (size, _) in probes.items()}
-        self.fps = probes[cameras[0]][1]
-        self.tasks: dict[str, int] = {}
+        self.sizes = {camera: first_value(shards, camera, video_size) for camera in cameras}
+        rate = first_value(shards, cameras[0], scan_video).fps
+        self.fps = nominal_rate(rate) if rate else None
+        tasks: dict[str, int] = {}
         places = []
         for number, shard in enumerate(shards):
             name = digest(shard.tar.file.key, shard.schema.tags, shard.count)
@@ -53,22 +46,15 @@ class Clips(Sequence[Episode]):
                 clips = json.load(file)
             for row, (length, text) in enumerate(clips):
                 if length:
-                    places.append(
-                        (number, row, length, self.tasks.setdefault(text, len(self.tasks)))
-                    )
+                    places.append((number, row, length, tasks.setdefault(text, len(tasks))))
                 else:
                     problems.append(Problem("error", text, episode=f"{shard.name}#{row}"))
         if not places:
             raise DataError(f"No video can be read. {problems[-1]}")
-        self.places, self.texts = np.array(places), list(self.tasks)
+        self.places, self.tasks = np.array(places), list(tasks)
 
-        # One action fewer than frames is usual: the last frame is the outcome.
-        steps = (places[0][2] - 1, places[0][2])
-        arrays = {
-            key: np.empty(codec.shape, codec.dtype)
-            for key, codec in codecs.items()
-            if ".npy" in key and codec.shape[:1] and codec.shape[0] in steps
-        }
+        number, row, length, _ = places[0]
+        arrays = dict(self._arrays(shards[number], row, length))
         self.keys = [*cameras, *arrays]
         self.action, self.state = find_action(arrays), find_state(arrays)
 
@@ -81,7 +67,7 @@ class Clips(Sequence[Episode]):
         number, row, length, task = self.places[index].tolist()
         shard = self.shards[number]
         columns = Columns(self, (shard, row, length))
-        return Episode(f"{shard.name}#{row}", length, columns, self.texts[task], self.action)
+        return Episode(f"{shard.name}#{row}", length, columns, self.tasks[task], self.action)
 
     def names(self, place: Any) -> Sequence[str]:
         return self.keys
@@ -90,79 +76,79 @@ class Clips(Sequence[Episode]):
         shard, row, length = place
         if key in self.sizes:
             return _Video(shard, key, row, (length, *self.sizes[key], 3))
-        values = shard.value(key, row, self.codecs[key].decode)
-        if values.shape[:1] not in ((length - 1,), (length,)) or len(values) == 0:
+        field = key if key in self.codecs else "json"
+        value = (
+            self._value(shard, field, row) if field == key else self._record(shard, row).get(key)
+        )
+        if (values := _over_steps(value, length)) is None:
             raise BadSampleError(
-                f"{shard.label(key, row)} has shape {values.shape}, for {length} frames. Mend it."
+                f"{shard.label(field, row)} has no row of {key} for each of its {length} frames. "
+                "Mend it."
             )
-        return values[np.minimum(np.arange(length), len(values) - 1)]
+        return values
+
+    def _arrays(self, shard: TarShard, row: int, length: int) -> Iterator[tuple[str, np.ndarray]]:
+        found = self._record(shard, row)
+        for key in self.codecs:
+            with suppress(BadSampleError):
+                found[key] = self._value(shard, key, row)
+        for key, value in found.items():
+            if (values := _over_steps(value, length)) is not None:
+                yield key, values
+
+    def _value(self, shard: TarShard, key: str, row: int) -> Any:
+        return shard.value(key, row, self.codecs[key].decode)
+
+    def _record(self, shard: TarShard, row: int) -> dict[str, Any]:
+        with suppress(BadSampleError):
+            if "json" in self.codecs and isinstance(
+                record := self._value(shard, "json", row), dict
+            ):
+                return record
+        return {}
+
+    def _task(self, shard: TarShard, row: int) -> str:
+        with suppress(BadSampleError):
+            if "txt" in self.codecs:
+                return self._value(shard, "txt", row).strip()
+        texts = map(self._record(shard, row).get, TASK_KEYS)
+        return next((text for text in texts if isinstance(text, str)), "")
 
     def _survey(self, shard: TarShard, into: BinaryIO) -> None:
         """For each sample, its length and its task, or else 0 and its fault."""
         clips = []
         for row in range(shard.count):
-            task = ""
-            if "txt" in self.codecs:
-                with suppress(BadSampleError):
-                    task = shard.value("txt", row, self.codecs["txt"].decode).strip()
             try:
-                clips.append((min(shard.value(key, row, _count) for key in self.cameras), task))
+                length = min(len(shard.value(key, row, scan_video)) for key in self.cameras)
+                clips.append((length, self._task(shard, row)))
             except BadSampleError as error:
                 clips.append((0, str(error)))
         into.write(json.dumps(clips).encode())
 
 
 class _Video(LazyColumn):
-    """Decodes from the first frame on every read, which suits the short clips of shards."""
-
     def __init__(self, shard: TarShard, key: str, row: int, shape: tuple[int, ...]) -> None:
         self.shard, self.key, self.row = shard, key, row
         self.shape, self.dtype = shape, np.dtype(np.uint8)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return self.shard.value(self.key, self.row, partial(self._decode, start, stop))
+        def decode(raw: bytes, name: str) -> np.ndarray:
+            decoder = Decoder(raw, name, scan_video(raw, name))
+            return decoder.read(range(start, stop), (self.shape[1], self.shape[2]))
 
-    def _decode(self, start: int, stop: int, raw: bytes, name: str) -> np.ndarray:
-        size, converter = (self.shape[1], self.shape[2]), VideoReformatter()
-        with _opened(raw, name) as container:
-            wanted = islice(container.decode(video=0), start, stop)
-            frames = [resize(_upright(frame, converter), size) for frame in wanted]
-        if len(frames) < stop - start:
-            raise BadSampleError(f"{name} ends before frame {stop - 1}. Replace it.")
-        return np.stack(frames)
+        return self.shard.value(self.key, self.row, decode)
 
 
-def _probe(raw: bytes, name: str) -> tuple[tuple[int, ...], float | None]:
-    """The upright size of a video, and its rate."""
-    with _opened(raw, name) as container:
-        rate = container.streams.video[0].average_rate
-        for frame in container.decode(video=0):
-            return _upright(frame, VideoReformatter()).shape[:2], float(rate) if rate else None
-    raise BadSampleError(f"{name} holds no frames. Replace it.")
-
-
-def _count(raw: bytes, name: str) -> int:
-    with _opened(raw, name) as container:
-        packets = container.demux(video=0)
-        if count := sum(packet.size > 0 and not packet.is_discard for packet in packets):
-            return count
-    raise BadSampleError(f"{name} holds no frames. Replace it.")
-
-
-def _upright(frame: av.VideoFrame, converter: VideoReformatter) -> np.ndarray:
-    pixels = converter.reformat(frame, format="rgb24").to_ndarray()
-    return np.rot90(pixels, round(frame.rotation / 90))
-
-
-@contextmanager
-def _opened(raw: bytes, name: str) -> Iterator[av.container.InputContainer]:
+def _over_steps(value: Any, length: int) -> np.ndarray | None:
+    """Numbers with a row for each frame. The last frame, as the outcome, may have none."""
     try:
-        with av.open(io.BytesIO(raw), "r", container_options=_OPEN_OPTIONS) as container:
-            if not container.streams.video or container.streams.video[0].codec_context is None:
-                raise BadSampleError(f"{name} holds no video that can be decoded. Replace it.")
-            codec = container.streams.video[0].codec_context
-            check_pixels(codec.height, codec.width, name)
-            codec.thread_count = 1
-            yield container
-    except av.FFmpegError as error:
-        raise BadSampleError(f"{name} cannot be decoded ({error.strerror}). Replace it.") from error
+        values = np.asarray(value)
+    except ValueError:
+        return None
+    if (
+        values.dtype.kind in "buif"
+        and values.size
+        and values.shape[:1] in ((length - 1,), (length,))
+    ):
+        return values[np.minimum(np.arange(length), len(values) - 1)]
+    return None

@@ -1,39 +1,33 @@
-"""WebDataset: tar files in which adjacent members with one key form a sample."""
+"""Opening shards: counting their samples, and choosing the cameras among their fields."""
 
-import io
-import json
-import math
-import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from etude.data.episode import Dataset, Problem
-from etude.data.files.images import IMAGE_SUFFIXES, decode_image, image_size
+from etude.data.episode import Dataset
+from etude.data.files.images import IMAGE_SUFFIXES
 from etude.data.files.paths import first_bytes, walk
 from etude.data.files.video import VIDEO_SUFFIXES
 from etude.data.formats import shard_lists
 from etude.data.formats.shard_lists import ShardFile
 from etude.data.formats.webdataset.clips import Clips
+from etude.data.formats.webdataset.fields import PICKLES, codec_of, suffix_of, text
 from etude.data.formats.webdataset.tar_index import Summary, is_tar
 from etude.data.formats.webdataset.tar_shard import KEY, Schema, TarFile, TarShard
 from etude.data.keys import is_camera
-from etude.data.limits import MAX_METADATA_BYTES
+from etude.data.problems import Problem, a_few
 from etude.data.read_config import ReadConfig
-from etude.data.shards import Codec, Runs, Sharded, chosen_cameras, first_value, image_codec
+from etude.data.shards import Codec, Runs, Sharded, chosen_cameras
 from etude.errors import BadSampleError, DataError
 from etude.storage import remote
 from etude.storage.checksums import digest
-from etude.storage.text import decode_text
 
 SUFFIXES = (".tar", ".tgz", ".tar.gz")
 
-_PICKLES = {".pyd", ".pkl", ".pickle", ".pth", ".pt"}
 _HEAD_BYTES = 8192
 _WORTH_COUNTING = 1_000_000
 """Below this many declared samples, local shards are counted rather than believed."""
@@ -64,29 +58,26 @@ def read(source: str, options: ReadConfig) -> Dataset:
 
     fields = _keys(layouts)
     shares = {key: _having(layouts, names) for key, names in fields.items()}
-    media = [key for key in fields if _suffix(fields[key][0]) in VIDEO_SUFFIXES]
+    media = [key for key in fields if suffix_of(fields[key][0]) in VIDEO_SUFFIXES]
     is_video = bool(media)
-    media = media or [key for key in fields if _suffix(fields[key][0]) in IMAGE_SUFFIXES]
-    colored = [key for key in media if is_camera(key, (64, 64, 3), np.dtype(np.uint8))]
-    cameras = chosen_cameras(
-        {key: shares[key] for key in (media if options.cameras else colored or media)}, options
-    )
+    media = media or [key for key in fields if suffix_of(fields[key][0]) in IMAGE_SUFFIXES]
+    cameras = chosen_cameras({key: shares[key] for key in media}, options)
     schema = Schema(fields, cameras)
     counts = [schema.count(summaries[f]) if f in summaries else f.declared or 0 for f in files]
     shards = [TarShard(TarFile(f), schema, n) for f, n in zip(files, counts, strict=True) if n]
     if not shards:
-        cause = problems[0] if problems else "Name members like 0001.jpg, and check --read.cameras."
-        raise DataError(f"{remote.shown(source)} holds no usable samples. {cause}")
+        raise DataError(f"{remote.shown(source)} holds no usable samples. {_why(problems, fields)}")
     kept = sum(map(schema.count, summaries.values()))
     problems += _left_out(layouts, schema, kept)
 
-    codecs = {KEY: Codec(_text)}
+    codecs = {KEY: Codec(text)}
     for key, names in fields.items():
         if key in cameras and not is_video:
-            codecs[key] = _codec(shards, key, names[0])
-        elif _suffix(names[0]) not in _PICKLES | VIDEO_SUFFIXES and shares[key] >= kept / 2:
+            codecs[key] = codec_of(shards, key, names[0])
+        elif suffix_of(names[0]) not in PICKLES | VIDEO_SUFFIXES and shares[key] >= kept / 2:
             with suppress(BadSampleError):  # Nothing needs it, so it only goes unlisted.
-                codecs[key] = _codec(shards, key, names[0])
+                codecs[key] = codec_of(shards, key, names[0])
+    cameras = cameras or [k for k, c in codecs.items() if is_camera(k, c.shape, np.dtype(c.dtype))]
     common: dict[str, Any] = {
         "source": source,
         "format": "webdataset",
@@ -138,13 +129,23 @@ def _faults(file: ShardFile, summary: Summary) -> list[Problem]:
     return []
 
 
+def _why(problems: list[Problem], fields: Iterable[str]) -> str:
+    if problems:
+        return str(problems[0])
+    return (
+        "A member's field is all that follows the first dot of its name, and here the fields are: "
+        f"{a_few(list(fields)) or 'none'}. Name members like 0001.jpg, or unpack the archive."
+    )
+
+
 def _left_out(layouts: Counter[frozenset[str]], schema: Schema, kept: int) -> list[Problem]:
     problems = []
     if lacking := layouts.total() - kept:
         wanted = " or ".join(schema.required)
         message = f"{lacking:,} of {layouts.total():,} samples lack {wanted}, and are left out."
-        problems.append(Problem("warning", message, "Choose other fields with --read.cameras."))
-    if pickles := [key for key in schema.fields if _suffix(key) in _PICKLES]:
+        remedy = "Choose other fields with --read.cameras. If this is no shard, unpack it."
+        problems.append(Problem("warning", message, remedy))
+    if pickles := [key for key in schema.fields if suffix_of(key) in PICKLES]:
         message = f"{', '.join(pickles)} holds pickles, which can run code and are never read."
         problems.append(Problem("warning", message, "Store arrays as .npy."))
     return problems
@@ -166,83 +167,3 @@ def _keys(layouts: Counter[frozenset[str]]) -> dict[str, list[str]]:
 
 def _having(layouts: Counter[frozenset[str]], names: Sequence[str]) -> int:
     return sum(count for layout, count in layouts.items() if not layout.isdisjoint(names))
-
-
-def _suffix(field: str) -> str:
-    return "." + field.removesuffix(".gz").rpartition(".")[2]
-
-
-def _codec(shards: Sequence[TarShard], key: str, field: str) -> Codec:
-    is_picture, zipped = _suffix(field) in IMAGE_SUFFIXES, field.endswith(".gz")
-    if is_picture and not zipped:
-        return image_codec(shards, key)
-    if is_picture:
-        shape = (*first_value(shards, key, _Unzipped(image_size)), 3)
-        return Codec(_Unzipped(decode_image), shape, np.uint8)
-    decode = _DECODERS.get(_suffix(field), _bytes)
-    decode = _Unzipped(decode) if zipped else decode
-    if _suffix(field) != ".npy":
-        return Codec(decode, (), np.int64 if _suffix(field) == ".cls" else object)
-    value = first_value(shards, key, decode)
-    return Codec(decode, value.shape, value.dtype)
-
-
-@dataclass(frozen=True)
-class _Unzipped:
-    decode: Callable[[bytes, str], Any]
-
-    def __call__(self, raw: bytes, name: str) -> Any:
-        stream = zlib.decompressobj(wbits=31)
-        try:
-            raw = stream.decompress(raw, MAX_METADATA_BYTES)
-        except zlib.error as error:
-            raise BadSampleError(f"{name} is damaged ({error}). Replace it.") from error
-        if not stream.eof:
-            limit = f"unpacks past the limit of {MAX_METADATA_BYTES >> 20} MiB for a field"
-            cause = limit if len(raw) == MAX_METADATA_BYTES else "is truncated"
-            raise BadSampleError(f"{name} {cause}. Replace it.")
-        return self.decode(raw, name)
-
-
-def _bytes(raw: bytes, name: str) -> bytes:
-    return raw
-
-
-def _text(raw: bytes, name: str) -> str:
-    return decode_text(raw)
-
-
-def _json(raw: bytes, name: str) -> Any:
-    try:
-        return json.loads(decode_text(raw))
-    except (ValueError, RecursionError) as error:
-        raise BadSampleError(f"{name} is not valid JSON ({error}). Mend it.") from error
-
-
-def _integer(raw: bytes, name: str) -> np.int64:
-    try:
-        return np.int64(decode_text(raw))
-    except (ValueError, OverflowError):
-        raise BadSampleError(f"{name} holds {raw!r:.40}, not a class number. Mend it.") from None
-
-
-def _array(raw: bytes, name: str) -> np.ndarray:
-    npy, file = np.lib.format, io.BytesIO(raw)
-    try:
-        # Numpy allocates whatever the header claims, before it reads a value.
-        old = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
-        if math.prod(shape) * dtype.itemsize > len(raw):
-            raise ValueError("it is truncated")
-        return np.load(io.BytesIO(raw), allow_pickle=False)
-    except (ValueError, EOFError, SyntaxError) as error:
-        raise BadSampleError(f"{name} is no plain array ({error}). Save it again.") from error
-
-
-_DECODERS: dict[str, Callable[[bytes, str], Any]] = {
-    ".cls": _integer,
-    ".json": _json,
-    ".npy": _array,
-    ".text": _text,
-    ".txt": _text,
-}
