@@ -117,10 +117,15 @@ class Windows:
             return
         for field in self.fields.values():
             field.prepare()
-            # Better now than hours into the run.
-            if field.faults and not self.skip_bad:
-                fault = next(iter(field.faults.values()))
-                raise BadSampleError(f"{fault}\nTo train on without it, add --bad-samples skip.")
+            # Stopping now is better than hours into the run.
+            if fault := next(iter(field.faults.values()), None):
+                if not self.skip_bad:
+                    raise BadSampleError(
+                        f"{fault}\nTo train on without it, add --bad-samples skip."
+                    )
+                log.warning(
+                    f"Some {field.kind} are damaged, and will be skipped. The first: {fault}"
+                )
 
     def _shard_order(self, dataset: Sharded, seed: int) -> Order:
         shards, firsts = dataset.blocks()

@@ -71,3 +71,16 @@ def test_any_text_gives_even_columns_or_a_clear_error(text):
     except DataError:
         return
     assert len({len(column) for column in columns.values()}) <= 1
+
+
+@pytest.mark.parametrize(
+    ("text", "first_column"),
+    [
+        ("0\n2\n0\n", [0, 2, 0]),
+        ("0,1\n2,3\n0,1\n", [0, 2, 0]),
+        (",0,1\n0,5,6\n1,7,8\n", [5, 7]),
+        ("0,1\n0.5,1.0\n0.0,1.0\n", [0.5, 0]),
+    ],
+)
+def test_a_first_row_of_numbers_is_data_unless_pandas_wrote_it(text, first_column):
+    assert parse_delimited(text, "t.csv")["0"] == first_column

@@ -95,14 +95,15 @@ def _table(rows: list[Row], name: str) -> tuple[dict[int, str], list[Row]]:
         first -= 1  # A column of row numbers often has no heading.
     last = max(i for i, count in enumerate(filled) if count >= min(usual, 2))
     (_, top), *body = rows[first : last + 1]
-    if all(_is_number(cell) for cell in top if cell):
+    has_header = not all(_is_number(cell) for cell in top if cell) or _counts_columns(top, body)
+    if not has_header:
         body, top = [rows[first], *body], [str(i) if cell else "" for i, cell in enumerate(top)]
     header = {i: plain_name(cell) for i, cell in enumerate(top) if cell}
     if repeated := [key for key, count in Counter(header.values()).items() if count > 1]:
         raise DataError(f"{name} has two columns called {repeated[0]}. Rename or remove one.")
     kept = []
     for line, row in body:
-        if row == top or (row[0].startswith("#") and not any(row[1:])):
+        if (has_header and row == top) or (row[0].startswith("#") and not any(row[1:])):
             continue
         if any(row[len(top) :]):
             raise DataError(
@@ -111,6 +112,15 @@ def _table(rows: list[Row], name: str) -> tuple[dict[int, str], list[Row]]:
             )
         kept.append((line, row + [""] * (len(top) - len(row))))
     return header, kept
+
+
+def _counts_columns(top: list[str], body: list[Row]) -> bool:
+    """Whether a first row such as `0,1,2` is what pandas writes over columns without names."""
+    indexed = not top[0]
+    numbers = top[1:] if indexed else top
+    if numbers != [str(number) for number in range(len(numbers))] or not body:
+        return False
+    return indexed or (len(top) > 1 and not any(cell.isdigit() for _, row in body for cell in row))
 
 
 def _uses_decimal_comma(columns: dict[str, list[str]], lines: list[int], name: str) -> bool:

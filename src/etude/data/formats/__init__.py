@@ -111,7 +111,7 @@ def recognise(source: str) -> tuple[Format, str]:
 
 
 def _unpaired_videos(dataset: Dataset, path: Path) -> list[str]:
-    if dataset.cameras or not path.is_dir():
+    if dataset.cameras or not dataset.episodes or not path.is_dir():
         return []
     videos = [file.name for file in islice(walk(path), 10_000) if file.suffix.lower() == ".mp4"]
     note = f"Nothing ties videos such as {a_few(videos, 1)} to the steps, so they are not read."
