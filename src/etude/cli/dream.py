@@ -27,10 +27,22 @@ class Arguments(Settings):
     """How many episodes to show side by side."""
     steps: int = 40
     """How many frames to imagine."""
+    actions: Path | None = None
+    """Take these actions instead, all of them, from each episode's first frame: CSV, JSON, .npy or
+    parquet, with one action a row."""
+    temperature: float = 0.0
+    """Above 0, a token-by-token model samples."""
+    top_k: int | None = None
+    """Sample from only this many of the likeliest tokens."""
+    seed: int = 0
+    """Decides the samples."""
+    device: str = "auto"
+    """cpu, cuda, cuda:N or mps."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("clips", "steps")
+        self.require_positive("clips", "steps", "top_k")
+        self.require_not_negative("temperature", "seed")
         is_video = self.out.suffix.lower() in _SUFFIXES and not self.out.is_dir()
         self.require("out", is_video, f"a file ending in {', '.join(_SUFFIXES)}")
 
@@ -38,19 +50,26 @@ class Arguments(Settings):
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "etude dream")
 
-    from etude.families.world.dream import dream
+    from etude.families.world.dream import dream, dream_of_actions, read_actions
     from etude.families.world.model import WorldModel
+    from etude.nn.sampling import Sampler
     from etude.workflows.evaluation import evaluation_data
     from etude.workflows.loading import open_model
 
-    loaded = open_model(arguments.model)
+    loaded = open_model(arguments.model, arguments.device)
     if not isinstance(loaded.model, WorldModel):
         raise ConfigError(
             f"{loaded.folder} holds a {loaded.model.kind} model, and only a world model can dream. "
             "Train one with `etude train world-small`."
         )
     corpus = evaluation_data(loaded, arguments.data)
-    video = dream(loaded.model, corpus, arguments.clips, arguments.steps)
+    model, count, seed = loaded.model, arguments.clips, arguments.seed
+    sampler = Sampler(temperature=arguments.temperature, top_k=arguments.top_k)
+    if arguments.actions:
+        actions = read_actions(arguments.actions, model.spec)
+        video = dream_of_actions(model, corpus, count, actions, sampler, seed)
+    else:
+        video = dream(model, corpus, count, arguments.steps, sampler, seed)
     try:
         video.save(arguments.out)
     except OSError as error:

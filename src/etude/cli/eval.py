@@ -6,10 +6,12 @@ from tyro.conf import Positional
 
 from etude.cli.output import console, print_json
 from etude.cli.parsing import parse
+from etude.families.family import EvaluationOptions
+from etude.report.evaluation import Evaluation
 
 
-@dataclass(frozen=True)
-class Arguments:
+@dataclass(frozen=True, kw_only=True)
+class Arguments(EvaluationOptions):
     """Score a model on the episodes that its run held out, beside its baselines."""
 
     model: Positional[str]
@@ -29,14 +31,27 @@ def main(argv: list[str]) -> None:
     from etude.workflows.loading import open_model
 
     loaded = open_model(arguments.model, arguments.device)
-    evaluation = evaluate(loaded, evaluation_data(loaded, arguments.data))
+    evaluation = evaluate(loaded, evaluation_data(loaded, arguments.data), arguments)
     if arguments.json:
         origin = {"model": str(loaded.folder), "step": loaded.step}
         print_json(evaluation.as_json() | origin)
         return
     console.print(f"{loaded}\n{evaluation.method}\n")
+    _print_table(evaluation)
+
+
+def _print_table(evaluation: Evaluation) -> None:
     width = max(len(figure.label) for figure in evaluation.figures) + 2
+    places = evaluation.series_length
+    shown = sorted({0, places // 2 - 1, places - 1} & {*range(places)})
+
+    def row(label: str, value: str, series: list[str]) -> str:
+        cells = "".join(f"{series[place]:>9}" for place in shown if series)
+        return f"{label:{width}}  {value:<9}{cells}".rstrip()
+
+    if places:
+        console.print(row(evaluation.series, "all", [str(n + 1) for n in range(places)]))
     for figure, baselines in evaluation.grouped():
-        console.print(f"{figure.label:{width}}  {figure.shown}", style="bold")
+        console.print(row(figure.label, figure.shown, figure.shown_series), style="bold")
         for baseline in baselines:
-            console.print(f"  {baseline.label:{width - 2}}  {baseline.shown}")
+            console.print(row(f"  {baseline.label}", baseline.shown, baseline.shown_series))

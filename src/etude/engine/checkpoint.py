@@ -87,8 +87,8 @@ def find_damage(folder: Path) -> str | None:
 def read_progress(folder: Path) -> Progress:
     values = versions.read_json(folder / PROGRESS, FORMAT_VERSION)
     del values[versions.KEY]
-    nested = {"books": Books(**values["books"]), "standing": Standing(**values["standing"])}
-    return Progress(**values | nested)
+    values |= {"books": Books(**values["books"]), "standing": Standing(**values["standing"])}
+    return Progress(**values)
 
 
 def read_tensors(folder: Path) -> dict[str, dict[str, Tensor]]:

@@ -31,8 +31,9 @@ class Journal:
         with ExitStack() as stack:
             self.trackers = open_trackers(self.config, step)
             self.display = Display(folder.name, step, steps)
-            for resource in (*self.trackers, self.display):
-                stack.callback(resource.close)
+            for tracker in self.trackers:
+                stack.callback(tracker.close)
+            stack.callback(self.display.close)
             if self.config.profile:
                 self.profiler = stack.enter_context(_profiler(folder / "profile"))
             yield

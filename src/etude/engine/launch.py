@@ -55,7 +55,8 @@ def launch(processes: int, function: Callable[..., T], *args: Any) -> T:
 
 def _supervise(ranks: dict[Connection, Any], signals: list[int]) -> Any:
     """Wait for every rank's result. The first failure ends the run."""
-    pipes, results = list(ranks), {}
+    pipes = list(ranks)
+    results: dict[Connection, Any] = {}
     while waiting := [pipe for pipe in pipes if pipe not in results]:
         ready = [pipe for pipe in waiting if pipe in wait(waiting)]
         # A death comes before the broken connections that it causes in the other ranks.

@@ -25,7 +25,7 @@ def muon(
 ) -> None:
     """Update in place from `weight.grad / divisor`, unless `failed` is true."""
     rate = (1 - momentum) * ~failed
-    by_shape: dict[torch.Size, list[tuple[Tensor, Tensor]]] = {}
+    by_shape: dict[torch.Size, list[tuple[nn.Parameter, Tensor]]] = {}
     for weight, velocity in zip(weights, velocities, strict=True):
         assert weight.grad is not None
         gradient = local(weight.grad).div_(divisor).masked_fill_(failed, 0)

@@ -64,6 +64,10 @@ class Recipe(nn.Module):
     def fit(self, dataset: Any) -> None:
         """Fill buffers, such as a normaliser's, before the first step. Skipped on resume."""
 
+    def inherit(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Choose what the exported module takes from the weights of `init`."""
+        return weights
+
     def evaluate(self, batch: Batch) -> dict[str, Tensor]:
         """Validation values, of shape (batch,).
 

@@ -53,9 +53,7 @@ def check_origin(config: TrainConfig, fingerprints: Mapping[str, str]) -> Record
     """Refuse a --resume-from that is no whole checkpoint of this run."""
     origin = Path(config.resume_from or "")
     if damage := checkpoint.find_damage(origin):
-        raise RunError(
-            f"Cannot resume from {origin}: {damage}. Give a folder of RUN/checkpoints/."
-        )
+        raise RunError(f"Cannot resume from {origin}: {damage}. Give a folder of RUN/checkpoints/.")
     if Path(config.out).resolve() in origin.resolve().parents:
         raise RunError(
             f"Going back to {origin.name} would overwrite later steps. Choose a new --out."
@@ -88,7 +86,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 def latest_checkpoint(folder: Path) -> Path | None:
     """The newest whole checkpoint. Damaged newer ones are renamed, since their steps come again."""
-    damaged = []
+    damaged: list[Path] = []
     for candidate in checkpoint.newest_first(folder / CHECKPOINTS):
         damage = checkpoint.find_damage(candidate)
         if damage is None:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from etude.engine import tensors
 from etude.engine.checkpoint import Progress, Snapshot
@@ -32,7 +32,7 @@ def initialise(recipe: Recipe, dataset: Any, config: TrainConfig, cluster: Clust
         recipe.fit(dataset)
         # After `fit`, so that weights come with the statistics that they were trained under.
         if config.init is not None:
-            _warm_start(recipe.export()[0], models.find_model(config.init), config.init_partial)
+            _warm_start(recipe, models.find_model(config.init), config.init_partial)
         return {name: value.detach().cpu() for name, value in tensors.state_of(recipe).items()}
 
     weights = cluster.first(prepare)
@@ -47,9 +47,10 @@ def load_weights(recipe: Recipe, weights: Mapping[str, Tensor], origin: object) 
     recipe.load_state_dict(weights)
 
 
-def _warm_start(module: nn.Module, folder: Path, partial: bool) -> None:
+def _warm_start(recipe: Recipe, folder: Path, partial: bool) -> None:
     models.read_description(folder)
-    weights = models.read_tensors(folder / models.WEIGHTS)
+    module, _ = recipe.export()
+    weights = recipe.inherit(models.read_tensors(folder / models.WEIGHTS))
     faults = tensors.mismatches(module, weights)
     usable = {name: value for name, value in weights.items() if name not in faults}
     if not usable or (faults and not partial):

@@ -78,7 +78,7 @@ class Trainer:
     def training_row(self, lr_factor: float) -> dict[str, float]:
         step, roles = self.progress.step, self.update.roles
         began = time.perf_counter()
-        row = {"step": step, "examples": step * self.config.batch_size}
+        row: dict[str, float] = {"step": step, "examples": step * self.config.batch_size}
         row |= {"epoch": step / self.timeline.steps_per_epoch} | self.ledger.flush()
         for phase, optimizer in self.update.optimizers.items():
             row[f"train/{roles.prefix(phase)}lr"] = optimizer.lr * lr_factor

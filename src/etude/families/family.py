@@ -13,6 +13,7 @@ from etude.storage.settings import free
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from etude.data.checks import Use
     from etude.data.split import Corpus, Split
     from etude.engine.recipe import Recipe
     from etude.families.model import Model
@@ -55,12 +56,22 @@ class ImportOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class EvaluationOptions:
+    """Figures that are left out unless asked for. Each family reads what concerns it."""
+
+    perceptual: Literal["none", "lpips", "resnet18"] = "none"
+    """For pictures: also give this distance between a pretrained network's features."""
+    trunk: str | None = None
+    """A file, folder or hub id with that network. By default timm's."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Family:
     """A folder of `etude.families`, whose heavy modules are imported when first needed."""
 
     kind: str
     presets: Mapping[str, Preset]
-    uses: tuple[str, ...] = ("cameras", "actions", "state")
+    uses: tuple["Use", ...] = ("cameras", "actions", "state")
     """What it reads. Faults elsewhere in the data do not stop it."""
     parent: str | None = None
     """The kind that this one builds on.
@@ -86,9 +97,11 @@ class Family:
         """An untrained model, from the `spec` of its config.json."""
         return self._module("model").build(spec)
 
-    def evaluate(self, model: "Model", corpus: "Corpus") -> "Evaluation":
+    def evaluate(
+        self, model: "Model", corpus: "Corpus", options: EvaluationOptions
+    ) -> "Evaluation":
         """Score a model on every episode of a corpus, beside its baselines."""
-        return self._module("metrics").evaluate(model, corpus)
+        return self._module("metrics").evaluate(model, corpus, options)
 
     def recognises(self, checkpoint: "Foreign") -> bool:
         """Whether another program's checkpoint holds a model of this kind."""

@@ -1,5 +1,7 @@
 """Held-out figures beside their baselines, as `etude eval` prints and a report shows them."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,11 +23,22 @@ class Figure:
     unit: str = ""
     baseline_for: str | None = None
     """The key of the figure that this one puts in proportion."""
+    series: Sequence[float] = ()
+    """The same figure at 1, 2, 3... of whatever the evaluation's `series` names."""
 
     @property
     def shown(self) -> str:
-        digits = ",.0f" if abs(self.value) >= 1000 else ".4g"
-        return f"{self.value:{digits}} {self.unit}".strip()
+        return f"{_shown(self.value)} {self.unit}".strip()
+
+    @property
+    def shown_series(self) -> list[str]:
+        return [_shown(value) for value in self.series]
+
+
+def _shown(value: float) -> str:
+    if math.isnan(value):
+        return "–"
+    return f"{value:,.0f}" if abs(value) >= 1000 or isinstance(value, int) else f"{value:#.4g}"
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,17 @@ class Evaluation:
     figures: list[Figure]
     details: dict[str, Any] = field(default_factory=dict)
     """Further JSON, such as `by_horizon`."""
+    series: str = ""
+    """What the figures' series run over, such as `Frames ahead`."""
+
+    @property
+    def series_length(self) -> int:
+        return max(len(figure.series) for figure in self.figures)
+
+    def headline(self) -> str:
+        """The first figure and its baselines."""
+        figure, baselines = self.grouped()[0]
+        return "; ".join(f"{each.label} {each.shown}" for each in (figure, *baselines))
 
     def as_json(self) -> dict[str, Any]:
         values = {figure.key: figure.value for figure in self.figures}
@@ -56,4 +80,5 @@ class Evaluation:
         if not (run / EVALUATION).exists():
             return None
         values = versions.read_json(run / EVALUATION, FORMAT_VERSION)
-        return cls(values["method"], [Figure(**f) for f in values["figures"]], values["details"])
+        figures = [Figure(**figure) for figure in values["figures"]]
+        return cls(values["method"], figures, values["details"], values["series"])

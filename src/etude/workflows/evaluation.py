@@ -9,6 +9,7 @@ from etude.data.config import DataConfig
 from etude.data.split import Corpus, open_corpus, open_split
 from etude.engine.record import Record
 from etude.errors import DataError
+from etude.families.family import EvaluationOptions
 from etude.families.table import FAMILIES
 from etude.report.evaluation import Evaluation
 from etude.storage.settings import from_plain
@@ -19,8 +20,12 @@ log = logging.getLogger(__name__)
 _OTHER_DATA = "Name the data to use with --data."
 
 
-def evaluate(loaded: Loaded, corpus: Corpus) -> Evaluation:
-    return FAMILIES[loaded.model.kind].evaluate(loaded.model, corpus)
+def evaluate(
+    loaded: Loaded, corpus: Corpus, options: EvaluationOptions | None = None
+) -> Evaluation:
+    return FAMILIES[loaded.model.kind].evaluate(
+        loaded.model, corpus, options or EvaluationOptions()
+    )
 
 
 def evaluation_data(loaded: Loaded, data: Sequence[str]) -> Corpus:

@@ -45,7 +45,8 @@ def make_room(config: PresetConfig, given: Mapping[str, Any]) -> PresetConfig:
             raise ConfigError(f"There is no {kind} preset {name!r}. {suggest(str(name), choices)}")
         stage, source = _parent_stage(config), resolve(name)
         values = {item.name: getattr(source, item.name) for item in fields(stage)}
-        config = replace(config, parent=replace(stage, **values))
+        changes: dict[str, Any] = {"parent": replace(stage, **values)}
+        config = replace(config, **changes)
     displaced = {
         prefix + other: None
         for prefix in ("", "parent.")[: 1 + bool(kind)]

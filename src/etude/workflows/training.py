@@ -32,6 +32,7 @@ def train_preset(config: PresetConfig) -> Result:
     cluster = join()
     show_messages(cluster.is_first)
     config = replace(_with_absolute_paths(config), processes=cluster.size)
+    config = family_of(config).settle(config)
     choose_device(config.device, cluster)
     return _train_stage(config, cluster.first(partial(_open_and_check, config)))
 
@@ -70,7 +71,11 @@ def _parent(config: PresetConfig, split: Split, kind: str) -> Model:
     if len(digests) > 1:
         raise ConfigError(f"{' and '.join(found)} have different {kind}s. Leave out --{kind}.")
     if not found:
-        folder = _train_stage(parent_config(config), split).folder
+        try:
+            folder = _train_stage(parent_config(config), split).folder
+        except ConfigError as error:
+            hint = f"This is about the {kind} that is trained first. Its flags begin with --parent."
+            raise ConfigError(f"{error}\n{hint}") from None
         found = {"": _model_within(folder, kind, "")}
     return next(iter(found.values())).to(choose_device(config.device, join()))
 
@@ -96,7 +101,7 @@ def _write_evaluation(config: PresetConfig, split: Split, run: Path) -> None:
         f"{evaluation.method} The weights are {loaded.folder.name}/, from step {loaded.step:,}."
     )
     replace(evaluation, method=origin).write(run)
-    log.info("Held out: %s", "; ".join(f"{f.label} {f.shown}" for f in evaluation.figures))
+    log.info("Held out: %s", evaluation.headline())
 
 
 def _with_absolute_paths(config: PresetConfig) -> PresetConfig:
@@ -105,8 +110,8 @@ def _with_absolute_paths(config: PresetConfig) -> PresetConfig:
     for name in ("data", "val_data"):
         sources = (source.split("::") for source in getattr(config, name))
         changes[name] = tuple("::".join(map(_absolute, parts)) for parts in sources)
-    for name in ("init", family_of(config).parent):
-        if name and getattr(config, name):
+    for name in filter(None, ("init", family_of(config).parent)):
+        if getattr(config, name):
             changes[name] = _absolute(str(getattr(config, name)))
     return replace(config, **changes)
 

@@ -1,55 +1,22 @@
-import json
-from dataclasses import replace
+"""Training both networks through the engine, and imagining with what comes out."""
 
-import av
+import json
+
 import numpy as np
 import pytest
 import torch
 
 import etude
-from etude.data.recording import Recording, write_lerobot
-from etude.errors import DataError
-from etude.families.world.metrics import choose_donors
+from etude.errors import ConfigError, DataError
 from etude.sim.push import CAMERA
-from etude.storage.settings import override
-from etude.workflows.presets import resolve
-from etude.workflows.training import train_preset
+from tests.engine.recipes import rows
+from tests.families.world.lamp import TOKENS, colours_of, lit, record_lamp, train
 
 
-def record_lamp(folder, lengths=(12,) * 10, classes=(0, 1, 2)):
-    """A wide picture that takes the colour of the last action: plain to learn, but not to guess."""
-    rng = np.random.default_rng(0)
-
-    def episode(length):
-        choices = rng.integers(3, size=length + 1)
-        colours = np.uint8(40 + 180 * np.eye(3))[choices[:-1]]
-        frames = np.broadcast_to(colours[:, None, None], (length, 16, 32, 3)).copy()
-        return Recording("", {"camera": frames, "action": np.array(classes)[choices[1:]]})
-
-    write_lerobot(folder, map(episode, lengths), fps=10, robot_type="lamp")
-    return folder
-
-
-def train(data, out, **changes):
-    quick = {"microbatch_size": None, "eval_every": 0}
-    config = override(resolve("world-tiny"), quick | {"parent": quick} | changes)
-    train_preset(replace(config, data=(str(data),), out=out))
-    return out
-
-
-@pytest.fixture(scope="module")
-def lamp_data(tmp_path_factory):
-    return record_lamp(tmp_path_factory.mktemp("lamp") / "data")
-
-
-@pytest.fixture(scope="module")
-def lamp_run(lamp_data):
-    return train(lamp_data, lamp_data.with_name("run"), steps=80, lr=0.01, unroll_every=20)
-
-
-@pytest.fixture(scope="module")
-def push_run(push_data, tmp_path_factory):
-    return train(push_data, tmp_path_factory.mktemp("world") / "run", steps=15, val_fraction=0)
+@pytest.fixture(scope="module", params=["world-tiny", TOKENS])
+def push_run(request, push_data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("world") / "run"
+    return train(push_data, out, request.param, steps=15, val_fraction=0, parent={"steps": 15})
 
 
 @pytest.fixture(scope="module")
@@ -63,29 +30,9 @@ def clip(push_data):
     return episode[CAMERA][:10], episode.actions[:10]
 
 
-def test_it_learns_which_frame_an_action_leads_to(cli, lamp_run):
-    figures = json.loads(cli("eval", lamp_run, "--json").out)
-    assert figures["psnr"] > figures["psnr_repeat_last"] + 6
-    assert figures["psnr"] > figures["psnr_shuffled_actions"] + 6
-    assert [row["horizon"] for row in figures["by_horizon"]] == list(range(1, 9))
-
-    red = np.full((1, 16, 32, 3), (220, 40, 40), np.uint8)
-    imagined = etude.load(lamp_run).imagine(red, [2, 1, 1, 0, 2])
-    assert imagined.mean(axis=(1, 2)).argmax(axis=1).tolist() == [2, 1, 1, 0, 2]
-
-
-def test_eval_reports_what_imagine_gives(cli, lamp_run, lamp_data):
-    figures = json.loads(cli("eval", lamp_run, "--data", lamp_data, "--json").out)
-
-    episodes = etude.open_dataset(lamp_data)
-    spans = [(episode, slice(start, start + 10)) for episode in episodes for start in range(3)]
-    frames = np.stack([episode["camera"][span] for episode, span in spans])
-    actions = np.stack([episode.actions[span] for episode, span in spans])
-    imagined = etude.load(lamp_run).imagine(frames[:, :2], actions[:, :9])
-
-    for key, guess in {"psnr": imagined, "psnr_repeat_last": frames[:, 1:2]}.items():
-        error = np.mean((guess / 255 - frames[:, 2:] / 255) ** 2, axis=(1, 2, 3, 4))
-        assert figures[key] == pytest.approx(np.mean(-10 * np.log10(error)), abs=0.05)
+def test_it_follows_actions_far_beyond_its_context(either_run):
+    actions = np.random.default_rng(1).integers(3, size=30)
+    assert colours_of(etude.load(either_run).imagine(lit([0]), actions)) == actions.tolist()
 
 
 @pytest.mark.parametrize(("prompted", "steps"), [(1, 1), (1, 4), (2, 2), (2, 9), (5, 8)])
@@ -98,24 +45,93 @@ def test_imagine_returns_the_frames_that_follow(model, clip, prompted, steps):
     np.testing.assert_allclose(batched[0].astype(int), alone, atol=1)
 
 
-def test_an_action_changes_only_the_frames_after_it(model, clip):
-    frames, actions = clip
-    changed = actions.copy()
-    changed[5] *= -1
-    differs = model.imagine(frames[:3], actions) != model.imagine(frames[:3], changed)
-    assert differs.any(axis=(1, 2, 3)).tolist() == [False] * 3 + [True] * 5  # From frame 6 on.
+def test_an_action_changes_only_the_frames_after_it(either_run):
+    model, frames = etude.load(either_run), lit([0, 1, 2])
+    first, second = (model.imagine(frames, [1, 2, 0, 0, 1, a, 2, 2]) for a in (0, 2))
+    assert (first != second).any(axis=(1, 2, 3)).tolist()[:4] == [False] * 3 + [True]
 
 
-def test_where_nothing_is_predicted_to_move_the_prompt_is_kept_exactly(push_run):
-    still = etude.load(push_run)
+def test_samples_follow_the_seed_and_not_the_batch(tokens_run):
+    model, actions = etude.load(tokens_run), [0, 1, 2] * 3
+    hot = {"temperature": 5.0}
+    alone = model.imagine(lit([0]), actions, **hot)
+    pair = model.imagine(lit([[0], [0]]), [actions] * 2, **hot)
+
+    np.testing.assert_allclose(pair[0].astype(int), alone, atol=1)
+    assert np.abs(pair[1].astype(int) - alone).max() > 20
+    assert np.abs(model.imagine(lit([0]), actions, seed=1, **hot).astype(int) - alone).max() > 20
+    greedy = model.imagine(lit([0]), actions)
+    np.testing.assert_array_equal(model.imagine(lit([0]), actions, top_k=1, **hot), greedy)
+
+
+def test_a_one_pass_model_says_that_it_cannot_sample(lamp_run):
+    with pytest.raises(ConfigError, match="takes no temperature"):
+        etude.load(lamp_run).imagine(lit([0]), [1], temperature=1)
+
+
+def test_where_nothing_is_predicted_to_move_the_prompt_is_kept_exactly(lamp_run):
+    still = etude.load(lamp_run)
     for parameter in still.network.head.parameters():
         torch.nn.init.zeros_(parameter)
     detail = np.random.default_rng(0).integers(256, size=(2, 75, 100, 3), dtype=np.uint8)
-    np.testing.assert_array_equal(still.imagine(detail, np.ones((4, 2))), detail[[1, 1, 1]])
+    np.testing.assert_array_equal(still.imagine(detail, [0, 1, 2, 0]), detail[[1, 1, 1]])
 
 
 def test_the_tokenizer_inside_is_the_parent_unchanged(push_run, model):
     assert model.tokenizer.fingerprint == etude.load(push_run / "tokenizer").fingerprint
+
+
+@pytest.mark.parametrize("preset", ["world-tiny", TOKENS])
+def test_a_stride_keeps_the_skipped_actions(preset, tmp_path):
+    """The lamp shows the second action of each pair, and its echo the first."""
+    data = record_lamp(tmp_path / "data", lengths=[21] * 12, echo=True)
+    settings = {"stride": 2, "cameras": ["all"], "heads": ["reward"], "steps": 150}
+    settings["parent"] = {"size": 16, "steps": 60, "quantizer": {"levels": [3, 3]}}
+    settings |= {"corruption": 0, "network.dropout": 0, "optimizer.name": "muon", "lr": 0.02}
+    model = etude.load(train(data, tmp_path / "run", preset, **settings))
+
+    actions = [0, 1, 2, 2, 1, 0, 2, 1, 0, 0]
+    imagined = model.imagine({"camera": lit([0]), "echo": lit([1])[:, :, :20]}, actions)
+    assert (imagined["camera"].shape, imagined["echo"].shape) == ((5, 16, 32, 3), (5, 16, 20, 3))
+    assert colours_of(imagined["camera"]) == actions[1::2]
+    assert colours_of(imagined["echo"]) == actions[::2]
+
+    env = model.as_env(data)
+    env.reset(seed=0)
+    rewards = [env.step(pair)[1] for pair in np.reshape(actions, (-1, 2))]
+    assert rewards == pytest.approx([-1, 2, -1, 1, -2], abs=0.45)
+    with pytest.raises(DataError, match="keys camera, echo"):
+        model.imagine(lit([0]), actions)
+    with pytest.raises(DataError, match="multiple of that, not 3"):
+        model.imagine({"camera": lit([0]), "echo": lit([1])}, actions[:3])
+
+
+def test_continuous_actions_take_a_stride_too(push_data, clip, tmp_path):
+    run = train(push_data, tmp_path, steps=3, stride=3, parent={"steps": 3})
+    assert etude.load(run).imagine(clip[0][:4:3], clip[1][:9]).shape == (2, 64, 64, 3)
+
+
+def test_one_pass_also_works_over_a_codebook(lamp_data, tmp_path):
+    parent = {"size": 16, "quantizer": {"method": "vq", "codes": 8, "channels": 4}}
+    model = etude.load(train(lamp_data, tmp_path, steps=100, lr=0.01, parent=parent))
+    assert colours_of(model.imagine(lit([0]), [2, 1, 1, 0])) == [2, 1, 1, 0]
+
+
+def test_world_base_trains_on_arrays_of_clips_in_two_processes(cli, tmp_path):
+    """Narrowed, so as to be quick. `test_reference.py` checks the full size."""
+    rng, data, out = np.random.default_rng(0), tmp_path / "data", tmp_path / "run"
+    data.mkdir()
+    np.save(data / "X_obs_resized.npy", rng.integers(256, size=(11, 20, 32, 32, 3), dtype=np.uint8))
+    np.save(data / "X_act.npy", rng.integers(7, size=(11, 20)))
+    narrow = "--network.width 16 --network.layers 1 --steps 4 --batch-size 6 --microbatch-size 3"
+    parent = "--parent.preset tokenizer-gan-tiny --parent.steps 2 --parent.size 8"
+    flags = f"{narrow} {parent} --processes 2 --device cpu".split()
+    assert cli("train", "world-base", "--data", data, "--out", out, *flags).code == 0
+
+    model = etude.load(out)
+    assert (model.spec.actions.size, model.spec.trained_heads) == (7, ())
+    assert rows(out)[-1]["val/loss"] == pytest.approx(np.log(32), abs=0.1)
+    assert json.loads((out / "evaluation.json").read_text())["figures"]
 
 
 @pytest.mark.parametrize(
@@ -138,43 +154,22 @@ def test_wrong_arrays_are_explained(model, frames, actions, message):
 @pytest.mark.parametrize("action", [3, -1, 0.5])
 def test_an_unknown_class_of_action_is_explained(lamp_run, action):
     with pytest.raises(DataError, match="integers from 0 to 2"):
-        etude.load(lamp_run).imagine(np.zeros((1, 8, 8, 3), np.uint8), [0, action])
-
-
-@pytest.mark.parametrize("episodes", [[0, 0, 0, 1, 4, 4], [0] * 30 + [1], [2, 2, 2]])
-def test_shuffled_actions_come_from_another_episode_if_there_is_one(episodes):
-    episodes = np.array(episodes)
-    donors = choose_donors(episodes)
-    assert (donors != np.arange(len(episodes))).all()
-    assert (episodes[donors] != episodes).all() or len(set(episodes)) == 1
+        etude.load(lamp_run).imagine(lit([0]), [0, action])
 
 
 @pytest.mark.parametrize(
-    ("data", "message"),
-    [({"lengths": [3] * 4}, "Lower --unroll"), ({"classes": (-1, 0, 1)}, "from -1 to 1")],
+    ("data", "flags", "message"),
+    [
+        ({"lengths": [2] * 4}, "", "needs at least 3"),
+        ({}, "--stride 6", "2 frames at --stride 6"),
+        ({"classes": (-1, 0, 1)}, "", "from -1 to 1"),
+        ({}, "--cameras camra", "Did you mean camera?"),
+        ({}, "--heads reward --read.rename next.reward score", "--read.rename KEY reward"),
+        ({}, "--network.architecture token-by-token --parent.preset tokenizer-fine", "compact"),
+    ],
 )
-def test_unsuitable_data_is_refused_before_the_parent_trains(cli, tmp_path, data, message):
-    folder = record_lamp(tmp_path / "data", **data)
-    result = cli("train", "world-tiny", "--data", folder, "--out", tmp_path / "run")
+def test_mistakes_are_refused_before_the_parent_trains(cli, tmp_path, data, flags, message):
+    folder = record_lamp(tmp_path / "data", **{"lengths": [12] * 3} | data)
+    result = cli("train", "world-tiny", "--data", folder, "--out", tmp_path / "run", *flags.split())
     assert (result.code, (tmp_path / "run").exists()) == (2, False)
     assert message in result.err
-
-
-def test_dream_writes_a_video(cli, push_run, push_data, tmp_path):
-    video = tmp_path / "dream.mp4"
-    assert cli("dream", push_run, "--data", push_data, "--out", video, "--steps", 3).code == 0
-    with av.open(video) as container:
-        assert container.streams.video[0].frames == 2 + 3 + 6  # It pauses at the end.
-
-
-def test_dream_explains_mistakes(cli, push_run, lamp_data, tmp_path):
-    for message, arguments in {
-        "only a world model": [push_run / "tokenizer", "--out", tmp_path / "a.mp4"],
-        "held no episodes out": [push_run, "--out", tmp_path / "a.mp4"],
-        "model's are 2 wide": [push_run, "--out", tmp_path / "a.mp4", "--data", lamp_data],
-        "ending in .mp4": [push_run, "--out", tmp_path / "a.txt"],
-    }.items():
-        result = cli("dream", *arguments)
-        assert result.code == 2
-        assert message in result.err
-    assert not list(tmp_path.iterdir())

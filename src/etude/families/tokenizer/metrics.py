@@ -11,6 +11,7 @@ from torch import Tensor
 from etude.data.corpus import Corpus
 from etude.data.mixture import Mixture
 from etude.data.windows import pictures_of
+from etude.families.family import EvaluationOptions
 from etude.families.tokenizer.model import Tokenizer, passes
 from etude.families.tokenizer.pixels import to_floats
 from etude.nn.image_quality import psnr, squared_error, ssim
@@ -18,7 +19,7 @@ from etude.report.evaluation import Evaluation, Figure
 
 
 @torch.no_grad()
-def evaluate(model: Tokenizer, corpus: Corpus) -> Evaluation:
+def evaluate(model: Tokenizer, corpus: Corpus, options: EvaluationOptions) -> Evaluation:
     pictures = pictures_of(corpus, model.spec.image_size)
     count, baseline, mean_image = len(pictures), "The mean training image", model.mean_image
     if not model.knows_its_data:

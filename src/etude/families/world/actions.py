@@ -1,14 +1,24 @@
-"""Continuous and discrete actions as a network's input."""
+"""Continuous and discrete actions, from the user's arrays to a network's input.
+
+All the actions between two frames go together. As tensors they are float (batch, time, stride,
+width), or int64 (batch, time, stride) if discrete.
+"""
 
 from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from etude.data.normalizer import Normalizer
-from etude.families.world.config import ActionSpace
+from etude.errors import DataError
+from etude.families.tokenizer.pixels import as_array
+from etude.families.world.config import ActionSpace, WorldSpec
+
+Episodes = Callable[[], Iterable[np.ndarray]]
+"""Gives the actions of every training episode, anew at each call."""
 
 _FREQUENCIES = (1.0, 2.0, 4.0, 8.0)
 _WIDEST_WITH_WAVES = 4
@@ -18,8 +28,59 @@ _LARGEST_CHANGE = 6
 """In standard deviations. Jumps beyond it are too rare to learn from."""
 
 
-class ActionFeatures(nn.Module):
-    """Describes an action together with the one before it.
+def checked_actions(actions: ArrayLike, spec: WorldSpec, batch: tuple[int, ...] = ()) -> np.ndarray:
+    """(*batch, steps, ...) as the data holds them, to (*batch, steps / stride, stride, ...)."""
+    array, space = as_array(actions, "actions"), spec.actions
+    if space.discrete and array.shape[len(batch) + 1 :] == (1,):
+        array = array[..., 0]
+    steps = array.shape[len(batch)] if array.ndim > len(batch) else -1
+    if array.shape != (*batch, steps, *space.shape):
+        wanted = ", ".join(map(str, (*batch, "time", *space.shape)))
+        raise DataError(f"actions must have shape ({wanted}), not {array.shape}.")
+    if steps % spec.stride:
+        raise DataError(
+            f"The model takes {spec.stride} actions from one frame to the next, so their number "
+            f"must be a multiple of that, not {steps}."
+        )
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise DataError("actions must be finite numbers.")
+    if space.discrete and not np.isin(array, range(space.size)).all():
+        raise DataError(f"actions must be {space}, as in the training data.")
+    grouped = array.reshape(*batch, steps // spec.stride, spec.stride, *space.shape)
+    return grouped.astype(np.int64 if space.discrete else np.float32)
+
+
+class ActionInput(nn.Module):
+    """Continuous actions are normalised by `value`, which also knows their range."""
+
+    def __init__(self, space: ActionSpace) -> None:
+        super().__init__()
+        self.space = space
+        if not space.discrete:
+            self.value = Normalizer(space.size)
+
+    def fit(self, episodes: Episodes) -> None:
+        if not self.space.discrete:
+            self.value.fit(episodes())
+
+
+class ActionEmbedding(ActionInput):
+    """One vector for a frame's actions, (batch, time, width)."""
+
+    def __init__(self, space: ActionSpace, stride: int, width: int) -> None:
+        super().__init__(space)
+        self.embed = (nn.Embedding if space.discrete else nn.Linear)(stride * space.size, width)
+
+    def forward(self, actions: Tensor) -> Tensor:
+        if not self.space.discrete:
+            return self.embed(self.value(actions).flatten(2))
+        # Each step of the stride has its own rows of the table, so that order matters.
+        offsets = self.space.size * torch.arange(actions.shape[2], device=actions.device)
+        return self.embed(actions + offsets).sum(dim=2)
+
+
+class ActionFeatures(ActionInput):
+    """Describes a frame's actions together with the one before them, (batch, time − 1, width).
 
     When actions are target positions, what moves the robot is their small difference, so that is
     given too, on a scale of its own.
@@ -27,30 +88,25 @@ class ActionFeatures(nn.Module):
 
     frequencies: Tensor
 
-    def __init__(self, space: ActionSpace) -> None:
-        super().__init__()
-        self.space = space
-        if space.discrete:
-            self.width = 2 * space.size
-            return
-        self.value, self.change = Normalizer(space.size), Normalizer(space.size)
-        frequencies = _FREQUENCIES if space.size <= _WIDEST_WITH_WAVES else ()
-        self.register_buffer("frequencies", torch.tensor(frequencies), persistent=False)
-        self.width = space.size * (3 + 4 * len(frequencies))
+    def __init__(self, space: ActionSpace, stride: int) -> None:
+        super().__init__(space)
+        self.width = (stride + 1) * space.size
+        if not space.discrete:
+            self.change = Normalizer(space.size)
+            frequencies = _FREQUENCIES if space.size <= _WIDEST_WITH_WAVES else ()
+            self.register_buffer("frequencies", torch.tensor(frequencies), persistent=False)
+            self.width = self.width * (1 + 2 * len(frequencies)) + stride * space.size
 
-    def fit(self, episodes: Callable[[], Iterable[np.ndarray]]) -> None:
-        """Take statistics from the training episodes' actions, in two passes."""
+    def fit(self, episodes: Episodes) -> None:
+        super().fit(episodes)
         if not self.space.discrete:
-            self.value.fit(episodes())
             self.change.fit(np.diff(actions, axis=0) for actions in episodes())
 
     def forward(self, actions: Tensor) -> Tensor:
-        """(batch, time, size), or (batch, time) if discrete, to (batch, time − 1, width)."""
+        runs = torch.cat([actions[:, :-1, -1:], actions[:, 1:]], dim=2)
         if self.space.discrete:
-            classes = F.one_hot(actions, self.space.size).float()
-            return torch.cat([classes[:, :-1], classes[:, 1:]], dim=-1)
-        values = self.value(actions)
-        pairs = torch.cat([values[:, :-1], values[:, 1:]], dim=-1)
-        changes = self.change(actions.diff(dim=1)).clamp(-_LARGEST_CHANGE, _LARGEST_CHANGE)
-        phases = (pairs[..., None] * self.frequencies).flatten(2)
-        return torch.cat([pairs, changes, phases.sin(), phases.cos()], dim=-1)
+            return F.one_hot(runs, self.space.size).flatten(2).float()
+        values = self.value(runs).flatten(2)
+        changes = self.change(runs.diff(dim=2)).clamp(-_LARGEST_CHANGE, _LARGEST_CHANGE)
+        phases = (values[..., None] * self.frequencies).flatten(2)
+        return torch.cat([values, changes.flatten(2), phases.sin(), phases.cos()], dim=-1)

@@ -1,11 +1,13 @@
-"""The data of a world model: runs of frames or tokens with their actions."""
+"""The examples of a world model: runs of frames, with the actions and labels between them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-import numpy as np
+import torch
+from torch import Tensor
 
 from etude.data.corpus import Corpus
-from etude.data.derived import Actions, Derived
+from etude.data.derived import Actions, Derived, States
 from etude.data.episode import Dataset
 from etude.data.frames import Frames
 from etude.data.mixture import Mixture
@@ -13,96 +15,115 @@ from etude.data.windows import windows_of
 from etude.errors import DataError
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.tokens import Tokens
-from etude.families.world.config import HORIZON, PROMPT, ActionSpace, WorldSpec
-
-_MOST_CLASSES = 4096
-
-
-def token_clips(corpus: Corpus, spec: WorldSpec, tokenizer: Tokenizer, length: int) -> Mixture:
-    """Examples of `tokens` and `actions`."""
-
-    def fields(dataset: Dataset) -> dict[str, Derived]:
-        tokens = Tokens(dataset, camera_of(dataset, spec), tokenizer)
-        return {"tokens": tokens, "actions": Actions(dataset)}
-
-    return windows_of(corpus, fields, length)
+from etude.families.world.config import HORIZON, PROMPT, WorldSpec
+from etude.families.world.labels import KEYS, Labels, label_of
+from etude.families.world.shapes import cameras_in
 
 
-def frame_clips(corpus: Corpus, spec: WorldSpec, *, hop: int = 1, extra: int = 0) -> Mixture:
-    """Examples of `frames` and `actions`, long enough to score.
+@dataclass(frozen=True)
+class Clips:
+    """A batch. Every tensor starts with (batch, time), and time counts the model's frames."""
+
+    actions: Tensor
+    """Those that follow each frame, (..., stride[, width])."""
+    real: Tensor
+    """False where a frame is padding, beyond the ends of its episode."""
+    tokens: Tensor
+    """(..., cameras × rows, columns): the cameras' grids, one above the other. May be empty."""
+    frames: list[Tensor] = field(default_factory=list)
+    """For each camera, uint8 (..., height, width, 3)."""
+    state: Tensor | None = None
+    labels: dict[str, Tensor] = field(default_factory=dict)
+    """What followed each frame's actions: the next state, the total reward, whether any of them
+    succeeded or ended the episode. NaN where that is not known."""
+
+    @classmethod
+    def of(cls, batch: Mapping[str, Tensor], stride: int) -> "Clips":
+        """From collated examples of `clips_of`."""
+
+        def grouped(steps: Tensor) -> Tensor:
+            return steps.unflatten(1, (-1, stride))
+
+        def of_cameras(kind: str) -> list[Tensor]:
+            return [values for name, values in batch.items() if name.startswith(kind)]
+
+        actions = batch["actions"]
+        steps = grouped(batch.get("mask", actions.new_ones(actions.shape[:2], dtype=torch.bool)))
+        real, labels = steps[..., 0], {}
+        for name in KEYS.keys() & batch.keys():
+            total = (grouped(batch[name]) * steps).sum(dim=2)
+            labels[name] = total.masked_fill(~real, torch.nan)
+        if (state := batch.get("state")) is not None:
+            known = state.masked_fill(~real[..., None], torch.nan)
+            labels["state"] = torch.cat([known[:, 1:], torch.nan * known[:, :1]], dim=1)
+        tokens = torch.cat(of_cameras("tokens") or [real[..., None][..., :0]], dim=2)
+        return cls(grouped(actions), real, tokens, of_cameras("frames"), state, labels)
+
+    def during(self, start: int, stop: int) -> "Clips":
+        span = (slice(None), slice(start, stop))
+        return Clips(
+            self.actions[span],
+            self.real[span],
+            self.tokens[span],
+            [frames[span] for frames in self.frames],
+            None if self.state is None else self.state[span],
+            {name: values[span] for name, values in self.labels.items()},
+        )
+
+
+def clips_of(
+    corpus: Corpus,
+    spec: WorldSpec,
+    length: int,
+    *,
+    real: range,
+    tokenizer: Tokenizer | None = None,
+    with_frames: bool = False,
+    hop: int = 1,
+) -> Mixture:
+    """Examples of `length` frames, which `Clips.of` reads.
 
     Args:
-        extra: Further steps, of which `mask` marks those that lie within the episode.
+        real: The frames that must lie within the episode. The others may be padding.
+        tokenizer: Given one, examples hold tokens.
+        hop: Steps of the data from one example to the next.
     """
 
     def fields(dataset: Dataset) -> dict[str, Derived]:
-        frames = Frames(dataset, camera_of(dataset, spec), spec.tokenizer.image_size)
-        return {"frames": frames, "actions": Actions(dataset)}
+        found: dict[str, Derived] = {"actions": Actions(dataset)}
+        for number, camera in enumerate(cameras_in(dataset, spec.cameras)):
+            if tokenizer:
+                found[f"tokens {number}"] = Tokens(dataset, camera, tokenizer)
+            if with_frames:
+                found[f"frames {number}"] = Frames(dataset, camera, spec.tokenizer.image_size)
+        for label in map(label_of, spec.trained_heads):
+            found[label] = States(dataset) if label == "state" else Labels(dataset, label)
+        return found
 
-    length = PROMPT + horizon_of(corpus) + extra
-    return windows_of(corpus, fields, length, hop=hop, pad=(0, extra))
+    stride, steps = spec.stride, length * spec.stride
+    seen = [f"{kind} {n}" for kind in ("tokens", "frames") for n in range(len(spec.cameras))]
+    return windows_of(
+        corpus,
+        fields,
+        steps,
+        hop=hop,
+        pad=(real[0] * stride, steps - 1 - real[-1] * stride),
+        steps=dict.fromkeys([*seen, "state"], range(0, steps, stride)),
+    )
 
 
-def horizon_of(corpus: Corpus) -> int:
+def frame_counts(corpus: Corpus, stride: int) -> list[int]:
+    """How many frames each episode has for a model of this stride."""
+    return [-(-len(episode) // stride) for dataset in corpus.datasets for episode in dataset]
+
+
+def horizon_of(corpus: Corpus, stride: int) -> int:
     """How many imagined frames to score: the usual number, unless no episode has room."""
-    longest = max(len(episode) for dataset in corpus.datasets for episode in dataset)
+    longest = max(frame_counts(corpus, stride))
     if longest <= PROMPT:
+        spaced = f" at --stride {stride}" * (stride > 1)
         raise DataError(
-            f"The longest episode to use from {corpus.datasets[0].source} has {longest} steps. "
-            f"A world model needs at least {PROMPT + 1}."
+            f"The longest episode to use from {corpus.datasets[0].source} has {longest} "
+            f"frames{spaced}. A world model needs at least {PROMPT + 1}."
         )
     return min(HORIZON, longest - PROMPT)
-
-
-def camera_of(dataset: Dataset, spec: WorldSpec) -> str:
-    """The model's camera, or in data that names its cameras otherwise, the first."""
-    return spec.camera if spec.camera in dataset.cameras else dataset.cameras[0]
-
-
-def actions_of(datasets: Iterable[Dataset]) -> Iterator[np.ndarray]:
-    return (episode.actions for dataset in datasets for episode in dataset)
-
-
-def action_space(datasets: Sequence[Dataset]) -> ActionSpace:
-    """What actions the data sets share. Refuses any that a world model cannot learn from."""
-    spaces = [_action_space(dataset) for dataset in datasets]
-    widest = max(spaces, key=lambda space: space.size)
-    for dataset, space in zip(datasets, spaces, strict=True):
-        if not _fits(space, widest):
-            raise DataError(
-                f"The actions of {dataset.source} are {space}, but those of "
-                f"{datasets[spaces.index(widest)].source} are {widest}. Mix data of one robot only."
-            )
-    return widest
-
-
-def check_suits(corpus: Corpus, spec: WorldSpec) -> None:
-    """Refuse data that a trained model cannot be run on."""
-    for dataset in corpus.datasets:
-        if not _fits(space := _action_space(dataset), spec.actions):
-            raise DataError(
-                f"The actions of {dataset.source} are {space}, but the model's are "
-                f"{spec.actions}. Use data of the robot that it was trained on."
-            )
-
-
-def _fits(space: ActionSpace, within: ActionSpace) -> bool:
-    return space == within or (space.discrete and within.discrete and space.size < within.size)
-
-
-def _action_space(dataset: Dataset) -> ActionSpace:
-    if not dataset.cameras or dataset.action_key is None:
-        raise DataError(
-            f"{dataset.source} has no {'actions' if dataset.cameras else 'cameras'}, and a world "
-            "model needs frames with actions. `etude inspect` lists what it holds."
-        )
-    first = dataset[0].actions
-    if first.ndim == 2:
-        return ActionSpace(discrete=False, size=first.shape[1])
-    ends = np.array([(actions.min(), actions.max()) for actions in actions_of([dataset])])
-    if ends.min() < 0 or ends.max() >= _MOST_CLASSES:
-        raise DataError(
-            f"The actions of {dataset.source} are integers from {ends.min()} to {ends.max()}. "
-            f"Classes must be from 0 to {_MOST_CLASSES - 1}; store quantities as floats."
-        )
-    return ActionSpace(discrete=True, size=int(ends.max()) + 1)

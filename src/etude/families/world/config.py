@@ -1,36 +1,55 @@
 """The world model's settings and presets."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from etude.data.read_config import ReadConfig
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
 from etude.families.family import Family, Preset, PresetConfig
 from etude.families.tokenizer.config import STAGES, TokenizerSpec, TokenizerStage
 from etude.storage.settings import Settings, free
 
 PROMPT = 2
-"""True frames that a training or evaluation clip starts with. Two show how things move."""
+"""True frames that a scored clip starts with. Two show how things move."""
 HORIZON = 8
 """Imagined frames that are scored."""
 
+Head = Literal["state", "reward", "success", "reward_sign", "end"]
+REFERENCE_HEADS: tuple[Head, ...] = ("reward_sign", "end")
+"""IRIS has these whatever the data, so data without their labels is no mistake."""
+
 
 @dataclass(frozen=True, kw_only=True)
-class OnePassConfig(Settings):
-    """A network that predicts all codes of the next frame at once."""
+class NetworkConfig(Settings):
+    """The network that predicts the next frame."""
 
-    architecture: Literal["one-pass"] = "one-pass"
-    """Tells a saved model which network to build."""
+    architecture: Literal["one-pass", "token-by-token"] = "one-pass"
+    """`one-pass` regresses all of a frame's codes at once. `token-by-token` is IRIS's transformer:
+    slower to train and to run, but it can sample different futures."""
     width: int = 64
     """Size of the hidden vectors."""
     layers: int = 3
-    """Each lets a token see one token further."""
+    """Residual layers."""
     dropout: float = 0.0
     """Share of each layer's output dropped in training."""
+    expansion: int = 2
+    """One-pass: how many times wider the inside of a layer is."""
+    attention_heads: int = 4
+    """Token-by-token: heads of attention."""
+    context: int = 20
+    """Token-by-token: the most frames that it sees at once."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("width", "layers")
+        self.require_positive("width", "layers", "expansion", "attention_heads")
         self.require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
+        self.require("context", self.context >= 2, "at least 2")
+        divides = self.is_one_pass or self.width % self.attention_heads == 0
+        self.require("attention_heads", divides, f"a divisor of the width, {self.width}")
+
+    @property
+    def is_one_pass(self) -> bool:
+        return self.architecture == "one-pass"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,23 +66,36 @@ def _parent(preset: str) -> ParentConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class WorldConfig(PresetConfig):
-    """Train a world model on the data's first camera and its actions."""
+    """Train a model that predicts what cameras will see, given the actions."""
 
     tokenizer: str | None = free(None)
     """A trained tokenizer. Without it, one is trained first into RUN/tokenizer."""
     parent: ParentConfig = _parent("tokenizer-fine")
-    network: OnePassConfig = OnePassConfig()
+    network: NetworkConfig = NetworkConfig()
+    cameras: tuple[str, ...] = ()
+    """The cameras to imagine, or `all`. By default those of --read.cameras, or else the first."""
+    stride: int = 1
+    """Steps of the data from one frame to the next. The model is given all actions in between."""
+    heads: tuple[Head, ...] = ()
+    """What to predict besides frames. `reward` is the number, and `reward_sign` −1, 0 or 1."""
+    keep_detail: bool = True
+    """Wherever nothing is predicted to move, show the prompt's own pixels, not decoded ones."""
     unroll: int = 4
-    """Frames imagined in a row for each example, so that the model meets its own errors."""
+    """One-pass: frames imagined in a row for each example, so that it meets its own errors."""
     unroll_every: int = 0
-    """Start from one imagined frame, and add one after each this many steps. 0 starts with all."""
-    code_noise: float = 0.0
-    """Augmentation: noise on the codes of the true frames that an example starts from."""
+    """One-pass: start from one frame, and add one after each this many steps. 0 starts with all."""
+    corruption: float = 0.0
+    """Against drift. One-pass: noise on the codes that an example starts from. Token-by-token: the
+    largest share of input tokens that are replaced at random."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("unroll")
-        self.require_not_negative("unroll_every", "code_noise")
+        self.require_positive("stride", "unroll")
+        self.require_not_negative("unroll_every")
+        self.require("corruption", 0 <= self.corruption <= 1, "from 0 to 1")
+        for name in ("cameras", "heads"):
+            values = getattr(self, name)
+            self.require(name, len(set(values)) == len(values), "free of repeats")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,16 +107,34 @@ class ActionSpace(Settings):
     def __str__(self) -> str:
         return f"integers from 0 to {self.size - 1}" if self.discrete else f"{self.size} wide"
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.discrete else (self.size,)
+
 
 @dataclass(frozen=True, kw_only=True)
 class WorldSpec(Settings):
     """All that it takes to rebuild a trained world model."""
 
     tokenizer: TokenizerSpec
-    network: OnePassConfig
+    network: NetworkConfig
     actions: ActionSpace
-    camera: str
-    fps: float | None
+    cameras: tuple[str, ...]
+    stride: int = 1
+    fps: float | None = None
+    """Of the data's steps, not of the imagined frames."""
+    heads: tuple[Head, ...] = ()
+    unlabelled_heads: tuple[Head, ...] = ()
+    """Those of `heads` that the data had no labels for. They are stored, but never used."""
+    state: dict[str, int] = field(default_factory=dict)
+    """The width of each key that the state head predicts."""
+    keep_detail: bool = False
+    read: ReadConfig = ReadConfig()
+    """How the training data was read."""
+
+    @property
+    def trained_heads(self) -> tuple[Head, ...]:
+        return tuple(head for head in self.heads if head not in self.unlabelled_heads)
 
 
 _TINY = WorldConfig(
@@ -96,9 +146,17 @@ _TINY = WorldConfig(
     ema=EmaConfig(decay=0.9),
     validation=ValidationConfig(max_examples=8),
     parent=_parent("tokenizer-tiny"),
-    network=OnePassConfig(width=32, layers=2, dropout=0.1),
+    network=NetworkConfig(width=32, layers=2, dropout=0.1),
     unroll=2,
-    code_noise=0.02,
+    corruption=0.02,
+)
+_TOKENS_TINY = replace(
+    _TINY,
+    network=NetworkConfig(
+        architecture="token-by-token", width=32, layers=1, dropout=0.1, context=4
+    ),
+    heads=REFERENCE_HEADS,
+    corruption=0.1,
 )
 _SMALL = WorldConfig(
     steps=8000,
@@ -113,6 +171,19 @@ _SMALL = WorldConfig(
 _DEMO = replace(
     _SMALL, steps=2500, eval_every=500, unroll_every=600, parent=_parent("tokenizer-demo")
 )
+_BASE = WorldConfig(
+    steps=115_000,
+    batch_size=64,
+    lr=1e-4,
+    eval_every=2000,
+    optimizer=OptimizerConfig(weight_decay=0.01, clip=10),
+    schedule=ScheduleConfig(name="constant", warmup=0),
+    validation=ValidationConfig(max_examples=2048),
+    parent=_parent("tokenizer-iris"),
+    network=NetworkConfig(architecture="token-by-token", width=256, layers=10, dropout=0.1),
+    heads=REFERENCE_HEADS,
+    keep_detail=False,
+)
 
 FAMILY = Family(
     kind="world",
@@ -120,7 +191,9 @@ FAMILY = Family(
     uses=("cameras", "actions"),
     presets={
         "world-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
+        "world-tokens-tiny": Preset("The same, token by token.", _TOKENS_TINY),
         "world-demo": Preset("Three minutes on a CPU. Enough for the push task.", _DEMO),
         "world-small": Preset("A quarter of an hour on a CPU, tokenizer included.", _SMALL),
+        "world-base": Preset("IRIS's transformer over 512 codes, for GPUs.", _BASE),
     },
 )

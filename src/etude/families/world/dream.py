@@ -1,70 +1,148 @@
-"""True and imagined video, side by side."""
+"""Imagined video, beside the true one."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from etude.data.corpus import Corpus
+from etude.data.episode import Episode
+from etude.data.formats.folders.sidecars import read_sidecar
 from etude.data.frames import resize
+from etude.data.keys import find_action
+from etude.errors import DataError
 from etude.families.tokenizer.panels import labelled_rows
-from etude.families.world import clips
-from etude.families.world.config import PROMPT
+from etude.families.world import shapes
+from etude.families.world.actions import checked_actions
+from etude.families.world.clips import horizon_of
+from etude.families.world.config import PROMPT, WorldSpec
+from etude.families.world.imagination import GREEDY, Imagination, Prompt
 from etude.families.world.model import WorldModel
+from etude.nn.sampling import Sampler
 from etude.storage.media import Video
+
+ACTION_FILES = (".csv", ".tsv", ".json", ".jsonl", ".npy", ".npz", ".parquet")
 
 _DEFAULT_FPS = 10
 _PAUSE_SECONDS = 0.6
 _LARGEST_SIDE = 384
+_NOT_ACTIONS = {"", "t", "time", "timestamp", "step", "frame", "frame_index", "index"}
 
 
-def dream(model: WorldModel, corpus: Corpus, count: int, steps: int) -> Video:
+def dream(
+    model: WorldModel, corpus: Corpus, count: int, steps: int, sampler: Sampler, seed: int
+) -> Video:
     """Compare the middle `steps` frames of `count` episodes, spread over a corpus."""
-    clips.check_suits(corpus, model.spec)
-    clips.horizon_of(corpus)
-    episodes = [
-        (episode, clips.camera_of(dataset, model.spec))
-        for dataset in corpus.datasets
-        for episode in dataset
-        if len(episode) > PROMPT
-    ]
-    source = np.array(model.spec.tokenizer.source_size)
-    height, width = np.ceil(source * min(1, _LARGEST_SIDE / source.max())).astype(int).tolist()
-    frames, actions = [], []
-    for episode, camera in episodes[:: max(1, len(episodes) // count)][:count]:
+    stride = model.spec.stride
+    horizon_of(corpus, stride)
+    chosen = _spread(model, corpus, count, shortest=PROMPT * stride + 1)
+    lengths = np.array([min(PROMPT + steps, -(-len(e) // stride)) for e, _ in chosen])
+    clips, actions = [], []
+    for (episode, cameras), length in zip(chosen, lengths, strict=True):
         # Recordings tend to begin and end with the robot at rest.
-        start = max(0, len(episode) - PROMPT - steps) // 2
-        span = slice(start, start + PROMPT + steps)
-        frames.append(resize(episode[camera][span], (height, width)))
-        actions.append(episode.actions[span])
-    return comparison(model, frames, actions)
+        start = max(0, len(episode) - length * stride) // 2
+        span = slice(start, start + length * stride)
+        frames = [_sized(model, episode[camera][span][::stride]) for camera in cameras]
+        clips.append([_held(part, lengths.max()) for part in frames])
+        actions.append(_held(episode.actions[span], lengths.max() * stride))
+    grouped = checked_actions(actions, model.spec, (len(actions),))
+    return comparison(model, list(np.stack(clips, axis=1)), grouped, lengths, sampler, seed)
+
+
+def dream_of_actions(
+    model: WorldModel, corpus: Corpus, count: int, actions: np.ndarray, sampler: Sampler, seed: int
+) -> Video:
+    """Take the same actions, (time, stride, ...), from the first frames of `count` episodes."""
+    chosen = _spread(model, corpus, count, shortest=1)
+    starts = [[_sized(model, episode[key][:1]) for key in cameras] for episode, cameras in chosen]
+    steps = np.stack([actions] * len(chosen))
+    videos = _continued(model, list(np.stack(starts, axis=1)), steps, sampler, seed)
+    caption = f"The model sees one frame, and then only actions, for {len(actions)} steps."
+    return _video(model, {"Imagined": videos}, np.full(len(chosen), 1 + len(actions)), caption)
 
 
 def comparison(
-    model: WorldModel, frames: Sequence[np.ndarray], actions: Sequence[np.ndarray]
+    model: WorldModel,
+    cameras: Sequence[np.ndarray],
+    actions: np.ndarray,
+    lengths: np.ndarray,
+    sampler: Sampler = GREEDY,
+    seed: int = 0,
 ) -> Video:
     """A column for each clip: the truth, the model's guess, and its guess from other actions.
 
     Args:
-        frames: Each clip's uint8 (time, height, width, 3). A short clip freezes at its end.
-        actions: Each clip's actions, at least as many.
+        cameras: Each uint8 (clips, time, height, width, 3).
+        actions: (clips, time, stride[, width]).
+        lengths: Each clip's frames without padding. It freezes after them.
     """
-    length = max(map(len, frames))
-    fps = model.fps or _DEFAULT_FPS
-    pause = round(_PAUSE_SECONDS * fps)
-
-    def row(videos: Sequence[np.ndarray]) -> np.ndarray:
-        return np.stack([_held(video, length + pause) for video in videos])
-
-    def imagined(clip: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        future = model.imagine(clip[:PROMPT], _held(steps, len(clip) - 1))
-        return np.concatenate([clip[:PROMPT], future])
-
-    rows = {"True": row(frames), "Imagined": row(list(map(imagined, frames, actions)))}
-    if len(frames) > 1:
-        others = [*actions[1:], actions[0]]
-        rows["Imagined with the next clip's actions"] = row(list(map(imagined, frames, others)))
+    length = max(PROMPT + 1, lengths.max())
+    prompt, steps = [frames[:, :PROMPT] for frames in cameras], actions[:, : length - 1]
+    rows = {"True": cameras, "Imagined": _continued(model, prompt, steps, sampler, seed)}
+    if len(actions) > 1:
+        others = np.roll(steps, -1, axis=0)
+        rows["With the next clip's actions"] = _continued(model, prompt, others, sampler, seed)
     caption = f"The model sees {PROMPT} frames, and then only actions, for {length - PROMPT} steps."
-    return Video(labelled_rows(rows), fps, caption)
+    return _video(model, rows, lengths, caption)
+
+
+def read_actions(path: Path, spec: WorldSpec) -> np.ndarray:
+    """A file with one action a row, as (time, stride[, width])."""
+    if not path.is_file() or path.suffix.lower() not in ACTION_FILES:
+        raise DataError(f"{path} is no file of actions. Give one of {', '.join(ACTION_FILES)}.")
+    columns = read_sidecar(path).rows
+    # Unless one is called `action`, the columns are its parts, whatever their names.
+    key = find_action(columns)
+    names = [key] if key in columns else [k for k in columns if k.lower() not in _NOT_ACTIONS]
+    parts = [columns[name] for name in names if name and columns[name].dtype.kind in "biuf"]
+    if len({len(part) for part in parts}) != 1 or len(parts[0]) == 0:
+        raise DataError(f"{path} must hold one action a row, as numbers.")
+    try:
+        return checked_actions(np.column_stack(parts), spec)
+    except DataError as error:
+        raise DataError(f"In {path}: {error}") from None
+
+
+def _spread(
+    model: WorldModel, corpus: Corpus, count: int, shortest: int
+) -> list[tuple[Episode, list[str]]]:
+    shapes.check_suits(corpus.datasets, model.spec)
+    episodes = [
+        (episode, shapes.cameras_in(dataset, model.spec.cameras))
+        for dataset in corpus.datasets
+        for episode in dataset
+        if len(episode) >= shortest
+    ]
+    return episodes[:: max(1, len(episodes) // count)][:count]
+
+
+def _sized(model: WorldModel, frames: np.ndarray) -> np.ndarray:
+    source = np.array(model.spec.tokenizer.source_size)
+    height, width = np.ceil(source * min(1, _LARGEST_SIDE / source.max())).astype(int).tolist()
+    return resize(frames, (height, width))
+
+
+def _continued(
+    model: WorldModel, frames: list[np.ndarray], actions: np.ndarray, sampler: Sampler, seed: int
+) -> list[np.ndarray]:
+    """For each camera, the prompt and then what the model imagines."""
+    between = frames[0].shape[1] - 1
+    prompt = Prompt(frames, actions[:, :between], seeds=[(seed, n) for n in range(len(actions))])
+    futures = Imagination(model, prompt, sampler).videos(actions[:, between:])
+    return [np.concatenate(parts, axis=1) for parts in zip(frames, futures, strict=True)]
+
+
+def _video(
+    model: WorldModel, rows: dict[str, Sequence[np.ndarray]], lengths: np.ndarray, caption: str
+) -> Video:
+    fps = (model.fps or _DEFAULT_FPS) / model.spec.stride
+    total = lengths.max() + round(_PAUSE_SECONDS * fps)
+    strips = {}
+    for number, camera in enumerate(model.spec.cameras):
+        for label, cameras in rows.items():
+            clips = [_held(c[:n], total) for c, n in zip(cameras[number], lengths, strict=True)]
+            strips[f"{label}: {camera}" if len(cameras) > 1 else label] = np.stack(clips)
+    return Video(labelled_rows(strips), fps, caption)
 
 
 def _held(steps: np.ndarray, length: int) -> np.ndarray:

@@ -1,64 +1,105 @@
-"""A world model's figures on held-out clips."""
+"""A world model's figures on held-out clips, each beside its baselines."""
 
 import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from etude.data.corpus import Corpus
 from etude.data.mixture import Mixture
-from etude.families.tokenizer.pixels import to_floats
-from etude.families.world import clips
+from etude.families.family import EvaluationOptions
+from etude.families.tokenizer.config import PerceptualConfig
+from etude.families.tokenizer.perceptual import DISTANCES, load_weights
+from etude.families.world import shapes
+from etude.families.world.clips import Clips, clips_of, horizon_of
 from etude.families.world.config import PROMPT
+from etude.families.world.head_metrics import head_figures
+from etude.families.world.imagination import Imagination, Prompt
 from etude.families.world.model import WorldModel
-from etude.nn.image_quality import psnr, squared_error
+from etude.families.world.token_metrics import token_figures
+from etude.nn.image_quality import psnr, ssim
 from etude.report.evaluation import Evaluation, Figure
+
+Comparison = Callable[[Tensor, Tensor], Tensor]
+"""Two of (batch, height, width, 3), from 0 to 1, to (batch,)."""
 
 _ENOUGH_CLIPS = 500
 """With more steps than this, clips start several steps apart. Close ones say much the same."""
-_BATCH_SIZE = 16
-_LABELS = {
-    "psnr": "PSNR of imagined frames",
-    "psnr_repeat_last": "Repeating the last frame",
-    "psnr_shuffled_actions": "Another clip's actions",
-    "psnr_tokenizer": "The true frames' tokens, decoded",
+_PIXELS_AT_ONCE = 2**17
+_MOVED = 0.05
+"""A pixel has moved once a colour is this far from the prompt's last frame: 13 shades of 255."""
+
+_MEASURES = {
+    "psnr": ("PSNR of imagined frames", "dB"),
+    "psnr_moving": ("PSNR of the pixels that move", "dB"),
+    "ssim": ("SSIM of imagined frames", ""),
+    "lpips": ("LPIPS of imagined frames", ""),
+    "resnet18": ("ResNet-18 distance of imagined frames", ""),
+}
+_BASELINES = {
+    "_repeat_last": "Repeating the last frame",
+    "_shuffled_actions": "Another clip's actions",
+    "_tokenizer": "The true frames' tokens, decoded",
 }
 
 
 @torch.no_grad()
-def evaluate(model: WorldModel, corpus: Corpus) -> Evaluation:
-    clips.check_suits(corpus, model.spec)
-    hop = math.ceil(len(clips.frame_clips(corpus, model.spec)) / _ENOUGH_CLIPS)
-    examples = clips.frame_clips(corpus, model.spec, hop=hop)
-    episodes = _episode_numbers(examples)
-    donors = choose_donors(episodes)
+def evaluate(model: WorldModel, corpus: Corpus, options: EvaluationOptions) -> Evaluation:
+    spec = model.spec
+    shapes.check_suits(corpus.datasets, spec)
+    horizon = horizon_of(corpus, spec.stride)
+    comparisons = _comparisons(options, model.device)
 
-    batches = []
-    for start in range(0, len(examples), _BATCH_SIZE):
-        indices = range(start, min(start + _BATCH_SIZE, len(examples)))
-        own, others = [examples[i] for i in indices], [examples[donors.item(i)] for i in indices]
-        frames = to_floats(np.stack([clip["frames"] for clip in own]), model.device)
-        actions = np.array([[clip["actions"][:-1] for clip in side] for side in (own, others)])
-        batches.append(_errors(model, frames, *torch.from_numpy(actions).to(model.device)))
-    errors = {key: torch.cat([batch[key] for batch in batches]) for key in _LABELS}
+    def examples_every(hop: int) -> Mixture:
+        length = PROMPT + horizon
+        return clips_of(corpus, spec, length, real=range(length), with_frames=True, hop=hop)
 
-    horizon = errors["psnr"].shape[1]
-    height, width = model.spec.tokenizer.image_size
-    pooled = {key: psnr(error.mean(dim=1)).mean().item() for key, error in errors.items()}
+    examples = examples_every(math.ceil(len(examples_every(1)) / _ENOUGH_CLIPS))
+    counts = np.concatenate([part.counts for part in examples.parts])
+    episodes = np.arange(len(counts)).repeat(counts)
+    own = _batches(model, examples, range(len(examples)))
+    others = _batches(model, examples, choose_donors(episodes).tolist())
+    scores = defaultdict(list)
+    for clips, donors in zip(own, others, strict=True):
+        for key, values in _scores(model, clips, donors.actions, comparisons).items():
+            scores[key].append(values.cpu())
+
+    figures = _figures({key: torch.cat(parts) for key, parts in scores.items()})
+    if not spec.network.is_one_pass:
+        figures += token_figures(model, _batches(model, examples, range(len(examples))))
+    if spec.trained_heads:
+        figures += head_figures(model, _batches(model, *_every_step_once(model, corpus, horizon)))
     by_horizon = [
-        {"horizon": ahead + 1} | {key: psnr(e[:, ahead]).mean().item() for key, e in errors.items()}
+        {"horizon": ahead + 1} | {f.key: f.series[ahead] for f in figures if f.series}
         for ahead in range(horizon)
     ]
+    height, width = spec.tokenizer.image_size
+    spaced = f", {spec.stride} steps apart," * (spec.stride > 1)
     return Evaluation(
-        f"{horizon} frames imagined from {PROMPT} at {height}×{width}, in {len(examples):,} clips "
-        f"of {len(np.unique(episodes)):,} episodes. Squared error is pooled over each clip.",
-        [
-            Figure(key, label, pooled[key], "dB", None if key == "psnr" else "psnr")
-            for key, label in _LABELS.items()
-        ],
+        f"{horizon} frames{spaced} imagined from {PROMPT} true ones at {height}×{width}, in "
+        f"{len(examples):,} clips of {len(np.unique(episodes)):,} episodes. Squared error is "
+        "pooled over each clip.",
+        figures,
         {"by_horizon": by_horizon},
+        series="Frames ahead",
     )
+
+
+def true_frames(clips: Clips) -> Tensor:
+    """Floats from 0 to 1, (batch, time, cameras, height, width, 3)."""
+    return torch.stack(clips.frames, dim=2) / 255
+
+
+def imagined_frames(model: WorldModel, clips: Clips, actions: Tensor) -> Tensor:
+    """The frames after the prompt exactly as `imagine` gives them, laid out as `true_frames`."""
+    steps = actions.cpu().numpy()
+    prompt = Prompt([f[:, :PROMPT].cpu().numpy() for f in clips.frames], steps[:, : PROMPT - 1])
+    videos = Imagination(model, prompt).videos(steps[:, PROMPT - 1 : -1])
+    return torch.from_numpy(np.stack(videos, axis=2)).to(model.device) / 255
 
 
 def choose_donors(episodes: np.ndarray) -> np.ndarray:
@@ -74,29 +115,81 @@ def choose_donors(episodes: np.ndarray) -> np.ndarray:
     return (after + np.random.default_rng(0).integers(outside)) % count
 
 
-def _episode_numbers(examples: Mixture) -> np.ndarray:
-    counts = np.concatenate([part.counts for part in examples.parts])
-    return np.arange(len(counts)).repeat(counts)
+def _comparisons(options: EvaluationOptions, device: torch.device) -> dict[str, Comparison]:
+    if options.perceptual == "none":
+        return {"ssim": ssim}
+    distance = DISTANCES[options.perceptual]()
+    load_weights(distance, PerceptualConfig(kind=options.perceptual, trunk=options.trunk), None)
+    distance.eval().to(device)
+
+    def compare(*images: Tensor) -> Tensor:
+        parts = zip(*((2 * side - 1).movedim(-1, 1).split(16) for side in images), strict=True)
+        return torch.cat([distance(*pair) for pair in parts])
+
+    return {"ssim": ssim, options.perceptual: compare}
 
 
-def _errors(
-    model: WorldModel, frames: Tensor, actions: Tensor, other_actions: Tensor
+def _every_step_once(model: WorldModel, corpus: Corpus, horizon: int) -> tuple[Mixture, range]:
+    """Clips end to end, since what the heads predict is rare and comes at an episode's end."""
+    spec, last = model.spec, range(PROMPT - 1, PROMPT)
+    hop = horizon * spec.stride
+    examples = clips_of(corpus, spec, PROMPT + horizon, real=last, with_frames=True, hop=hop)
+    return examples, range(min(len(examples), 4 * _ENOUGH_CLIPS))
+
+
+def _batches(model: WorldModel, examples: Mixture, indices: Sequence[int]) -> Iterator[Clips]:
+    spec = model.spec
+    size = max(1, _PIXELS_AT_ONCE // (len(spec.cameras) * math.prod(spec.tokenizer.image_size)))
+    for start in range(0, len(indices), size):
+        batch = default_collate([examples[index] for index in indices[start : start + size]])
+        yield Clips.of({key: part.to(model.device) for key, part in batch.items()}, spec.stride)
+
+
+def _scores(
+    model: WorldModel, clips: Clips, other_actions: Tensor, comparisons: dict[str, Comparison]
 ) -> dict[str, Tensor]:
-    """The squared error of each way to guess each future frame, (batch, horizon)."""
-    codes = model.tokenizer.to_codes(frames)
-    last = frames[:, PROMPT - 1]
-
-    def imagined(steps: Tensor) -> Tensor:
-        return model.render(model.predict(codes[:, :PROMPT], steps), codes[:, PROMPT - 1], last)
-
+    """For each way to guess each future frame, (batch, horizon)."""
+    tokenizer, true = model.tokenizer, true_frames(clips)
+    last, future = true[:, PROMPT - 1 : PROMPT], true[:, PROMPT:]
     guesses = {
-        "psnr": imagined(actions),
-        "psnr_repeat_last": last[:, None],
-        "psnr_shuffled_actions": imagined(other_actions),
-        "psnr_tokenizer": model.tokenizer.to_images(codes[:, PROMPT:]),
+        "": imagined_frames(model, clips, clips.actions),
+        "_repeat_last": last.expand_as(future),
+        "_shuffled_actions": imagined_frames(model, clips, other_actions),
+        "_tokenizer": (255 * tokenizer.to_images(tokenizer.to_codes(future))).round() / 255,
     }
-    # Rounded to whole shades, as `imagine` returns them.
-    return {
-        key: squared_error((255 * guess).round() / 255, frames[:, PROMPT:]).cpu()
-        for key, guess in guesses.items()
-    }
+    moved = ((future - last).abs().amax(dim=-1, keepdim=True) > _MOVED).expand_as(future)
+    scores = {"moved": moved.flatten(2).float().mean(dim=2)}
+    for name, guess in guesses.items():
+        error = (guess - future).square()
+        scores[f"psnr{name}"] = error.flatten(2).mean(dim=2)
+        scores[f"psnr_moving{name}"] = (error * moved).flatten(2).mean(dim=2)
+        for measure, compare in comparisons.items():
+            values = compare(guess.flatten(0, 2), future.flatten(0, 2))
+            scores[measure + name] = values.view(future.shape[:3]).mean(dim=2)
+    return scores
+
+
+def _figures(scores: dict[str, Tensor]) -> list[Figure]:
+    moved, figures = scores["moved"], []
+
+    def average(measure: str, values: Tensor, ahead: slice) -> float:
+        pooled = values[:, ahead].mean(dim=1)
+        if measure == "psnr_moving":  # Clips in which nothing moves are left out, as NaN.
+            pooled = pooled / moved[:, ahead].mean(dim=1)
+        return (psnr(pooled) if measure.startswith("psnr") else pooled).nanmean().item()
+
+    for measure in filter(scores.__contains__, _MEASURES):
+        title, unit = _MEASURES[measure]
+        for name, label in ({"": title} | _BASELINES).items():
+            values = scores[measure + name]
+            whole = average(measure, values, slice(None))
+            series = [average(measure, values, slice(n, n + 1)) for n in range(moved.shape[1])]
+            baseline_for = measure if name else None
+            figures.append(Figure(measure + name, label, whole, unit, baseline_for, series))
+    value = {figure.key: figure.value for figure in figures}
+    sensitivity = value["psnr"] - value["psnr_shuffled_actions"]
+    return [
+        *figures,
+        Figure("action_sensitivity", "Gain from the true actions", sensitivity, "dB"),
+        Figure("moving_share", "Share of pixels that move", moved.mean().item()),
+    ]

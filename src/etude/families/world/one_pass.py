@@ -6,10 +6,12 @@ That learns in minutes and keeps objects whole, but gives one future: the averag
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from etude.families.world.config import OnePassConfig
+from etude.families.world.actions import ActionFeatures
+from etude.families.world.config import NetworkConfig, WorldSpec
 from etude.nn.blocks import FeedForward, NeighbourMixing
 
 _SMALLEST_SCALE = 1e-3
@@ -19,12 +21,13 @@ _SMALLEST_SCALE = 1e-3
 class Layer(nn.Module):
     """The action scales and shifts the features (FiLM): motion is their product, not their sum."""
 
-    def __init__(self, width: int, dropout: float) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
+        width = config.width
         self.neighbours = NeighbourMixing(width)
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
         self.modulation = nn.Linear(width, 2 * width)
-        self.feed_forward = FeedForward(width, 2 * width, dropout)
+        self.feed_forward = FeedForward(width, config.expansion * width, config.dropout)
 
     def forward(self, grid: Tensor, action: Tensor) -> Tensor:
         grid = grid + self.neighbours(grid)
@@ -33,63 +36,101 @@ class Layer(nn.Module):
 
 
 class OnePassNetwork(nn.Module):
-    """Codes are (batch, time, rows, columns, channels)."""
+    """Codes are (batch, [time,] rows, columns, channels)."""
 
     mean: Tensor
     spread: Tensor
     change: Tensor
     """The root mean square of the change in a code from one frame to the next."""
+    limit: Tensor
+    """No code is larger."""
 
-    def __init__(
-        self, config: OnePassConfig, grid: tuple[int, int], channels: int, action_width: int
-    ) -> None:
+    def __init__(self, spec: WorldSpec, grid: tuple[int, int], channels: int) -> None:
         super().__init__()
-        width = config.width
+        width = spec.network.width
+        self.summary_width = 3 * width
+        self.actions = ActionFeatures(spec.actions, spec.stride)
         self.embed_frames = nn.Conv2d(2 * channels, width, kernel_size=3, padding=1)
         self.embed_action = nn.Sequential(
-            nn.Linear(action_width, 2 * width), nn.GELU(), nn.Linear(2 * width, 2 * width)
+            nn.Linear(self.actions.width, 2 * width), nn.GELU(), nn.Linear(2 * width, 2 * width)
         )
         self.position = nn.Embedding.from_pretrained(torch.zeros(math.prod(grid), width), False)
         self.reach = nn.Embedding.from_pretrained(_plane_waves(grid, width), freeze=False)
-        self.layers = nn.ModuleList(Layer(width, config.dropout) for _ in range(config.layers))
+        self.layers = nn.ModuleList(Layer(spec.network) for _ in range(spec.network.layers))
         # An untrained network repeats the last frame.
         self.head = nn.Linear(width, channels)
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
         self.register_buffer("mean", torch.zeros(*grid, channels))
-        self.register_buffer("spread", torch.ones(1))
-        self.register_buffer("change", torch.ones(1))
+        for name in ("spread", "change", "limit"):
+            self.register_buffer(name, torch.ones(1))
 
     def fit(self, codes: Tensor) -> None:
         """Take the scales of inputs and outputs from a sample of training clips."""
         self.mean.copy_(codes.mean(dim=(0, 1)))
+        self.limit.copy_(codes.abs().max().clamp_min(1))
         for scale, values in [(self.spread, codes - self.mean), (self.change, codes.diff(dim=1))]:
             scale.copy_(values.square().mean().sqrt().clamp_min(_SMALLEST_SCALE))
 
-    def forward(self, prompt: Tensor, actions: Tensor) -> Tensor:
-        """Continue the last two frames, by one frame for each of `actions`, (batch, time, width).
+    def forward(self, prompt: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Continue two frames, given t actions from the first of them on.
 
         Predictions are fed back unrounded, so that slow motion adds up.
-        """
-        previous, current = prompt[:, -2], prompt[:, -1]
-        imagined = []
-        for action in self.embed_action(actions)[:, :, None, None].unbind(dim=1):
-            previous, current = current, self._next(previous, current, action)
-            imagined.append(current)
-        return torch.stack(imagined, dim=1)
 
-    def _next(self, previous: Tensor, current: Tensor, action: Tensor) -> Tensor:
+        Returns:
+            t − 1 further codes, and the summary of each step, (batch, t − 1, summary_width).
+        """
+        previous, current = prompt.unbind(dim=1)
+        imagined, summaries = [], []
+        for action in self.embed_action(self.actions(actions)).unbind(dim=1):
+            following, summary = self._next(previous, current, action)
+            previous, current = current, following
+            imagined.append(following)
+            summaries.append(summary)
+        return torch.stack(imagined, dim=1), torch.stack(summaries, dim=1)
+
+    def _next(self, previous: Tensor, current: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         seen = torch.cat(
             [(current - self.mean) / self.spread, (current - previous) / (2 * self.change)], dim=-1
         )
         grid = self.embed_frames(seen.movedim(-1, 1)).movedim(1, -1)
         # One half of the action acts everywhere alike; the other paints a map over the frame.
         everywhere, painted = action.chunk(2, dim=-1)
-        places = torch.addcmul(self.position.weight, painted[:, 0], self.reach.weight)
+        places = torch.addcmul(self.position.weight, painted[:, None], self.reach.weight)
         grid = grid + places.view(grid.shape)
         for layer in self.layers:
-            grid = layer(grid, everywhere)
-        return (current + self.head(grid) * (self.change / 2)).clamp(-1, 1)
+            grid = layer(grid, everywhere[:, None, None])
+        following = (current + self.head(grid) * (self.change / 2)).clamp(-self.limit, self.limit)
+        return following, torch.cat([grid.mean(dim=(1, 2)), grid.amax(dim=(1, 2)), everywhere], -1)
+
+
+class OnePassMemory:
+    """The last two frames' codes and the actions between them.
+
+    Args:
+        codes: Of p true frames.
+        actions: The p − 1 between them.
+    """
+
+    def __init__(self, network: OnePassNetwork, codes: Tensor, actions: Tensor) -> None:
+        self.network = network
+        self.at_rest = torch.full((len(codes),), codes.shape[1] == 1, device=codes.device)
+        self.codes = codes[:, [max(0, codes.shape[1] - 2), -1]]
+        self.action = actions[:, -1:].sum(dim=1)
+
+    def step(self, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The next frame's codes, and the summary."""
+        # As at the start of a training episode, the first action stands in for those before it.
+        at_rest = self.at_rest.view(-1, *[1] * (action.ndim - 1))
+        before = torch.where(at_rest, action[:, :1], self.action)
+        following, summary = self.network(self.codes, torch.stack([before, action], dim=1))
+        self.codes = torch.cat([self.codes[:, 1:], following], dim=1)
+        self.action, self.at_rest = action.clone(), torch.zeros_like(self.at_rest)
+        return following[:, 0], summary[:, 0]
+
+    def replace(self, rows: np.ndarray, other: "OnePassMemory") -> None:
+        self.codes[rows], self.action[rows] = other.codes, other.action
+        self.at_rest[rows] = other.at_rest
 
 
 def _plane_waves(grid: tuple[int, int], count: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Training a world model."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -7,92 +8,73 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.data import default_collate
 
+from etude.data.corpus import Corpus
 from etude.data.order import order_of
 from etude.data.split import Split
 from etude.engine.recipe import Batch, Phase, Recipe
-from etude.errors import BadSampleError, DataError
+from etude.errors import BadSampleError
 from etude.families.family import Job
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.pixels import to_uint8
-from etude.families.world import clips
+from etude.families.world import shapes
+from etude.families.world.clips import Clips, clips_of, frame_counts, horizon_of
 from etude.families.world.config import HORIZON, PROMPT, WorldConfig, WorldSpec
 from etude.families.world.dream import comparison
-from etude.families.world.model import WorldModel
+from etude.families.world.metrics import imagined_frames, true_frames
+from etude.families.world.model import WorldModel, check_vocabulary
+from etude.families.world.one_pass import OnePassNetwork
 from etude.nn.image_quality import psnr, squared_error
 from etude.storage.media import Video
 
+log = logging.getLogger(__name__)
+
 _CLIPS_IN_SCALES = 512
 _CLIPS_SHOWN = 4
-_EXTRA_FRAMES_SHOWN = 22
+_FRAMES_SHOWN = 32
 """Videos run on past the scored frames, to show whether the model drifts."""
 _SMOOTHING = 1e-3
 """Keeps the root's gradient finite on frames in which nothing moves."""
+_HEAD_WEIGHT = 0.2
+"""A small network has little to spare from its frames."""
 
 
 class WorldRecipe(Recipe):
-    """Imagines a few frames from two, and minimises each one's root mean squared code error."""
-
     def __init__(self, model: WorldModel, config: WorldConfig, horizon: int) -> None:
         super().__init__()
         self.model, self.config, self.horizon = model, config, horizon
 
+    def window(self, corpus: Corpus) -> tuple[int, range]:
+        """The frames in a training example, and those of them that may not be padding."""
+        raise NotImplementedError
+
+    def clips(self, batch: Batch) -> Clips:
+        return Clips.of(batch, self.config.stride)
+
     def phases(self) -> Mapping[str, Phase]:
-        return {"main": Phase([self.model.network])}
+        heads = self.model.heads
+        return {"main": Phase([self.model.network, *(heads.networks[n] for n in heads.trained)])}
 
     def fit(self, dataset: Any) -> None:
-        self.model.action_features.fit(lambda: clips.actions_of(p.dataset for p in dataset.parts))
-        sample = []
-        for index in order_of(dataset, 0).indices(0, min(len(dataset), _CLIPS_IN_SCALES)).tolist():
-            # Training meets the same fault, and applies --bad-samples to it.
-            with suppress(BadSampleError):
-                sample.append(dataset[index]["tokens"])
-        if sample:
-            tokens = torch.from_numpy(np.stack(sample)).to(self.model.device)
-            self.model.network.fit(self.model.tokenizer.quantizer.codes(tokens))
-
-    def forward(self, batch: Batch, phase: str, step: int) -> dict[str, Tensor]:
-        # Early on, a second imagined frame teaches less than a second example would.
-        config = self.config
-        ahead = 1 + step // config.unroll_every if config.unroll_every else config.unroll
-        codes = self.model.tokenizer.quantizer.codes(batch["tokens"][:, : PROMPT + ahead])
-        prompt = codes[:, :PROMPT]
-        if config.code_noise:
-            # The same in both frames, as drift is.
-            prompt = prompt + config.code_noise * torch.randn_like(prompt[:, :1])
-        imagined = self.model.predict(prompt, batch["actions"][:, : codes.shape[1] - 1])
-        return {"loss": self._loss(imagined, codes[:, PROMPT:])}
-
-    def evaluate(self, batch: Batch) -> dict[str, Tensor]:
-        frames = batch["frames"][:, : PROMPT + self.horizon] / 255
-        last, future = frames[:, PROMPT - 1], frames[:, PROMPT:]
-        codes = self.model.tokenizer.to_codes(frames)
-        imagined = self.model.predict(codes[:, :PROMPT], batch["actions"][:, : frames.shape[1] - 1])
-        video = self.model.render(imagined, codes[:, PROMPT - 1], last)
-        return {
-            "loss": self._loss(imagined, codes[:, PROMPT:]),
-            "psnr": psnr(squared_error(video, future).mean(dim=1)),
-            "psnr_repeat_last": psnr(squared_error(last[:, None], future).mean(dim=1)),
-        }
+        datasets = [part.dataset for part in dataset.parts]
+        self.model.network.actions.fit(lambda: shapes.actions_of(datasets))
+        self.model.heads.fit(datasets)
 
     def report(self, batch: Batch) -> Mapping[str, Video]:
-        actions = batch["actions"].cpu().numpy()
-        if "frames" in batch:
-            frames, lengths = batch["frames"].cpu().numpy(), batch["mask"].sum(dim=1).cpu().numpy()
-        else:  # Nothing is held out, and training examples have only tokens.
-            tokenizer = self.model.tokenizer
-            frames = to_uint8(tokenizer.to_images(tokenizer.quantizer.codes(batch["tokens"])))
-            lengths = np.full(len(frames), frames.shape[1])
-
+        clips, tokenizer = self.clips(batch), self.model.tokenizer
         # The longest clip of each part of the batch, which is spread over the episodes.
-        parts = np.array_split(np.arange(len(frames)), min(len(frames), _CLIPS_SHOWN))
+        lengths = (clips.real.flip(1).cumsum(dim=1) > 0).sum(dim=1).cpu().numpy()
+        parts = np.array_split(np.arange(len(lengths)), min(len(lengths), _CLIPS_SHOWN))
         shown = [part[lengths[part].argmax()] for part in parts]
-        video = comparison(
-            self.model,
-            [frames[clip, : lengths[clip]] for clip in shown],
-            [actions[clip] for clip in shown],
-        )
-        return {"imagined": video}
+
+        cameras = [frames[shown].cpu().numpy() for frames in clips.frames]
+        if not cameras:  # Nothing is held out, and training examples have only tokens.
+            views = clips.tokens[shown].chunk(len(self.model.spec.cameras), dim=2)
+            cameras = [to_uint8(tokenizer.to_images(tokenizer.quantizer.codes(v))) for v in views]
+        actions = clips.actions[shown].cpu().numpy()
+        return {"imagined": comparison(self.model, cameras, actions, lengths[shown])}
 
     def blocks(self) -> Sequence[nn.Module]:
         return list(self.model.network.layers)
@@ -100,40 +82,159 @@ class WorldRecipe(Recipe):
     def export(self) -> tuple[nn.Module, dict[str, Any]]:
         return self.model, self.model.describe()
 
-    def _loss(self, imagined: Tensor, true: Tensor) -> Tensor:
-        error = ((imagined - true) / self.model.network.change).square().mean(dim=(2, 3, 4))
-        return (error + _SMOOTHING).sqrt().mean(dim=1)
+
+class OnePassRecipe(WorldRecipe):
+    """Imagines a few frames from two, and minimises each one's root mean squared code error."""
+
+    @property
+    def network(self) -> OnePassNetwork:
+        assert isinstance(self.model.network, OnePassNetwork)
+        return self.model.network
+
+    def window(self, corpus: Corpus) -> tuple[int, range]:
+        # Every step of an episode, the first and the last too, is some example's first to predict.
+        return PROMPT + self.config.unroll, range(PROMPT - 1, PROMPT)
+
+    def fit(self, dataset: Any) -> None:
+        super().fit(dataset)
+        sample = []
+        for index in order_of(dataset, 0).indices(0, min(len(dataset), _CLIPS_IN_SCALES)).tolist():
+            # Training meets the same fault, and applies --bad-samples to it.
+            with suppress(BadSampleError):
+                sample.append(dataset[index])
+        if sample:
+            tokens = self.clips(default_collate(sample)).tokens.to(self.model.device)
+            self.network.fit(self.model.tokenizer.quantizer.codes(tokens))
+
+    def forward(self, batch: Batch, phase: str, step: int) -> dict[str, Tensor]:
+        # Early on, a second imagined frame teaches less than a second example would.
+        config = self.config
+        ahead = 1 + step // config.unroll_every if config.unroll_every else config.unroll
+        return self._losses(self.clips(batch).during(0, PROMPT + ahead), config.corruption)
+
+    def evaluate(self, batch: Batch) -> dict[str, Tensor]:
+        clips = self.clips(batch).during(0, PROMPT + self.horizon)
+        with torch.autocast(self.model.device.type, enabled=False):
+            imagined, true = imagined_frames(self.model, clips, clips.actions), true_frames(clips)
+        last, future = true[:, PROMPT - 1 : PROMPT], true[:, PROMPT:]
+        return self._losses(clips, noise=0) | {
+            "psnr": psnr(squared_error(imagined, future).mean(dim=(1, 2))),
+            "psnr_repeat_last": psnr(squared_error(last, future).mean(dim=(1, 2))),
+        }
+
+    def _losses(self, clips: Clips, noise: float) -> dict[str, Tensor]:
+        codes = self.model.tokenizer.quantizer.codes(clips.tokens)
+        prompt = codes[:, :PROMPT]
+        if noise:  # The same in both frames, as drift is.
+            prompt = prompt + noise * torch.randn_like(prompt[:, :1])
+        imagined, summary = self.network(prompt, clips.actions[:, :-1])
+
+        error = ((imagined - codes[:, PROMPT:]) / self.network.change).square().mean(dim=(2, 3, 4))
+        loss = ((error + _SMOOTHING).sqrt() * clips.real[:, PROMPT:]).mean(dim=1)
+        heads = self.model.heads.losses(summary, clips.during(PROMPT - 1, -1))
+        terms = {name: values.mean(dim=1) for name, values in heads.items()}
+        return {"loss": loss + _HEAD_WEIGHT * sum(terms.values())} | terms
+
+
+class TokenByTokenRecipe(WorldRecipe):
+    """The sum of the tokens' and the heads' losses, each averaged over its own valid labels."""
+
+    def window(self, corpus: Corpus) -> tuple[int, range]:
+        context = self.config.network.context
+        if self.model.heads.trained:
+            # Without padding, ends and successes would only ever be seen in the last position.
+            return context, range(1)
+        return context, range(min(context, min(frame_counts(corpus, self.config.stride))))
+
+    def clips_in_context(self, batch: Batch) -> Clips:
+        return self.clips(batch).during(0, self.config.network.context)
+
+    def counts(self, batch: Batch) -> dict[str, Tensor]:
+        clips = self.clips_in_context(batch)
+        known = {"tokens": _scored(clips)} | self.model.heads.known(clips)
+        return {name: mask.sum() for name, mask in known.items()}
+
+    def forward(self, batch: Batch, phase: str, step: int) -> dict[str, Tensor]:
+        clips = self.clips_in_context(batch)
+        seen = self._corrupt(clips.tokens) if self.training else clips.tokens
+        logits, summary = self.model.network(seen, clips.actions)
+        targets = clips.tokens.flatten(1)[:, 1:]
+        surprise = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
+        losses = {"tokens": surprise.view_as(targets) * _scored(clips)}
+        losses |= self.model.heads.losses(summary, clips)
+        return {name: values.sum(dim=1) for name, values in losses.items()}
+
+    def _corrupt(self, tokens: Tensor) -> Tensor:
+        """Each clip at a rate of its own. The targets stay clean."""
+        if not self.config.corruption:
+            return tokens
+        rate = self.config.corruption * torch.rand(len(tokens), 1, 1, 1, device=tokens.device)
+        replaced = torch.rand(tokens.shape, device=tokens.device) < rate
+        return torch.randint_like(tokens, self.model.tokenizer.vocabulary).where(replaced, tokens)
+
+
+def _scored(clips: Clips) -> Tensor:
+    """Which tokens after the very first are not padding, bool (batch, tokens − 1)."""
+    return clips.real[..., None, None].expand_as(clips.tokens).flatten(1)[:, 1:]
 
 
 def check(config: WorldConfig, split: Split) -> None:
     split = _at_one_rate(split)
-    clips.action_space([*split.train.datasets, *(split.val.datasets if split.val else ())])
-    clips.horizon_of(split.val or split.train)
-    for dataset in split.train.datasets:
-        if (longest := max(map(len, dataset))) < PROMPT + config.unroll:
-            raise DataError(
-                f"An example takes {PROMPT} + {config.unroll} steps, but the longest training "
-                f"episode of {dataset.source} has {longest}. Lower --unroll."
-            )
+    _shapes(config, split)
+    for corpus in filter(None, (split.train, split.val)):
+        horizon_of(corpus, config.stride)
+    if not (config.network.is_one_pass or config.tokenizer or config.init or config.resume_from):
+        check_vocabulary(config.parent.quantizer.vocabulary)
 
 
 def job(config: WorldConfig, split: Split, parent: Tokenizer) -> Job:
     split = _at_one_rate(split)
-    train, val = split.train, split.val
     spec = WorldSpec(
         tokenizer=parent.spec,
         network=config.network,
-        actions=clips.action_space([*train.datasets, *(val.datasets if val else ())]),
-        camera=train.datasets[0].cameras[0],
-        fps=train.fps,
+        stride=config.stride,
+        heads=config.heads,
+        keep_detail=config.keep_detail,
+        read=config.settings_of(0)[0],
+        **_shapes(config, split),
     )
+    _announce(spec, split.train)
     model = WorldModel(spec)
     model.tokenizer.load_state_dict(parent.state_dict())
-    return Job(
-        WorldRecipe(model, config, clips.horizon_of(val) if val else HORIZON),
-        clips.token_clips(train, spec, parent, PROMPT + config.unroll),
-        clips.frame_clips(val, spec, extra=_EXTRA_FRAMES_SHOWN) if val else None,
-    )
+
+    horizon = horizon_of(split.val, spec.stride) if split.val else HORIZON
+    kind = OnePassRecipe if spec.network.is_one_pass else TokenByTokenRecipe
+    recipe = kind(model, config, horizon)
+    length, real = recipe.window(split.train)
+    train = clips_of(split.train, spec, length, real=real, tokenizer=parent)
+    if not split.val:
+        return Job(recipe, train, None)
+    length, real = max(length, _FRAMES_SHOWN), range(PROMPT + horizon)
+    val = clips_of(split.val, spec, length, real=real, tokenizer=parent, with_frames=True)
+    return Job(recipe, train, val)
+
+
+def _shapes(config: WorldConfig, split: Split) -> dict[str, Any]:
+    """The fields of the spec that come from the data."""
+    train = split.train.datasets
+    datasets = [*train, *(split.val.datasets if split.val else ())]
+    actions = shapes.action_space(datasets)
+    cameras = shapes.chosen_cameras(config, train[0])
+    unlabelled = shapes.unlabelled_heads(config.heads, train)
+    state = max(map(shapes.state_widths, train), key=len) if "state" in config.heads else {}
+    for dataset in datasets:
+        shapes.cameras_in(dataset, cameras)
+        shapes.check_state(dataset, state)
+    found = {"actions": actions, "cameras": cameras, "state": state}
+    return found | {"fps": split.train.fps, "unlabelled_heads": unlabelled}
+
+
+def _announce(spec: WorldSpec, corpus: Corpus) -> None:
+    if others := [camera for camera in corpus.datasets[0].cameras if camera not in spec.cameras]:
+        log.info(f"Imagining {', '.join(spec.cameras)}. --cameras all adds {', '.join(others)}.")
+    if spec.unlabelled_heads:
+        names = " and ".join(spec.unlabelled_heads)
+        log.info(f"The data has no labels for {names}, which stay untrained and unused.")
 
 
 def _at_one_rate(split: Split) -> Split:
