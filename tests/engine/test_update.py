@@ -107,7 +107,7 @@ def test_each_phase_moves_only_its_own_modules(tmp_path):
     for name, part in recipe.named_children():
         part.register_forward_hook(
             lambda module, *_, name=name: (
-                torch.is_grad_enabled() and modes.add((name, module.training)) or None
+                (torch.is_grad_enabled() and modes.add((name, module.training))) or None
             )
         )
     assert moved(run(tmp_path, recipe)) == {"generator", "critic"}

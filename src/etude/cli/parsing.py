@@ -24,6 +24,7 @@ def parse(kind: type[T], argv: list[str], command: str, default: T | None = None
                 kind,
                 args=argv,
                 prog=command,
+                config=(tyro.conf.PositionalMetavarFromFieldName,),
                 default=tyro.MISSING_NONPROP if default is None else default,
             )
     except SystemExit as stop:

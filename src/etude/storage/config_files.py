@@ -22,6 +22,7 @@ _BOOL, _FLOAT, _INT, _DATE = (
     f"tag:yaml.org,2002:{name}" for name in ("bool", "float", "int", "timestamp")
 )
 _EXPONENT = re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+_NBSP = "\N{NO-BREAK SPACE}"
 
 
 class _Loader(yaml.SafeLoader):
@@ -54,8 +55,12 @@ class _Dumper(yaml.SafeDumper):
         flat = not any(isinstance(item, dict | list) for item in data)
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat)
 
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar(self.DEFAULT_SCALAR_TAG, data, '"' if _NBSP in data else None)
+
 
 _Dumper.add_representer(list, _Dumper.represent_list)
+_Dumper.add_representer(str, _Dumper.represent_str)
 for _kind in (_Loader, _Dumper):
     _kind.add_implicit_resolver(_FLOAT, _EXPONENT, list("-+0123456789."))
 
@@ -64,7 +69,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     text = read_text(path, max_bytes=MAX_BYTES, error=ConfigError)
     try:
         # YAML forbids tabs and reads a pasted no-break space as a letter. People mean spaces.
-        loader = _Loader(text.replace("\N{NO-BREAK SPACE}", " ").expandtabs(4))
+        loader = _Loader(text.replace(_NBSP, " ").expandtabs(4))
         root = loader.get_single_node()
         if root is None:
             return {}
@@ -81,7 +86,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def write_yaml(path: Path, values: Mapping[str, Any]) -> None:
-    write_text(path, yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
+    text = yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    write_text(path, text.replace(_NBSP, "\\_"))  # Escaped, or it would be read as a space.
 
 
 def _check_nodes(root: yaml.Node) -> None:

@@ -87,6 +87,9 @@ def _merge(values: dict[str, Any], base: Settings, changes: Mapping[str, Any], p
             change = {rest: change}
         if isinstance(current, Settings) and isinstance(change, Mapping | None):
             _merge(values[name], current, change or {}, f"{prefix}{name}.")
+        elif isinstance(change, bool) and "bool" not in str(base.__dataclass_fields__[name].type):
+            # pydantic would take `true` for the number 1.
+            raise ConfigError(f"{prefix}{name}: Input should be a value, not true or false.")
         elif isinstance(current, tuple) and not isinstance(change, list | tuple):
             values[name] = [] if change is None else [change]
         else:

@@ -1,0 +1,60 @@
+"""The engine's promises, for every tiny preset. A new one joins by its name."""
+
+import shutil
+
+import pytest
+
+from benchmarks.kills import kill_repeatedly
+from etude.cli.main import main
+from etude.engine.cluster import join
+from etude.engine.launch import launch
+from etude.report import page
+from etude.workflows.presets import PRESETS, family_of, resolve
+from tests.engine.recipes import assert_same_run
+
+TINY = [name for name in PRESETS if name.endswith("-tiny")]
+SHARDINGS = ["ddp", "zero3"]
+
+
+@pytest.mark.parametrize("preset", TINY)
+def test_sigkill_at_any_moment_changes_no_bit(preset, push_data, tmp_path):
+    assert kill_repeatedly(preset, push_data, tmp_path, kills=3).kills == 3
+
+
+def train(preset, data, out, *flags):
+    # Adam turns the rounding in a gradient near zero into a whole step, unless its eps is large.
+    budget = ["--steps", "6", "--log-every", "1", "--optimizer.eps", "1e-3", "--device", "cpu"]
+    if family_of(resolve(preset)).parent:
+        budget += ["--parent.steps", "6"]
+    assert main(["train", preset, "--data", str(data), "--out", str(out), *budget, *flags]) == 0
+
+
+def train_all(data, root):
+    page.draw_charts = lambda rows: []
+    for preset in TINY:
+        for sharding in SHARDINGS:
+            train(preset, data, root / preset / sharding, "--sharding", sharding)
+    return join().size
+
+
+@pytest.fixture(scope="module")
+def root(push_data, tmp_path_factory):
+    root = tmp_path_factory.mktemp("runs")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(page, "draw_charts", lambda rows: [])
+        for preset in TINY:
+            train(preset, push_data, root / preset / "one")
+            # The same parent for all, since a parent that differs by rounding may change a token.
+            if parent := family_of(resolve(preset)).parent:
+                for sharding in SHARDINGS:
+                    shutil.copytree(
+                        root / preset / "one" / parent, root / preset / sharding / parent
+                    )
+    assert launch(2, train_all, push_data, root) == 2
+    return root
+
+
+@pytest.mark.parametrize("sharding", SHARDINGS)
+@pytest.mark.parametrize("preset", TINY)
+def test_two_processes_change_only_rounding(root, preset, sharding):
+    assert_same_run(root / preset / "one", root / preset / sharding, tolerance=2e-4)
