@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from etude.errors import ConfigError, suggest
 
@@ -85,7 +85,9 @@ def _merge(values: dict[str, Any], base: Settings, changes: Mapping[str, Any], p
         current = getattr(base, name)
         if rest:
             change = {rest: change}
-        if isinstance(current, Settings) and isinstance(change, Mapping | None):
+        if _is_another_kind(current, change):
+            values[name] = dict(change)
+        elif isinstance(current, Settings) and isinstance(change, Mapping | None):
             _merge(values[name], current, change or {}, f"{prefix}{name}.")
         elif isinstance(change, bool) and "bool" not in str(base.__dataclass_fields__[name].type):
             # pydantic would take `true` for the number 1.
@@ -94,6 +96,14 @@ def _merge(values: dict[str, Any], base: Settings, changes: Mapping[str, Any], p
             values[name] = [] if change is None else [change]
         else:
             values[name] = change
+
+
+def _is_another_kind(current: Any, change: Any) -> bool:
+    """Whether a change names an `architecture` that another class of settings describes."""
+    if not hasattr(current, "architecture") or not isinstance(change, Mapping):
+        return False
+    known = get_args(current.__dataclass_fields__["architecture"].type)
+    return change.get("architecture", current.architecture) not in known
 
 
 def binding_values(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
