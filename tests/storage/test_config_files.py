@@ -74,3 +74,8 @@ def test_refusals(tmp_path, text, message):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(ConfigError, match=message):
         read_yaml(tmp_path / "a.yaml")
+
+
+def test_a_tab_among_spaces_is_one_level(tmp_path):
+    (tmp_path / "a.yaml").write_text("ema:\n  decay: 0.9\n\tevery: 2\n")
+    assert read_yaml(tmp_path / "a.yaml") == {"ema": {"decay": 0.9, "every": 2}}

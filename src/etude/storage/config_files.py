@@ -69,7 +69,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
     text = read_text(path, max_bytes=MAX_BYTES, error=ConfigError)
     try:
         # YAML forbids tabs and reads a pasted no-break space as a letter. People mean spaces.
-        loader = _Loader(text.replace(_NBSP, " ").expandtabs(4))
+        text = text.replace(_NBSP, " ")
+        indent = min(map(len, re.findall(r"^ +(?=[^\s#])", text, re.MULTILINE)), default=4)
+        loader = _Loader(text.expandtabs(indent))
         root = loader.get_single_node()
         if root is None:
             return {}
