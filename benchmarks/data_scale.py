@@ -3,10 +3,12 @@
     python benchmarks/data_scale.py
 
 Each measurement is a fresh process without torch, whose memory would hide any growth. It opens and
-splits the data with an empty cache, fills the cache, and reads 2,000 shuffled examples.
+splits the data with an empty cache, fills the cache, and reads 2,000 shuffled examples. Opening
+includes loading the format's library.
 """
 
 import io
+import logging
 import os
 import tarfile
 import tempfile
@@ -32,6 +34,7 @@ from etude.data.windows import pictures_of, windows_of
 from etude.storage import cache
 
 SIDE, PER_FILE, STEPS = 32, 1000, 100
+FEW, MANY = 5000, 50_000
 
 
 def jpeg() -> bytes:
@@ -56,16 +59,43 @@ def write_parquet(folder: Path, count: int) -> None:
         pq.write_table(table, folder / f"{number}.parquet", row_group_size=250)
 
 
+def write_images(folder: Path, count: int) -> None:
+    raw = jpeg()
+    for number in range(count):
+        (folder / f"{number}.jpg").write_bytes(raw)
+
+
+def episode(steps: int = STEPS) -> tuple[np.ndarray, np.ndarray]:
+    actions = np.random.default_rng(0).random((steps, 14), np.float32)
+    return np.ones((steps, SIDE, SIDE, 3), np.uint8), actions
+
+
 def write_episodes(folder: Path, count: int) -> None:
-    columns = {
-        "observation.images.top": np.zeros((STEPS, SIDE, SIDE, 3), np.uint8),
-        "action": np.random.default_rng(0).random((STEPS, 14), np.float32),
-    }
+    columns = dict(zip(("observation.images.top", "action"), episode(), strict=True))
     write_lerobot(folder, [Recording("", columns)] * (count // STEPS), fps=30, robot_type="none")
+
+
+def write_demos(folder: Path, count: int) -> None:
+    import h5py
+
+    with h5py.File(folder / "demos.hdf5", "w") as file:
+        for number in range(count // STEPS):
+            demo = file.create_group(f"data/demo_{number}")
+            demo["obs/image"], demo["actions"] = episode()
+
+
+def write_buffer(folder: Path, count: int) -> None:
+    import zarr
+
+    root = zarr.open_group(folder, mode="w", zarr_format=2)
+    root.create_array("meta/episode_ends", data=np.arange(STEPS, count + 1, STEPS))
+    for name, values in zip(("img", "action"), episode(count), strict=True):
+        root.create_array(f"data/{name}", data=values, chunks=(STEPS, *values.shape[1:]))
 
 
 def measure(folder: str, room: str) -> tuple[float, int, int]:
     """CPU-seconds to open, private bytes after reading, and bytes in the cache."""
+    logging.disable()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(ETUDE_CACHE=scratch, ETUDE_CACHE_SIZE=room)
         started = time.process_time()
@@ -112,25 +142,30 @@ def time_orders() -> None:
 
 def main() -> None:
     time_orders()
-    writers = {"WebDataset": write_tars, "image parquet": write_parquet, "LeRobot": write_episodes}
+    writers = {
+        "LeRobot": write_episodes,
+        "HDF5": write_demos,
+        "zarr": write_buffer,
+        "WebDataset": write_tars,
+        "image parquet": write_parquet,
+        "image folder": write_images,
+    }
+    print(f"From {FEW:,} to {MANY:,} frames:")
     for name, write in writers.items():
         with tempfile.TemporaryDirectory() as scratch:
             results = []
-            for count in (3000, 30_000):
+            for count in (FEW, MANY):
                 folder = Path(scratch, str(count))
                 folder.mkdir()
                 write(folder, count)
                 results.append(in_fresh_process(folder))
             (quick, small, _), (slow, large, whole) = results
-            print(
-                f"{name}, 3,000 to 30,000 frames: opens in {quick:.2f} to {slow:.2f} s "
-                f"({slow / quick:.1f}×), private memory {small / 1e6:.0f} to {large / 1e6:.0f} MB "
-                f"({large / small - 1:+.0%})"
-            )
             kept = in_fresh_process(folder, room=str(whole // 10))[2]
-            print(
-                f"  Also reads with a bound of {whole / 1e7:.1f} MB, and keeps {kept / 1e6:.1f} MB"
-            )
+        print(
+            f"  {name:<14} opens in {quick:.2f} to {slow:.2f} s ({slow / quick:.1f}×); private "
+            f"memory {small / 1e6:.0f} to {large / 1e6:.0f} MB ({large / small - 1:+.0%}); with a "
+            f"tenth of the cache that it needs, it fills {kept / (whole // 10):.0%} of the bound"
+        )
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """Frames per CPU-second on random 8-frame windows, beside LeRobot's loader.
 
-    python benchmarks/data_windows.py ../shared/data/g1_real_small_v30 --lerobot OTHER/bin/python
+    python benchmarks/data_windows.py DATA --lerobot OTHER/bin/python
 
-LeRobot pins its own torch, so it lives in another environment, which also runs this file. Both
-sides read one camera at its own size, with the actions, in one thread. Opening is not timed.
+DATA is a LeRobot v3.0 data set. LeRobot pins its own packages, so it lives in another
+environment, which also runs this file. Both sides read one camera at its own size, with the
+actions, in one thread. Opening is not timed.
 """
 
 import argparse

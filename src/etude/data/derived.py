@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from etude.data.episode import Dataset, Episode
+from etude.data.files.handles import release_all
 from etude.data.spare_cores import on_spare_cores
 from etude.errors import BadSampleError, DataError
 from etude.storage import cache
@@ -111,6 +112,7 @@ class Derived(ABC):
                 if now - said > _PROGRESS_SECONDS:
                     log.info(f"Caching {self.kind}: {index + 1:,} of {count:,} episodes")
                     said = now
+        release_all()  # From here on, the cache is read instead of the files.
 
     def _fill(self, index: int) -> bool:
         """Cache one episode. False once the cache takes no more."""

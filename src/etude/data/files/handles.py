@@ -1,6 +1,7 @@
 """Open files and decoded blocks, kept for the next read but never shared between processes."""
 
 import os
+import sys
 import threading
 import weakref
 from collections import OrderedDict
@@ -56,6 +57,8 @@ def release_all() -> None:
     for recent in list(_in_use):
         with recent.lock:
             recent.clear()
+    if arrow := sys.modules.get("pyarrow"):  # Its allocator keeps what has been freed.
+        arrow.default_memory_pool().release_unused()
 
 
 def _abandon_inherited() -> None:

@@ -34,7 +34,8 @@ def is_image(head: bytes) -> bool:
 def decode_image(raw: bytes, name: str) -> np.ndarray:
     """uint8 (height, width, 3), turned as its EXIF data says, over white where transparent."""
     with _opened(raw, name) as image:
-        ImageOps.exif_transpose(image, in_place=True)
+        if image.format != "JPEG" or {"exif", "xmp"} & image.info.keys():
+            ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):
             values = np.asarray(image, np.float32)
             white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255

@@ -15,6 +15,7 @@ LFS_POINTER = b"version https://git-lfs"
 LFS_FAULT = "is a Git LFS pointer, not the data. Run `git lfs pull` to fetch it."
 
 _AGAIN = "Copy or download it again."
+_NUMBER = re.compile(r"0*([0-9]+)")
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
 _MP4_FIRST_BOXES = {b"ftyp", b"moov", b"mdat", b"wide", b"free"}
 _SAMPLE_BYTES = 4096
@@ -22,27 +23,31 @@ _MOST_SAMPLED_FILES = 4096
 _FINGERPRINT_BUDGET = 32 * 2**20
 
 
-def natural_key(name: str) -> list[str | int]:
-    """Sorts `frame_2` before `frame_10`."""
-    parts = re.split(r"([0-9]+)", name.casefold())
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+def natural_key(name: str) -> str:
+    """Sorts `frame_2` before `frame_10`. It is one string, since a folder may hold millions."""
+    return _NUMBER.sub(lambda digits: f"\1{chr(len(digits[1]))}{digits[1]}", name.casefold())
 
 
-def entries(folder: Path, dotted: Collection[str] = ()) -> list[os.DirEntry[str]]:
-    """A folder's contents in natural order, without litter or hidden files but for `dotted`."""
+def entries(folder: Path, dotted: Collection[str] = ()) -> list[str]:
+    """The names in a folder, in natural order, without litter or hidden files but for `dotted`.
+
+    The names of folders end in a slash.
+    """
     try:
         with os.scandir(folder) as found:
-            kept = [e for e in found if e.name in dotted or not _is_litter(e.name)]
+            kept = (e for e in found if e.name in dotted or not _is_litter(e.name))
+            names = sorted(f"{entry.name}/" if _is_folder(entry) else entry.name for entry in kept)
     except OSError as error:
         raise DataError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from None
-    return sorted(kept, key=lambda entry: (natural_key(entry.name), entry.name))
+    names.sort(key=lambda name: natural_key(name.removesuffix("/")))
+    return names
 
 
 def _is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 
-def is_folder(entry: os.DirEntry[str]) -> bool:
+def _is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir()
     except OSError:  # A link to itself.
@@ -56,16 +61,16 @@ def walk(root: Path, dotted: Collection[str] = ()) -> Iterator[Path]:
         return
     real_root = root.resolve()
     # A link to a folder above would pull in everything that lies beside the data set.
-    seen, pending = {real_root, *real_root.parents}, [iter(entries(root, dotted))]
+    seen, pending = {real_root, *real_root.parents}, [(root, iter(entries(root, dotted)))]
     while pending:
-        entry = next(pending[-1], None)
-        if entry is None:
+        folder, names = pending[-1]
+        if (name := next(names, None)) is None:
             pending.pop()
-        elif not is_folder(entry):
-            yield Path(entry.path)
-        elif (real := Path(entry.path).resolve()) not in seen:
+        elif not name.endswith("/"):
+            yield folder / name
+        elif (real := (folder / name).resolve()) not in seen:
             seen.add(real)
-            pending.append(iter(entries(Path(entry.path), dotted)))
+            pending.append((folder / name, iter(entries(folder / name, dotted))))
 
 
 def inside(root: Path, relative: str, origin: str) -> Path:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -20,6 +21,10 @@ from etude.errors import BadSampleError
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ogv"}
 # FFmpeg also follows playlists, with which a file could point at any other file or a URL.
 _OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts,ogg"}
+# Newer PyAV converts on every core unless told not to, which can cost more than decoding.
+_ONE_THREAD: dict[str, Any] = (
+    {"threads": 1} if "threads" in str(VideoReformatter.reformat.__doc__) else {}
+)
 # Decoding this many unwanted frames costs about as much as a seek.
 _SHORT_SKIP = 4
 
@@ -164,7 +169,7 @@ class Decoder:
             raise BadSampleError(
                 f"Frame {number} of {self.name} is damaged. Copy or download the file again."
             )
-        pixels = self.converter.reformat(frame, format="rgb24").to_ndarray()
+        pixels = self.converter.reformat(frame, format="rgb24", **_ONE_THREAD).to_ndarray()
         turns = _quarter_turns(frame)
         self.pixels = np.rot90(pixels, turns) if turns else pixels
 

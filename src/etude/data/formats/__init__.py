@@ -18,7 +18,7 @@ from urllib.request import url2pathname
 from etude.data.choices import apply_choices
 from etude.data.episode import Dataset
 from etude.data.files.handles import release_all
-from etude.data.files.paths import entries, file_fault, first_bytes, is_folder, walk
+from etude.data.files.paths import entries, file_fault, first_bytes, walk
 from etude.data.formats.shard_lists import expand
 from etude.data.problems import a_few
 from etude.data.read_config import ReadConfig
@@ -127,7 +127,7 @@ def _why_absent(location: str) -> str:
     path = Path(location)
     if os.path.islink(path):  # noqa: PTH114
         return f"{location} is a broken link. Check what it points to."
-    beside = [entry.name for entry in entries(path.parent)] if path.parent.is_dir() else []
+    beside = [name.rstrip("/") for name in entries(path.parent)] if path.parent.is_dir() else []
     if close := get_close_matches(path.name, beside, n=1, cutoff=0.75):
         return f"There is no file or folder {location}. Did you mean {path.parent / close[0]}?"
     return f"There is no file or folder {location}. {hub.hint(location) or 'Check the path.'}"
@@ -159,11 +159,11 @@ def _find_stores(path: Path) -> list[tuple[Format, str]]:
         ]:
             return found
         beneath = {
-            Path(entry.path).resolve(): Path(entry.path)
+            (folder / name).resolve(): folder / name
             for folder in level
             if folder.is_dir()
-            for entry in entries(folder)
-            if is_folder(entry) or entry.name.lower().endswith(".zip")
+            for name in entries(folder)
+            if name.lower().endswith(("/", ".zip"))
         }
         level = [given for real, given in beneath.items() if real not in seen]
         seen.update(beneath)

@@ -99,7 +99,7 @@ def _files(path: Path) -> list[Path]:
     if first_bytes(path).startswith(b"PK"):
         return [path]
     # One file of a pair brings the other with it.
-    beside = (path.parent / entry.name for entry in entries(path.parent))
+    beside = (path.parent / name for name in entries(path.parent))
     return [path, *(file for file in beside if file.suffix.lower() == ".npy" and file != path)]
 
 

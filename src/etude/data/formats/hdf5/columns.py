@@ -20,6 +20,8 @@ from etude.data.keys import is_camera, is_depth
 from etude.data.limits import MAX_NESTING, check_unpacked_size
 from etude.errors import BadSampleError, DataError
 
+_HEADER_CACHE_BYTES = 2**19
+
 
 class Source(NamedTuple):
     """A file, and what its attributes imply about its frames."""
@@ -157,11 +159,17 @@ def open_file(path: Path) -> h5py.File:
     require_whole(path)
     with explained(str(path)):
         try:
-            return h5py.File(path, "r")
+            file = h5py.File(path, "r")
         except OSError as error:
             if "lock" not in str(error):
                 raise
-            return h5py.File(path, "r", locking=False)
+            file = h5py.File(path, "r", locking=False)
+        # Left alone, HDF5's cache of headers grows with the file.
+        headers = file.id.get_mdc_config()
+        headers.set_initial_size = True
+        headers.initial_size = headers.min_size = headers.max_size = _HEADER_CACHE_BYTES
+        file.id.set_mdc_config(headers)
+        return file
 
 
 def child(group: h5py.Group, name: str) -> h5py.Group | h5py.Dataset | None:
