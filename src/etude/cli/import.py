@@ -20,7 +20,7 @@ class Arguments(Settings):
     """
 
     checkpoint: Positional[str]
-    """A file, a folder, or hf://OWNER/NAME[/FILE]."""
+    """A file, a folder, or hf://OWNER/NAME[/FOLDER]."""
     out: Path
     """The model folder to make."""
     config: Path | None = None

@@ -53,7 +53,7 @@ def main(argv: list[str]) -> None:
         raise ConfigError(f"{loaded} holds no tokenizer. Train one: `etude train tokenizer-small`.")
     skip_bad = arguments.bad_samples == "skip"
     data = DataConfig(data=arguments.images, read=arguments.read, pick=arguments.pick)
-    corpus = open_corpus(data, ("cameras",), skip_bad=skip_bad)
+    corpus = open_corpus(data, ["cameras"], skip_bad=skip_bad)
     files, (count, rows, columns) = write_tokens(
         model, corpus, arguments.out.expanduser(), workers=arguments.workers, skip_bad=skip_bad
     )

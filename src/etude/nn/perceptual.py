@@ -1,6 +1,6 @@
 """Distances between images in the features of a frozen classifier.
 
-Both take two of (batch, 3, height, width), from −1 to 1, and give (batch,).
+Both take two of (batch, height, width, 3), from 0 to 1, and give (batch,).
 """
 
 from collections.abc import Iterator
@@ -28,7 +28,8 @@ class FeatureDistance(nn.Module):
         self.register_buffer("scale", scale[:, None, None], persistent=False)
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
-        sides = (self.stages((images - self.shift) / self.scale) for images in (first, second))
+        signed = (2 * images.movedim(-1, 1) - 1 for images in (first, second))
+        sides = (self.stages((images - self.shift) / self.scale) for images in signed)
         distances = [
             self.weigh(stage, (_unit(ours) - _unit(theirs)).square()).sum(dim=1).mean(dim=(1, 2))
             for stage, (ours, theirs) in enumerate(zip(*sides, strict=True))
@@ -60,7 +61,7 @@ class Lpips(FeatureDistance):
         self.heads = nn.ParameterList(torch.zeros(1, widths[-1], 1, 1) for widths in _VGG_STAGES)
 
     def stages(self, images: Tensor) -> Iterator[Tensor]:
-        for layer in self.features[:-1]:
+        for layer in list(self.features)[:-1]:
             if isinstance(layer, nn.MaxPool2d):
                 yield images
             images = layer(images)

@@ -107,4 +107,10 @@ def _nearest(points: Tensor, centres: Tensor) -> Tensor:
         parts = points.split(max(1, _DISTANCES_AT_ONCE // len(centres)))
         # A point's own length is the same for all centres, so it is left out of the distance.
         distances = (torch.addmm(lengths, part, centres.T, alpha=-2) for part in parts)
-        return torch.cat([part.min(dim=1).indices for part in distances])
+        return torch.cat([_argmin(part) for part in distances])
+
+
+def _argmin(rows: Tensor) -> Tensor:
+    if rows.is_cpu and not torch.compiler.is_compiling():
+        return torch.from_numpy(rows.numpy().argmin(axis=1))  # Ten times as fast as torch's.
+    return rows.argmin(dim=1)

@@ -57,7 +57,8 @@ def read_checkpoint(source: str | Path, config: Path | Literal[False] | None = N
     if not tensors:
         raise RunError(f"{path} holds no named tensors. Save the model's state_dict().")
     settings: dict[str, Any] = {}
-    for file in _configs_beside(path) if config is None else filter(None, [config]):
+    beside = _configs_beside(path) if config is None else []
+    for file in [config] if config else beside:
         settings |= _read_config(file)
     return Foreign(path, tensors, settings)
 

@@ -142,6 +142,12 @@ def test_other_networks_are_refused_by_name(dropped, added, message, cli, shared
     assert not (tmp_path / "model").exists()
 
 
+def test_a_hub_id_is_fetched(shared, imported, tmp_path, monkeypatch):
+    folders = {"someone/vqgan": Golden.read(shared, "muse_vqgan").write(tmp_path / "snapshot")}
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda repo, **_: folders[repo])
+    assert imported("hf://someone/vqgan").spec.image_size == (32, 32)
+
+
 def test_nothing_is_overwritten(cli, shared, imported, tmp_path):
     imported(Golden.read(shared, "muse_vqgan").write(tmp_path / "first"))
     before = load_file(tmp_path / "model" / "model.safetensors")

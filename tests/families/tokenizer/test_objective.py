@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 from etude.errors import ConfigError
 from etude.families.family import ImportOptions
 from etude.families.tokenizer import adversarial, perceptual
-from etude.families.tokenizer.augment import augment
+from etude.families.tokenizer.augment import augment, moved_alike
 from etude.families.tokenizer.config import AdversarialConfig, PerceptualConfig
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.objective import PatchRecipe, TokenizerRecipe
@@ -131,12 +131,12 @@ def lpips(tmp_path_factory):
 
 def test_lpips_matches_its_publishers(lpips, shared):
     golden = Golden.read(shared, "lpips_vgg")
-    distance = lpips.train()(golden["in.a"] / 127.5 - 1, golden["in.b"] / 127.5 - 1)
+    distance = lpips.train()(*(golden[key].movedim(1, -1) / 255 for key in ("in.a", "in.b")))
     torch.testing.assert_close(distance, golden["out.distance"], atol=1e-4, rtol=0)
 
 
 def test_lpips_has_a_gradient_where_all_features_vanish():
-    distance, images = Lpips(), torch.zeros(1, 3, 16, 16, requires_grad=True)
+    distance, images = Lpips(), torch.zeros(1, 16, 16, 3, requires_grad=True)
     torch.nn.init.constant_(distance.features[28].bias, -100)
     torch.nn.init.ones_(distance.heads[4])
     with torch.autocast("cpu", torch.bfloat16):
@@ -162,9 +162,10 @@ def test_the_patch_networks_last_gradient_is_autograds():
     )
 
 
-@pytest.mark.parametrize("context", [0, 1])
-def test_drawing_every_patch_is_the_same_as_taking_whole_images(context):
-    changes = {"network": {"context": context, "dropout": 0}, "patches": 16}
+@pytest.mark.parametrize(("context", "encoder_context"), [(0, 0), (1, 0), (2, 1)])
+def test_drawing_every_patch_is_the_same_as_taking_whole_images(context, encoder_context):
+    network = {"context": context, "encoder_context": encoder_context, "dropout": 0}
+    changes = {"network": network | {"positions": not context}, "patches": 16}
     model, config = untrained("tokenizer-tiny", code_noise=0, colour_jitter=0, **changes)
     torch.nn.init.normal_(model.network.decoder[-1].weight, std=0.1)
     images = torch.randint(256, (3, 32, 32, 3), dtype=torch.uint8)
@@ -193,3 +194,21 @@ def test_crops_and_flips_cover_the_image_and_keep_its_pixels():
 
     crops = [image[y : y + 2, x : x + 2] for y in range(2) for x in range(3)]
     assert seen == {tuple(c.flatten().tolist()) for crop in crops for c in (crop, crop.flip(1))}
+
+
+def test_a_moved_scene_stays_on_its_backdrop():
+    backdrop = torch.rand(8, 16, 3)
+    moves = [moved_alike(backdrop.expand(2, 8, 16, 3), backdrop, reach=4) for _ in range(40)]
+    assert all(torch.equal(images[1], moved) for images, moved in moves)
+    assert {moved.shape[:2] for _, moved in moves} == {(8, 16), (16, 8)}
+
+
+def test_encoding_the_backdrop_once_changes_no_latent():
+    network = untrained("tokenizer-tiny", network={"encoder_context": 1})[0].network.eval()
+    images = network.backdrop.repeat(2, 1, 1, 1)
+    images[0, :9, :3], images[1, 30:, 20:] = 0.9, 0.1
+
+    shared = network.encode_patches(network.cut(images - network.backdrop))
+    shared = shared - network.encode_patches(torch.zeros(192))
+    mixed = network.mix(shared.movedim(-1, 1)).movedim(1, -1)
+    torch.testing.assert_close(network.encode(images), mixed)

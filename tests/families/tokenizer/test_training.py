@@ -1,12 +1,15 @@
 """Adversarial training and fine-tuning, through the real command."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 
 import etude
+from etude.nn.perceptual import ResNetDistance
 from etude.report import page
 from etude.sim.push import CAMERA
 from tests.engine.recipes import rows, weights
@@ -91,6 +94,17 @@ def test_lpips_comes_with_an_imported_checkpoint(cli, train, shared, tmp_path):
     assert not any("features" in name for name in weights(run))
 
 
+def test_the_resnet_loss_goes_by_its_own_name(cli, train, push_data, tmp_path):
+    save_file(ResNetDistance().state_dict(), trunk := tmp_path / "resnet18.safetensors")
+    flags = f"--steps 1 --size 8 --perceptual.kind resnet18 --perceptual.trunk {trunk}"
+    run = train("tokenizer-tiny", "run", flags)
+    scoring = ["--data", push_data, "--perceptual", "resnet18", "--trunk", trunk, "--json"]
+    figures = json.loads(cli("eval", run, *scoring).out)
+
+    assert min(rows(run)[0]["train/resnet18"], figures["resnet18_mean_image"]) > 0
+    assert "lpips" not in str([rows(run), figures.keys()])
+
+
 def test_a_fine_tuning_resumes_without_the_model_that_it_began_from(cli, train, vqgan, tmp_path):
     flags = f"--init {vqgan} --steps 2 --size 8 --ema.decay None"
     straight = train("tokenizer-tiny", "straight", flags)
@@ -127,6 +141,7 @@ def test_decoder_only_keeps_the_tokens_of_a_patch_network(train, push_data):
     ("preset", "flags", "message"),
     [
         ("tokenizer-tiny", "--decoder-only", "Name it with --init"),
+        ("tokenizer-tiny", "--move-scene 0.5", "needs --network.no-positions"),
         ("tokenizer-tiny", "--crop 16", "cannot take --crop"),
         ("tokenizer-tiny", "--codebook.revive-below 0.1", "without --codebook.decay"),
         ("tokenizer-tiny", "--init weights.ckpt", "`etude import` first"),

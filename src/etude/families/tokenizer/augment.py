@@ -22,3 +22,15 @@ def augment(images: Tensor, config: TokenizerStage) -> Tensor:
         change = 2 * torch.rand(count, 1, 1, 3, device=device) - 1
         images = (images * (1 + config.colour_jitter * change)).clamp(0, 1)
     return images
+
+
+def moved_alike(*images: Tensor, reach: int) -> list[Tensor]:
+    """Roll, mirror and transpose each of (..., height, width, 3), all by one random draw.
+
+    A few episodes then show an object against the patch grid in many more ways.
+    """
+    shifts = (torch.randint(reach, (2,)) - reach // 2).tolist()
+    *mirrors, transposes = (torch.rand(3) < 0.5).tolist()
+    axes = [axis for axis, mirrored in zip((-3, -2), mirrors, strict=True) if mirrored]
+    moved = [each.roll(shifts, (-3, -2)).flip(axes) for each in images]
+    return [each.transpose(-3, -2) for each in moved] if transposes else moved

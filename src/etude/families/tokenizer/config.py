@@ -93,7 +93,7 @@ class AdversarialConfig(Settings):
 class TokenizerStage(StageConfig):
     """What is particular to training a tokenizer."""
 
-    size: int | tuple[int, int] = 64
+    size: int | tuple[int, ...] = 64
     """The height and width that the model works on, or the longer side in the data's proportion."""
     network: AvoidSubcommands[NetworkConfig] = PatchNetworkConfig()
     quantizer: QuantizerConfig = QuantizerConfig()
@@ -116,12 +116,17 @@ class TokenizerStage(StageConfig):
     """Augmentation: mirror half of the images left to right."""
     crop: int | None = None
     """Augmentation: train on random squares with this side. For the conv network."""
+    move_scene: float = 0.0
+    """Augmentation, with --patches and --network.no-positions: the share of microbatches to shift,
+    mirror and transpose together with the backdrop."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_positive("patches", "crop")
         self.require_not_negative("code_noise", "colour_jitter")
-        self.require("size", min(self.sides) > 0, "above 0")
+        self.require("move_scene", 0 <= self.move_scene <= 1, "from 0 to 1")
+        sized = len(self.sides) in (1, 2) and min(self.sides) > 0
+        self.require("size", sized, "one or two numbers above 0")
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -157,10 +162,14 @@ _FAST = TokenizerStage(
 )
 _SMALL = replace(
     _FAST,
-    steps=12_000,
-    lr=0.015,
+    steps=9000,
     eval_every=1000,
-    network=PatchNetworkConfig(context=1, backdrop="median"),
+    optimizer=replace(_FAST.optimizer, momentum=0.95),
+    network=PatchNetworkConfig(
+        encoder_width=64, decoder_layers=5, context=1, backdrop="median", positions=False
+    ),
+    patches=10,
+    move_scene=0.5,
     quantizer=QuantizerConfig(levels=(16,) * 8),
     code_noise=0,
 )
@@ -178,10 +187,10 @@ STAGES = {
     "tokenizer-tiny": _TINY,
     "tokenizer-gan-tiny": replace(
         _TINY,
-        steps=24,
+        steps=16,
         lr=1e-3,
-        eval_every=12,
-        size=24,
+        eval_every=8,
+        size=16,
         network=ConvNetworkConfig(
             widths=(8, 8),
             blocks=1,
@@ -211,8 +220,12 @@ STAGES = {
     "tokenizer-small": _SMALL,
     "tokenizer-compact": replace(
         _SMALL,
+        network=replace(
+            _SMALL.network, encoder_width=96, decoder_layers=4, context=3, encoder_context=2
+        ),
         quantizer=QuantizerConfig(method="vq", codes=1024),
-        codebook=CodebookConfig(commitment=0, decay=0.97, revive_below=0.03),
+        codebook=CodebookConfig(commitment=0.05, decay=0.97, revive_below=0.2),
+        move_scene=0.3,
     ),
     "tokenizer-gan": replace(
         _SMALL,
@@ -220,7 +233,9 @@ STAGES = {
         batch_size=16,
         lr=0.01,
         eval_every=250,
+        network=replace(_SMALL.network, decoder_layers=2),
         patches=None,
+        move_scene=0,
         adversarial=AdversarialConfig(weight=0.2, start=0.5, warmup=0.1, ramp=0.1, lr=1e-3),
         discriminator=DiscriminatorConfig(width=16, layers=2, norm="group"),
     ),

@@ -5,13 +5,13 @@ Weights have the names that taming-transformers gives them, which MUSE and IRIS 
 
 from collections import OrderedDict
 
-import torch
 from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
-from etude.families.tokenizer.spec import ConvNetworkConfig
 from etude.families.tokenizer.network import Network
+from etude.families.tokenizer.spec import ConvNetworkConfig
 
 
 class ConvNetwork(Network):
@@ -35,7 +35,7 @@ class ConvNetwork(Network):
     def last_gradient(self, features: Tensor, gradient: Tensor) -> Tensor:
         shape = (3, features.shape[1], 3, 3)
         gradient = gradient.movedim(-1, 1) / self.span
-        return torch.nn.grad.conv2d_weight(features, shape, gradient, padding=1)
+        return conv2d_weight(features, shape, gradient, padding=1)
 
     def planes(self, images: Tensor) -> Tensor:
         return images.movedim(-1, 1) * self.span + self.low

@@ -20,14 +20,16 @@ def settle(config: TokenizerConfig) -> TokenizerConfig:
     if spec is None or config.init_partial:
         return config
     preset = STAGES[config.preset]
+    followed = ["network", "quantizer"]
+    if spec.discriminator and config.adversarial.weight:
+        followed.append("discriminator")
     changes: dict[str, Any] = {
         name: _followed(name, getattr(config, name), getattr(preset, name), getattr(spec, name))
-        for name in ("network", "quantizer", "discriminator")
-        if getattr(spec, name)
+        for name in followed
     }
     # Tokens depend on the size, and so do the weights of a patch network.
     if config.decoder_only or isinstance(spec.network, PatchNetworkConfig):
-        if config.size not in (preset.size, spec.image_size, max(spec.image_size)):
+        if config.sides not in (preset.sides, spec.image_size, (max(spec.image_size),)):
             height, width = spec.image_size
             raise ConfigError(f"--init works at {height}×{width}, and has to. Leave out --size.")
         changes["size"] = spec.image_size
@@ -37,6 +39,8 @@ def settle(config: TokenizerConfig) -> TokenizerConfig:
         raise ConfigError("--decoder-only allows no --network or --quantizer flags. Remove them.")
     if isinstance(spec.network, PatchNetworkConfig) and config.crop == preset.crop:
         changes["crop"] = None
+    if getattr(spec.network, "positions", True) and config.move_scene == preset.move_scene:
+        changes["move_scene"] = 0
     return replace(config, **changes)
 
 

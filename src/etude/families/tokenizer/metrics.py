@@ -13,13 +13,15 @@ from etude.data.mixture import Mixture
 from etude.data.windows import pictures_of
 from etude.families.family import EvaluationOptions
 from etude.families.tokenizer.model import Tokenizer, passes
+from etude.families.tokenizer.perceptual import LABELS, comparisons
 from etude.families.tokenizer.pixels import to_floats
-from etude.nn.image_quality import psnr, squared_error, ssim
+from etude.nn.image_quality import psnr, squared_error
 from etude.report.evaluation import Evaluation, Figure
 
 
 @torch.no_grad()
 def evaluate(model: Tokenizer, corpus: Corpus, options: EvaluationOptions) -> Evaluation:
+    compared = comparisons(options, model.device)
     pictures = pictures_of(corpus, model.spec.image_size)
     count, baseline, mean_image = len(pictures), "The mean training image", model.mean_image
     if not model.knows_its_data:
@@ -34,21 +36,24 @@ def evaluate(model: Tokenizer, corpus: Corpus, options: EvaluationOptions) -> Ev
         guesses = {"": decoded, "_mean_image": mean_image.expand_as(images)}
         for suffix, guess in guesses.items():
             totals[f"psnr{suffix}"] += psnr(squared_error(guess, images)).sum().item()
-            totals[f"ssim{suffix}"] += ssim(guess, images).sum().item()
+            for name, compare in compared.items():
+                totals[name + suffix] += compare(guess, images).sum().item()
         histograms.append(np.unique(tokens.cpu().numpy(), return_counts=True))
 
     seen, counts = map(np.concatenate, zip(*histograms, strict=True))
     shares = np.bincount(np.unique(seen, return_inverse=True)[1], counts) / counts.sum()
     means = {key: total / count for key, total in totals.items()}
+    figures = []
+    for name, label in ({"psnr": "PSNR"} | {name: LABELS[name] for name in compared}).items():
+        unit, trivial = "dB" * (name == "psnr"), f"{name}_mean_image"
+        figures.append(Figure(name, label, means[name], unit))
+        figures.append(Figure(trivial, baseline, means[trivial], unit, name))
     per_image = math.prod(model.grid)
     height, width = model.spec.image_size
     return Evaluation(
         f"{count:,} images encoded and decoded at {height}×{width}, each scored alone.",
         [
-            Figure("psnr", "PSNR", means["psnr"], "dB"),
-            Figure("psnr_mean_image", baseline, means["psnr_mean_image"], "dB", "psnr"),
-            Figure("ssim", "SSIM", means["ssim"]),
-            Figure("ssim_mean_image", baseline, means["ssim_mean_image"], "", "ssim"),
+            *figures,
             Figure("tokens_per_image", "Tokens per image", per_image),
             Figure("bits_per_image", "Bits per image", per_image * math.log2(model.vocabulary)),
             Figure("codes_used", "Distinct tokens seen", len(shares)),

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from etude.data.order import order_of
 from etude.engine.config import OptimizerConfig
 from etude.engine.recipe import Batch, Phase, Recipe
 from etude.errors import BadSampleError
 from etude.families.tokenizer import adversarial, perceptual
-from etude.families.tokenizer.augment import augment
+from etude.families.tokenizer.augment import augment, moved_alike
 from etude.families.tokenizer.config import TokenizerConfig
 from etude.families.tokenizer.model import Tokenizer, passes
 from etude.families.tokenizer.panels import labelled_rows
@@ -116,7 +117,7 @@ class TokenizerRecipe(Recipe):
         pixels = self._pixel_loss(planes(decoded) - planes(images))
         if not self.distance:
             return {"loss": pixels, "pixels": pixels}
-        distance = self.distance(*(2 * x.movedim(-1, 1) - 1 for x in (decoded, images)))
+        distance = self.distance(decoded, images)
         loss = pixels + settings.weight * distance
         return {"loss": loss, "pixels": pixels, settings.kind: distance}
 
@@ -152,7 +153,7 @@ class TokenizerRecipe(Recipe):
         model.mean_image.copy_(torch.from_numpy(images.sum(axis=0) / (255 * len(images))))
         if isinstance(model.network, PatchNetwork):
             model.network.backdrop.copy_(model.mean_image)
-            if getattr(model.spec.network, "backdrop", None) == "median":
+            if model.network.config.backdrop == "median":
                 model.network.backdrop.copy_(torch.from_numpy(images).median(dim=0).values / 255)
         if self.trained_vq and config.codebook.from_data and config.init is None:
             images = images[: -(-_LATENTS_PER_CODE * model.vocabulary // math.prod(model.grid))]
@@ -204,26 +205,25 @@ class PatchRecipe(TokenizerRecipe):
     def _reconstruct(self, images: Tensor, step: int) -> tuple[dict[str, Tensor], Assignment]:
         network, assign = self.model.network, self.model.quantizer.assign
         assert isinstance(network, PatchNetwork)
-        patches = network.cut(images - network.backdrop).flatten(1, 2)
-        sizes = patches.norm(dim=-1) / patches.shape[-1] ** 0.5
-        count = min(self.config.patches or math.inf, sizes.shape[1])
-        places = torch.multinomial(sizes + _BACKGROUND_WEIGHT, int(count))
-        drawn = torch.arange(len(places), device=places.device)[:, None], places
+        assert self.config.patches
+        scene, backdrop = images - network.backdrop, network.backdrop
+        if self.config.move_scene and torch.rand(()) < self.config.move_scene:
+            scene, backdrop = moved_alike(scene, backdrop, reach=network.stride)
+        grid = network.cut(scene)
+        patches = grid.flatten(1, 2)
+        weights = patches.norm(dim=-1) / patches.shape[-1] ** 0.5 + _BACKGROUND_WEIGHT
+        places = torch.multinomial(weights, min(self.config.patches, weights.shape[1]))
+        drawn = patches[torch.arange(len(places), device=places.device)[:, None], places]
 
-        if network.context:
-            # Neighbours need codes too. All that equal the backdrop share one, in row 0.
-            differs = sizes != 0
-            distinct = nn.functional.pad(patches[differs], (0, 0, 1, 0))
-            rows = differs.flatten().cumsum(0) * differs.flatten()
-            assignment = assign(network.encode_patches(distinct))
-            codes = self._noisy(assignment.codes).index_select(0, rows)
-            codes = codes.unflatten(0, (len(images), *self.model.grid))
-            codes = network.neighbourhoods(codes).flatten(1, 2)[drawn]
+        if network.config.context or network.config.encoder_context:
+            latents, numbers = network.encode_distinct(grid)
+            assignment = assign(latents)
+            codes = network.codes_around(self._noisy(assignment.codes), numbers, places)
         else:
-            assignment = assign(network.encode_patches(patches[drawn]))
+            assignment = assign(network.encode_patches(drawn))
             codes = self._noisy(assignment.codes)
-        error = network.decode_patches(codes, places).float() - patches[drawn]
-        return {"loss": self._pixel_loss(error)}, assignment
+        decoded = network.decode_patches(codes, F.embedding(places, network.settings(backdrop)))
+        return {"loss": self._pixel_loss(decoded.float() - drawn)}, assignment
 
 
 def _first_images(dataset: Any) -> Iterator[np.ndarray]:

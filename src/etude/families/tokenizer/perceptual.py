@@ -2,16 +2,19 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from etude.engine.tensors import mismatches
 from etude.errors import ConfigError, EtudeError, RunError, missing_extra
+from etude.families.family import EvaluationOptions
 from etude.families.tokenizer.config import PerceptualConfig
+from etude.nn.image_quality import ssim
 from etude.nn.perceptual import FeatureDistance, Lpips, ResNetDistance
 from etude.storage import models
 from etude.storage.foreign import read_checkpoint
@@ -21,7 +24,12 @@ log = logging.getLogger(__name__)
 LPIPS_FILE = "lpips.safetensors"
 """In the folder of an imported model whose checkpoint had LPIPS in it."""
 DISTANCES: dict[str, type[FeatureDistance]] = {"lpips": Lpips, "resnet18": ResNetDistance}
+LABELS = {"ssim": "SSIM", "lpips": "LPIPS", "resnet18": "ResNet-18 feature distance"}
 
+Comparison = Callable[[Tensor, Tensor], Tensor]
+"""From two of (batch, height, width, 3), from 0 to 1, to (batch,)."""
+
+_IMAGES_AT_ONCE = 16
 _HUB = {
     "lpips": "hf://timm/vgg16.tv_in1k/model.safetensors",
     "resnet18": "hf://timm/resnet18.a1_in1k/model.safetensors",
@@ -34,6 +42,23 @@ _LPIPS_NAMES = {
     r"(?:.*\bnet\.slice\d|features)\.(\d+\.(?:weight|bias))": r"features.\1",
     r"(?:.*\.)?lin(\d)\.model\.\d\.weight|heads\.(\d)": r"heads.\1\2",
 }
+
+
+def comparisons(options: EvaluationOptions, device: torch.device) -> dict[str, Comparison]:
+    """What an evaluation gives besides PSNR, by name."""
+    if options.perceptual == "none":
+        return {"ssim": ssim}
+    distance = DISTANCES[options.perceptual]()
+    load_weights(distance, PerceptualConfig(kind=options.perceptual, trunk=options.trunk), None)
+    distance.eval().to(device)
+
+    def compare(first: Tensor, second: Tensor) -> Tensor:
+        if min(first.shape[1:3]) < distance.smallest:
+            raise ConfigError(f"{options.perceptual} needs sides of {distance.smallest} or more.")
+        pairs = zip(first.split(_IMAGES_AT_ONCE), second.split(_IMAGES_AT_ONCE), strict=True)
+        return torch.cat([distance(*pair) for pair in pairs])
+
+    return {"ssim": ssim, options.perceptual: compare}
 
 
 def load_weights(distance: FeatureDistance, config: PerceptualConfig, init: object) -> str:

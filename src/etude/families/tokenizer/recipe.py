@@ -52,11 +52,10 @@ def _spec(config: TokenizerConfig, dataset: Dataset) -> TokenizerSpec:
     multiple = f"a multiple of the stride, {stride}"
     config.require("size", all(side % stride == 0 for side in config.sides), multiple)
     config.require("crop", (config.crop or 0) % stride == 0, multiple)
-    size, source_size = config.size, _frame_size(dataset)
-    if isinstance(size, int):
-        shape = source_size or (size, size)
-        scale = size / max(shape)
-        height, width = (max(1, round(side * scale / stride)) * stride for side in shape)
+    size, source_size = (config.sides[0], config.sides[-1]), _frame_size(dataset)
+    if len(config.sides) == 1 and source_size:
+        scale = max(size) / max(source_size)
+        height, width = (max(1, round(side * scale / stride)) * stride for side in source_size)
         size = (height, width)
     kept = fine_tuning.starting_spec(config) if config.decoder_only else None
     return TokenizerSpec(
@@ -76,6 +75,8 @@ def _check_suitability(config: TokenizerConfig, spec: TokenizerSpec) -> None:
         )
     if config.crop and isinstance(spec.network, PatchNetworkConfig):
         raise ConfigError("The patch network learns what lies where, so it cannot take --crop.")
+    if config.move_scene and getattr(spec.network, "positions", False):
+        raise ConfigError("--move-scene needs --network.no-positions. Add that, or make it 0.")
     height, width = spec.image_size
     if config.crop and config.crop > min(height, width):
         raise ConfigError(f"--crop {config.crop} does not fit in {height}×{width}. Lower it.")

@@ -11,7 +11,7 @@ LONGEST_SIDE = 8192
 
 @dataclass(frozen=True, kw_only=True)
 class PatchNetworkConfig(Settings):
-    """A fast network that encodes each square patch alone."""
+    """A fast network of square patches."""
 
     architecture: Literal["patch"] = "patch"
     """Tells a saved model which network to build. The preset decides."""
@@ -19,21 +19,29 @@ class PatchNetworkConfig(Settings):
     """Pixels along the side of a patch. Each patch becomes one token."""
     width: int = 128
     """Size of the hidden vectors."""
+    encoder_width: int | None = None
+    """The same for the encoder, if it differs."""
     encoder_layers: int = 2
     """Residual layers before the quantiser."""
     decoder_layers: int = 2
     """Residual layers after it."""
     context: int = 0
     """How many rings of neighbouring codes a patch is decoded from, besides its own."""
+    encoder_context: int = 0
+    """How many rings of neighbours a token may describe. With 0 it depends on its patch alone."""
     backdrop: Literal["mean", "median"] = "mean"
     """The image that is subtracted first. A still background equals its median exactly."""
+    positions: bool = True
+    """Tell the decoder where each patch lies. Otherwise, what the backdrop shows there."""
     dropout: float = 0.0
     """Share of each layer's output dropped in training."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("stride", "width", "encoder_layers", "decoder_layers")
-        self.require_not_negative("context")
+        self.require_positive(
+            "stride", "width", "encoder_width", "encoder_layers", "decoder_layers"
+        )
+        self.require_not_negative("context", "encoder_context")
         self.require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
 
 

@@ -2,6 +2,8 @@
 
 import csv
 import logging
+import math
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -111,7 +113,7 @@ def write_tokens(
         "image_size": size,
         "shape": shape,
     }
-    _progress(files, manifest)
+    _progress(files, manifest)  # Refuses before the lock makes any file.
     with _locked(files):
         done = _progress(files, manifest)
         if files.array.exists():
@@ -121,21 +123,44 @@ def write_tokens(
         _write_index(files.index, cameras)
         if done:
             log.info("Resuming from image %d", done)
-        dtype = np.promote_types(np.min_scalar_type(-model.vocabulary), np.int16)
-        array = np.lib.format.open_memmap(files.draft, "r+" if done else "w+", dtype, shape)
-        saved = time.monotonic()
+        first = int(chunks.offsets.searchsorted(done))
         try:
-            for tokens in _encoded(model, chunks, int(chunks.offsets.searchsorted(done)), workers):
-                array[done : done + len(tokens)] = tokens
-                done += len(tokens)
-                if time.monotonic() - saved > _SAVE_SECONDS:
-                    _save(array, files, manifest | {"done": done})
-                    log.info(f"Tokenised {done:,} of {len(array):,} images")
-                    saved = time.monotonic()
-        finally:
-            _save(array, files, manifest | {"done": done})
+            _append(_encoded(model, chunks, first, workers), files, manifest, done)
+        except OSError as error:
+            raise RunError(
+                f"Cannot write {files.draft}: {error.strerror}. The same command resumes."
+            ) from error
         files.draft.replace(files.array)
     return files, shape
+
+
+def _append(
+    parts: Iterator[np.ndarray], files: TokenFiles, manifest: dict[str, Any], done: int
+) -> None:
+    """Write the array's rows from `done` on, and keep the manifest's count up to date."""
+    shape = manifest["shape"]
+    dtype = np.promote_types(np.min_scalar_type(-manifest["vocabulary"]), np.int16)
+    with files.draft.open("r+b" if done else "wb") as file:
+
+        def save() -> None:
+            file.flush()
+            os.fsync(file.fileno())  # First, so that no more is claimed than is on the disk.
+            write_json(files.manifest, manifest | {"done": done})
+
+        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.seek(done * math.prod(shape[1:]) * dtype.itemsize, os.SEEK_CUR)
+        saved = time.monotonic()
+        try:
+            for tokens in parts:
+                file.write(tokens.astype(dtype).tobytes())
+                done += len(tokens)
+                if time.monotonic() - saved > _SAVE_SECONDS:
+                    save()
+                    log.info(f"Tokenised {done:,} of {shape[0]:,} images")
+                    saved = time.monotonic()
+        finally:
+            save()
 
 
 def _encoded(model: Tokenizer, chunks: Chunks, first: int, workers: int) -> Iterator[np.ndarray]:
@@ -166,11 +191,6 @@ def _progress(files: TokenFiles, manifest: dict[str, Any]) -> int:
         if stored.get(key) != manifest[key]:
             raise RunError(f"{files.manifest} is for tokens from {other}. Choose a new --out.")
     return stored["done"] if files.draft.exists() else 0
-
-
-def _save(array: np.memmap, files: TokenFiles, manifest: dict[str, Any]) -> None:
-    array.flush()  # First, so that the manifest never claims more than is on the disk.
-    write_json(files.manifest, manifest)
 
 
 def _write_index(path: Path, cameras: Sequence[Frames]) -> None:

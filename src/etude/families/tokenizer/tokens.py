@@ -1,6 +1,7 @@
 """A camera's tokens, computed once."""
 
 import copy
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -11,6 +12,9 @@ from etude.data.derived import Derived
 from etude.data.episode import Dataset
 from etude.data.frames import Frames
 from etude.families.tokenizer.model import Tokenizer
+from etude.storage import cache
+
+log = logging.getLogger(__name__)
 
 
 class Tokens(Derived):
@@ -37,9 +41,16 @@ class Tokens(Derived):
             return self.tokenizer.encode(frames)
 
     def prepare(self) -> None:
+        if self.device.type == "cpu" or self.nbytes > cache.bound():
+            super().prepare()
+            return
+        # In this process alone, since a forked one cannot use the GPU.
+        log.info("Caching the tokens of %s on %s", self.dataset.source, self.device)
         self.tokenizer.to(self.device)
         try:
-            super().prepare()
+            for index in range(len(self.lengths)):
+                if not self._fill(index):
+                    break
         finally:
             self.tokenizer.cpu()
 
