@@ -198,7 +198,7 @@ def test_faults_are_named(tmp_path):
 @pytest.mark.parametrize("name", ["../secret.png", "/secret.png", "file:///secret.png"])
 def test_a_side_car_cannot_name_a_file_outside(tmp_path, name):
     write_frames(tmp_path, "set/{i}.png", range(2))
-    write(tmp_path / "set/metadata.csv", f"file_name,label\n{name},x\n")
+    write(tmp_path / "set/metadata.csv", f"file_name,label\n0.png,x\n{name},x\n")
     assert "outside the data set" in said(opened(tmp_path / "set"), "error")
 
 

@@ -155,7 +155,9 @@ class _Store:
     def fps(self, names: set[str]) -> float | None:
         for name in sorted(names & {".zattrs", "meta/.zattrs", "zarr.json", "meta/zarr.json"}):
             document = self.document(name)
-            attributes = document.get("attributes", document)
+            attributes = (
+                inner if isinstance(inner := document.get("attributes"), dict) else document
+            )
             if (fps := as_number(attributes.get("fps", attributes.get("frequency")))) and fps > 0:
                 return fps
         return None

@@ -33,7 +33,7 @@ class FolderStore:
     videos: Videos = field(default_factory=Videos)
 
     def names(self, place: Place) -> Sequence[str]:
-        return [*place.tracks, *place.values, *["file_name"] * self.stills]
+        return [*place.tracks, *place.values, *(["file_name"] if self.stills else [])]
 
     def column(self, place: Place, key: str) -> Column:
         if key in place.values and key not in place.tracks:

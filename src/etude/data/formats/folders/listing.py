@@ -129,15 +129,16 @@ class Listing:
             return False
         count = len(table.rows[naming[0] if naming else str(key)])
         table.rows = {name: values for name, values in table.rows.items() if len(values) == count}
-        for column in naming:
-            self._index_files(path, table.rows.pop(column, np.array([])))
+        number = len(self.tables)
+        self.tables.append(table)
+        for names in [table.rows.pop(column, np.array([])) for column in naming]:
+            self._index_files(path, number, names)
         if not naming:
             for row, value in enumerate(table.rows[str(key)]):
-                self.by_episode[_episode_key(value)].append((len(self.tables), row))
-        self.tables.append(table)
+                self.by_episode[_episode_key(value)].append((number, row))
         return True
 
-    def _index_files(self, path: Path, names: np.ndarray) -> None:
+    def _index_files(self, path: Path, table: int, names: np.ndarray) -> None:
         for row, name in enumerate(names):
             if not name:
                 continue
@@ -145,11 +146,11 @@ class Listing:
             if file not in self._present and file not in self.by_file:
                 self.absent.append(name)
             rows, is_image = self.by_file[file], PurePosixPath(file).suffix not in VIDEO_SUFFIXES
-            if is_image and rows and rows[-1][0] == len(self.tables):
+            if is_image and rows and rows[-1][0] == table:
                 message = f"{path} lists {name} more than once. The first row is used."
                 self.problems.append(Problem("warning", message, "Remove the others."))
             else:
-                rows.append((len(self.tables), row))
+                rows.append((table, row))
 
     def _locate(self, name: str, path: Path, row: int) -> str:
         """From the side-car's folder, else from the root, else the only file of that name."""
