@@ -57,7 +57,7 @@ def millions(module):
 
 
 def training(model, config, clips=2):
-    recipe = TokenByTokenRecipe(model, config, 8).train()
+    recipe = TokenByTokenRecipe(model, config, 1, 8).train()
     optimizer = torch.optim.AdamW(model.network.parameters(), fused=True)
     frames = np.random.default_rng(0).integers(256, size=(clips * FRAMES, 128, 128, 3), dtype="u1")
     actions = torch.randint(ACTIONS, (clips, FRAMES))

@@ -70,10 +70,6 @@ def test_eval_says_which_model_and_agrees_with_the_report(cli, trained):
     assert "psnr_mean_image" in json.loads(cli("eval", trained / "tokenizer", "--json").out)
 
 
-def test_eval_on_the_training_data_warns(cli, trained, push_data):
-    assert "was trained on this data" in cli("eval", trained, "--data", push_data).err
-
-
 def test_eval_needs_data_when_nothing_was_held_out(cli, push_data, tmp_path):
     flags = ["--data", push_data, "--out", tmp_path, "--epochs", 0.05, "--val-fraction", 0]
     assert cli("train", "tokenizer-tiny", *flags).code == 0
@@ -148,3 +144,49 @@ def test_a_broken_model_folder_is_explained(trained, tmp_path, file, content, me
     (folder / file).write_text(content)
     with pytest.raises(etude.EtudeError, match=message):
         etude.load(folder)
+
+
+@pytest.mark.parametrize("flag", ["--init", "--tokenizer"])
+def test_a_run_resumes_without_the_model_that_it_started_from(
+    cli, trained, push_data, tmp_path, monkeypatch, flag
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(trained / "model", "start")
+    command = ["train", "world-tiny", "--data", push_data, *SHORT, "--out", "run", flag, "start"]
+    assert cli(*command, "--stop-after", 2).code == 0
+    shutil.rmtree("start")
+    assert "Resuming from step 2" in cli(*command).err
+    assert not (tmp_path / "run/tokenizer").exists()
+
+
+def test_resuming_with_another_tokenizer_is_refused(cli, trained, push_data, tmp_path):
+    assert (
+        cli("train", "tokenizer-tiny", "--data", push_data, "--out", tmp_path, "--steps", 1).code
+        == 0
+    )
+    result = cli(
+        "train",
+        "world-tiny",
+        "--data",
+        push_data,
+        *SHORT,
+        "--out",
+        trained,
+        "--tokenizer",
+        tmp_path,
+    )
+    assert (result.code, "the tokenizer is not the same" in result.err) == (2, True)
+
+
+def test_data_that_has_moved_is_still_known(cli, trained, push_data, tmp_path):
+    moved = shutil.copytree(push_data, tmp_path / "moved")
+    assert "was trained on this data" in cli("eval", trained, "--data", moved).err
+    assert cli("eval", trained, "--data", moved, "--held-out").out == cli("eval", trained).out
+
+
+def test_an_evaluation_that_was_cut_short_is_made_up_for(cli, trained, push_data, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    (run / "evaluation.json").unlink()
+    assert cli("report", run).code == 0
+    assert cli("train", "world-tiny", "--data", push_data, *SHORT, "--out", run).code == 0
+    assert "Repeating the last frame" in (run / "report.html").read_text()

@@ -8,7 +8,7 @@ import pytest
 
 import etude
 from etude.engine import mirror
-from tests.engine.recipes import Regression, assert_same_run, files, run, saved_steps
+from tests.engine.recipes import Points, Regression, assert_same_run, files, run, saved_steps
 
 
 @pytest.fixture
@@ -103,4 +103,23 @@ def test_another_runs_mirror_is_neither_used_nor_overwritten(tmp_path, caplog):
     run(tmp_path / "ours", seed=1, stop_after=4)
     run(tmp_path / "ours", seed=1, **settings)
     assert "holds another run" in caplog.text
+    assert files(tmp_path / "mirror") == before
+
+
+def test_an_extended_run_goes_on_being_mirrored(tmp_path):
+    settings = {"out": tmp_path / "a", "batch_size": 8, "lr": 1}
+    settings["checkpoints"] = etude.CheckpointConfig(mirror=str(tmp_path / "mirror"))
+    etude.train(Regression(), Points(), etude.TrainConfig(steps=2, **settings))
+    settings["lr"] = 1.0
+    etude.train(Regression(), Points(), etude.TrainConfig(steps=4, extend=True, **settings))
+    assert saved_steps(tmp_path / "mirror") == [2, 4]
+
+
+def test_a_run_that_could_not_look_does_not_overwrite_a_mirror_that_is_ahead(tmp_path, caplog):
+    settings = {"checkpoints.mirror": str(tmp_path / "mirror")}
+    run(tmp_path / "a", **settings)
+    before = files(tmp_path / "mirror")
+    run(tmp_path / "b", stop_after=2)
+    run(tmp_path / "b", stop_after=5, **settings)
+    assert "is ahead, at step 12" in caplog.text
     assert files(tmp_path / "mirror") == before

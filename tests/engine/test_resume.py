@@ -1,11 +1,13 @@
 """Pausing, resuming, extending and refusing, in one process."""
 
 import json
+import random
 import shutil
 
+import numpy as np
 import pytest
 import torch
-from torch.utils.data import TensorDataset
+from torch.utils.data import Subset, TensorDataset
 
 import etude
 from etude.storage.config_files import read_yaml
@@ -209,3 +211,59 @@ def test_a_bad_sample_stops_the_run_unless_skipping_is_asked_for(tmp_path, worke
 def test_a_loader_is_refused_with_the_reason(tmp_path):
     with pytest.raises(etude.EtudeError, match="not a loader"):
         etude.train(Regression(), torch.utils.data.DataLoader(Points()), config(tmp_path))
+
+
+def test_the_callers_generators_go_on_where_they_were(tmp_path):
+    def draws(between):
+        recipe = Regression()
+        random.seed(1)
+        np.random.seed(1)
+        between(recipe)
+        return random.random(), np.random.random(), torch.rand(1).item()
+
+    assert draws(lambda recipe: run(tmp_path, recipe)) == draws(lambda recipe: None)
+
+
+def test_an_average_of_a_buffer_that_starts_infinite_resumes(tmp_path):
+    class Lowest(Regression):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("lowest", torch.tensor([torch.inf, -torch.inf]))
+
+        def after_step(self, totals):
+            self.lowest[0] = self.lowest[0].minimum(totals["loss"])
+
+    run(tmp_path / "straight", Lowest, **{"ema.decay": 0.9})
+    for stop_after in (5, None):
+        run(tmp_path / "paused", Lowest, stop_after=stop_after, **{"ema.decay": 0.9})
+    assert_same_run(tmp_path / "straight", tmp_path / "paused")
+    assert weights(tmp_path / "paused")["lowest"].isfinite().tolist() == [True, False]
+
+
+def test_another_random_split_is_refused(tmp_path):
+    run(tmp_path, data=Subset(Points(), range(40)), stop_after=2)
+    with pytest.raises(etude.EtudeError, match="training data is not the same"):
+        run(tmp_path, data=Subset(Points(), range(10, 50)))
+
+
+def test_a_layer_that_lost_its_bias_is_another_network(tmp_path):
+    run(tmp_path, stop_after=2)
+    changed = Regression()
+    changed.net[0].bias = None
+    with pytest.raises(etude.EtudeError, match="has another network"):
+        run(tmp_path, changed)
+
+
+def test_a_run_outlives_the_checkpoint_that_it_came_from(tmp_path):
+    run(tmp_path / "a")
+    origin = shutil.copytree(tmp_path / "a", tmp_path / "b") / "checkpoints/step-00000008"
+    run(tmp_path / "c", resume_from=origin, stop_after=8)
+    assert (tmp_path / "c/model/model.safetensors").exists()
+    shutil.rmtree(tmp_path / "b")
+    run(tmp_path / "c", resume_from=origin)
+    torch.testing.assert_close(weights(tmp_path / "c"), weights(tmp_path / "a"), rtol=0, atol=0)
+
+
+def test_patience_needs_something_to_judge(tmp_path):
+    with pytest.raises(etude.EtudeError, match="needs held-out data"):
+        etude.train(Regression(), Points(), config(tmp_path, **{"validation.patience": 1}))

@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 from torch.utils.data import default_collate
 
@@ -292,3 +293,18 @@ def test_a_wrong_forward_is_explained_and_can_be_mended_in_place(tmp_path, value
 def test_a_multiplier_that_matches_nothing_is_refused(tmp_path):
     with pytest.raises(etude.EtudeError, match="no trained parameter matches 'backbone'"):
         run(tmp_path, optimizer={"lr_multipliers": {"backbone": 0.1}})
+
+
+@pytest.mark.parametrize("sharding", ["ddp", "zero3"])
+def test_a_nan_in_a_later_phase_undoes_the_earlier_ones(tmp_path, sharding):
+    class Spoiled(Gan):
+        def forward(self, batch, phase, step):
+            loss = super().forward(batch, phase, step)["loss"]
+            return {"loss": loss * torch.nan if (phase, step) == ("critic", 3) else loss}
+
+    states = []
+    for step in (3, 4):
+        run(tmp_path, Spoiled, stop_after=step, sharding=sharding)
+        states.append(load_file(tmp_path / f"checkpoints/step-{step:08d}/state.safetensors"))
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+    assert rows(tmp_path)[-1]["skipped_steps"] == 1

@@ -23,6 +23,8 @@ class Arguments(Settings):
     """The video to write: .mp4, .webm or .gif."""
     data: tuple[str, ...] = ()
     """Data to take the clips from. By default the episodes that the run held out."""
+    held_out: bool = False
+    """--data is where the run's own data lies now. Use only its held-out episodes."""
     clips: int = 4
     """How many episodes to show side by side."""
     steps: int = 40
@@ -62,7 +64,7 @@ def main(argv: list[str]) -> None:
             f"{loaded.folder} holds a {loaded.model.kind} model, and only a world model can dream. "
             "Train one with `etude train world-small`."
         )
-    corpus = evaluation_data(loaded, arguments.data)
+    corpus = evaluation_data(loaded, arguments.data, arguments.held_out)
     model, count, seed = loaded.model, arguments.clips, arguments.seed
     sampler = Sampler(temperature=arguments.temperature, top_k=arguments.top_k)
     if arguments.actions:

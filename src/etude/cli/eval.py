@@ -18,6 +18,8 @@ class Arguments(EvaluationOptions):
     """A model folder, a checkpoint, or a run, which means its best/ or else its model/."""
     data: tuple[str, ...] = ()
     """Score all of this data instead."""
+    held_out: bool = False
+    """--data is where the run's own data lies now. Use only its held-out episodes."""
     device: str = "auto"
     """cpu, cuda, cuda:N or mps."""
     json: bool = False
@@ -31,7 +33,9 @@ def main(argv: list[str]) -> None:
     from etude.workflows.loading import open_model
 
     loaded = open_model(arguments.model, arguments.device)
-    evaluation = evaluate(loaded, evaluation_data(loaded, arguments.data), arguments)
+    evaluation = evaluate(
+        loaded, evaluation_data(loaded, arguments.data, arguments.held_out), arguments
+    )
     if arguments.json:
         origin = {"model": str(loaded.folder), "step": loaded.step}
         print_json(evaluation.as_json() | origin)

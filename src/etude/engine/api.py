@@ -5,7 +5,8 @@ from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
-from torch.utils.data import TensorDataset
+import torch
+from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from etude.engine import checkpoint, run_folder
 from etude.engine.cluster import is_launched
@@ -16,6 +17,7 @@ from etude.engine.run import Result, Run
 from etude.engine.state import load_weights
 from etude.engine.validation import spread
 from etude.errors import ConfigError, DataError
+from etude.storage.checksums import digest
 from etude.storage.models import tensors_digest
 
 
@@ -58,6 +60,12 @@ def _fingerprint(dataset: Any, argument: str) -> str:
     length = len(dataset)
     if length == 0:
         raise DataError(f"{argument} has no examples.")
+    if isinstance(dataset, Subset):  # An unseeded random_split would leak held-out examples.
+        indices = torch.as_tensor(dataset.indices)
+        return digest(_fingerprint(dataset.dataset, argument), tensors_digest({"": indices}))
+    if isinstance(dataset, ConcatDataset):
+        parts = (part for part in dataset.datasets if isinstance(part, Sized) and len(part))
+        return digest([_fingerprint(part, argument) for part in parts])
     if isinstance(dataset, TensorDataset):
         rows = list(spread(length, 1024))
         samples = {str(i): tensor[rows] for i, tensor in enumerate(dataset.tensors)}

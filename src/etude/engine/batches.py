@@ -5,7 +5,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
-from torch.utils.data import DataLoader, TensorDataset, default_collate
+from torch.utils.data import DataLoader, Subset, TensorDataset, default_collate
 
 from etude.data.order import Order, order_of
 from etude.engine.config import TrainConfig
@@ -130,6 +130,8 @@ def stream(
         yield from map(source.__getitem__, keys)
         return
     is_gpu = machine.device.type == "cuda"
+    if _is_on_device(source.dataset):  # Workers cannot touch it, and it cannot be pinned.
+        machine, is_gpu = replace(machine, workers=0), False
     forks = machine.workers > 0 and sys.platform == "linux"
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "This DataLoader will create")
@@ -168,6 +170,12 @@ class _ErrorsAsValues(torch.utils.data.Dataset[Any]):
             return self.source[key]
         except EtudeError as error:
             return error
+
+
+def _is_on_device(dataset: Any) -> bool:
+    if isinstance(dataset, Subset):
+        return _is_on_device(dataset.dataset)
+    return isinstance(dataset, TensorDataset) and not all(t.is_cpu for t in dataset.tensors)
 
 
 def _read_batch(dataset: Any, indices: list[int]) -> Batch:

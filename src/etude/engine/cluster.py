@@ -21,6 +21,8 @@ T = TypeVar("T")
 class Cluster(Seat):
     patient: Any = None
     """A process group that never times out, for waiting on another process's work."""
+    prompt: Any = None
+    """One that does, for what the hosts tell each other at every step."""
 
     @property
     def is_first(self) -> bool:
@@ -28,12 +30,17 @@ class Cluster(Seat):
 
     def first(self, work: Callable[[], T]) -> T:
         """Do the work on rank 0, however long it takes. All get its result, or its error."""
-        return self._delegate(work, self.is_first)[0]
+        if self.size == 1:
+            return work()
+        outcome = [_attempt(work) if self.is_first else None]
+        dist.broadcast_object_list(outcome, src=0, group=self.patient)
+        return _unless_failed(outcome)[0]
 
     def once_per_host(self, work: Callable[[], Any]) -> None:
         """Rank 0 goes ahead, so that the other hosts find a shared cache already filled."""
         self.first(work)
-        self._delegate(work, self.local_rank == 0 and not self.is_first)
+        is_first_here = self.local_rank == 0 and not self.is_first
+        _unless_failed(self.gather(_attempt(work) if is_first_here else None))
 
     def gather(self, value: T) -> list[T]:
         """Every process's value, in rank order."""
@@ -48,7 +55,7 @@ class Cluster(Seat):
         if self.size == 1:
             return number
         shared = torch.tensor(number)
-        dist.all_reduce(shared, dist.ReduceOp.MAX, group=self.patient)
+        dist.all_reduce(shared, dist.ReduceOp.MAX, group=self.prompt)
         return int(shared)
 
     def sum(self, tensor: Tensor) -> Tensor:
@@ -57,18 +64,19 @@ class Cluster(Seat):
             dist.all_reduce(tensor)
         return tensor
 
-    def _delegate(self, work: Callable[[], Any], mine: bool) -> list[Any]:
-        if self.size == 1:
-            return [work() if mine else None]
-        try:
-            outcome = work() if mine else None
-        except EtudeError as error:
-            outcome = error
-        outcomes = self.gather(outcome)
-        for outcome in outcomes:
-            if isinstance(outcome, EtudeError):
-                raise outcome
-        return outcomes
+
+def _attempt(work: Callable[[], Any]) -> Any:
+    try:
+        return work()
+    except EtudeError as error:
+        return error
+
+
+def _unless_failed(outcomes: list[Any]) -> list[Any]:
+    for outcome in outcomes:
+        if isinstance(outcome, EtudeError):
+            raise outcome
+    return outcomes
 
 
 def is_launched() -> bool:
@@ -84,7 +92,9 @@ def join() -> Cluster:
         return Cluster()
     start_process_group(seat)
     patient = dist.new_group(backend="gloo", timeout=timedelta(days=365))
-    return Cluster(**asdict(seat), patient=patient)
+    return Cluster(
+        **asdict(seat), patient=patient, prompt=dist.new_group(backend="gloo", timeout=TIMEOUT)
+    )
 
 
 def start_process_group(seat: Seat) -> None:

@@ -61,7 +61,7 @@ def choose_device(name: str = "auto", seat: Seat = Seat()) -> torch.device:  # n
         return device
     index = (device.index or 0) + seat.local_rank
     # Slurm can show each task only its own GPU.
-    if gpus == 1 and "SLURM_LOCALID" in os.environ:
+    if gpus == 1 and "SLURM_LOCALID" in os.environ and "LOCAL_RANK" not in os.environ:
         index = 0
     if index >= gpus:
         raise ConfigError(

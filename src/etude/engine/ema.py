@@ -17,15 +17,11 @@ class Average:
         self.start = timeline.in_steps(config.start)
         self.every = timeline.in_steps(config.every)
         self.state: dict[str, Tensor] = {}
+        self.buffers: list[str] = []
         if config.decay is not None:
-            sources = self._trained()
-            if config.buffers:
-                # Averaging an attention mask's infinities would give NaN.
-                sources |= {
-                    name: buffer
-                    for name, buffer in replica.buffers().items()
-                    if buffer.is_floating_point() and not buffer.isinf().any()
-                }
+            floats = {k: v for k, v in replica.buffers().items() if v.is_floating_point()}
+            self.buffers = list(floats) if config.buffers else []
+            sources = self._trained() | {name: floats[name] for name in self.buffers}
             self.state = {name: tensor.detach().clone() for name, tensor in sources.items()}
 
     def decay(self, step: int) -> float:
@@ -50,6 +46,9 @@ class Average:
                 torch._foreach_lerp_(averages, latest, 1 - decay)
             else:
                 torch._foreach_copy_(averages, latest)
+            for name in self.buffers:  # The infinities of a mask or a bound have no average.
+                average = self.state[name]
+                average.copy_(average.where(average.isfinite(), sources[name]))
 
     def _trained(self) -> dict[str, Tensor]:
         return {k: v for phase in self.replica.parameters.values() for k, v in phase.items()}

@@ -37,7 +37,7 @@ class Mirror:
         self.heartbeat = time.monotonic()
         self.changed = threading.Condition()
         self.requested = self.served = 0
-        self.closed = False
+        self.closed = self.overtaken = False
 
     def restore(self, check: Callable[[Record], None]) -> None:
         """Fetch the mirrored run into a folder that has no checkpoint, if `check` accepts it."""
@@ -118,12 +118,22 @@ class Mirror:
                 raise RunError(f"{self.url} holds another run, so nothing is mirrored to it.")
         # Listed first, so that the metrics sent next reach at least as far.
         saved = checkpoint.newest_first(self.folder / CHECKPOINTS)
+        if there and there[0] > max(checkpoint.steps_in(path.name for path in saved), default=0):
+            # The store was down when this run looked for something to resume.
+            if not self.overtaken:
+                log.warning(
+                    f"{self.url} is ahead, at step {there[0]}, so nothing is sent until this run "
+                    "gets there. To resume from it instead, stop, and choose a new --out."
+                )
+            self.overtaken = True
+            return
         self._send([self.folder / name for name in _MIRRORED])
-        for folder in saved:
-            self._send_checkpoint(folder)
         for name in _MIRRORED_FOLDERS:
             for path in sorted((self.folder / name).rglob("*")):
                 self._send([path])
+        # As on disk, the checkpoint comes last: once it exists, so does everything up to its step.
+        for folder in saved:
+            self._send_checkpoint(folder)
         for step in expired(self._remote_steps()):
             self.store.rm(
                 f"{self.root}/{CHECKPOINTS}/{checkpoint.folder_name(step)}", recursive=True

@@ -31,7 +31,8 @@ class Start:
 def preflight(config: TrainConfig, fingerprints: Mapping[str, str]) -> Record | None:
     """Every refusal that needs no write. Returns the record of the run being continued."""
     record = run_folder.check_folder(config, fingerprints)
-    if config.resume_from is not None:
+    # Once the run has results of its own, the checkpoint that it came from may go.
+    if config.resume_from is not None and (record is None or Path(config.resume_from).exists()):
         origin = run_folder.check_origin(config, fingerprints)
         record = record or origin
     if record is None and config.init is not None:

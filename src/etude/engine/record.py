@@ -93,11 +93,15 @@ class Record:
 def write_record(
     folder: Path, config: TrainConfig, fingerprints: Mapping[str, str], device: str, precision: str
 ) -> Record:
+    # Kept once there are results, since a later release may have more settings to digest.
+    has_results = (folder / FACTS).exists() and (folder / "checkpoints").exists()
     # These steer one invocation. Stored, they would make config.yaml pause or extend a rerun.
     values = to_plain(replace(config, stop_after=None, extend=False, resume_from=None))
     facts = {
         versions.KEY: FORMAT_VERSION,
-        "identity": identity(config, fingerprints),
+        "identity": read_facts(folder)["identity"]
+        if has_results
+        else identity(config, fingerprints),
         "fingerprints": fingerprints,
         "device": device,
         "precision": precision,
@@ -115,7 +119,8 @@ def read_facts(folder: Path) -> dict[str, Any]:
 
 def identity(config: TrainConfig, fingerprints: Mapping[str, str]) -> str:
     """The same for every invocation of one run, extended or not."""
+    typed = from_plain(type(config), to_plain(config))  # So that 0 and 0.0 are one value.
     fixed = [
-        pair for pair in binding_values(config) if pair[0] not in (*_BUDGET, "schedule.segments")
+        pair for pair in binding_values(typed) if pair[0] not in (*_BUDGET, "schedule.segments")
     ]
     return digest(fixed, fingerprints)

@@ -22,6 +22,7 @@ from etude.engine.ledger import Ledger
 from etude.engine.logs import RunLog, run_log, show_messages
 from etude.engine.mirror import Mirror
 from etude.engine.opening import Start, open_run
+from etude.engine.randomness import borrowed_generators
 from etude.engine.recipe import Recipe
 from etude.engine.record import Record, write_record
 from etude.engine.replica import Replica
@@ -31,7 +32,8 @@ from etude.engine.timeline import Timeline
 from etude.engine.trainer import Trainer
 from etude.engine.update import Updater
 from etude.engine.validation import Validator
-from etude.errors import RunError
+from etude.errors import ConfigError, RunError
+from etude.report.evaluation import EVALUATION
 from etude.report.page import REPORT, write_report
 
 log = logging.getLogger(__name__)
@@ -59,6 +61,9 @@ class Run:
     """Called on rank 0 with the folder of the finished run, before the report is written."""
 
     def __post_init__(self) -> None:
+        is_scored = self.val is not None or self.recipe.overrides("report")
+        if self.config.validation.patience and not is_scored:
+            raise ConfigError("validation.patience counts validations, so it needs held-out data.")
         self.cluster = join()
         self.folder = Path(self.config.out).expanduser()
         self.config = replace(self.config, out=self.folder, processes=self.cluster.size)
@@ -74,6 +79,7 @@ class Run:
             start = self.cluster.first(lambda: open_run(self.config, *arguments))
             self.config, progress = start.config, start.progress
             timeline = Timeline(self.config, len(self.dataset))
+            held.enter_context(borrowed_generators(self.machine.device))
             held.enter_context(numerics(self.config, self.machine))
             if self.mirror:
                 self.mirror.start(timeline.expired)
@@ -179,15 +185,22 @@ class Run:
         else:
             log.info(f"Paused at step {progress.step}. {again}, without --stop-after.")
 
-        # After a signal the time may be short. The next command writes the report.
-        report = self.folder / REPORT
-        saved = checkpoint.newest_first(self.folder / run_folder.CHECKPOINTS)[0]
-        if not number and (not report.exists() or report.stat().st_mtime < saved.stat().st_mtime):
-            if progress.finished and self.conclude:
-                self.conclude(self.folder)
-            write_report(self.folder)
+        if not number:  # After a signal the time may be short. The next command reports.
+            self._report(progress.finished)
         if self.mirror:
             self.mirror.close()
+
+    def _report(self, finished: bool) -> None:
+        saved = checkpoint.newest_first(self.folder / run_folder.CHECKPOINTS)[0]
+        evaluation, report = self.folder / EVALUATION, self.folder / REPORT
+        if finished and self.conclude and _written(evaluation) < _written(saved):
+            self.conclude(self.folder)
+        if _written(report) < max(_written(saved), _written(evaluation)):
+            write_report(self.folder)
+
+
+def _written(path: Path) -> float:
+    return path.stat().st_mtime if path.exists() else 0.0
 
 
 @contextmanager

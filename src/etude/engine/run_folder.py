@@ -84,6 +84,12 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def any_checkpoint(folder: Path) -> Path | None:
+    """A whole one, found without changing anything."""
+    saved = checkpoint.newest_first(folder / CHECKPOINTS)
+    return next((path for path in saved if checkpoint.find_damage(path) is None), None)
+
+
 def latest_checkpoint(folder: Path) -> Path | None:
     """The newest whole checkpoint. Damaged newer ones are renamed, since their steps come again."""
     damaged: list[Path] = []
@@ -109,14 +115,20 @@ def adopt(origin: Path, folder: Path) -> None:
     """Copy another run's checkpoint into a new run, with the history that led to it."""
     source = origin.parent.parent
     progress = checkpoint.read_progress(origin)
+    best_step = progress.standing.best_step
     if (source / METRICS).exists():
         shutil.copyfile(source / METRICS, folder / METRICS)
-    copies = {folder / CHECKPOINTS / checkpoint.folder_name(progress.step): origin}
-    if (source / "best").exists() and models.read_step(
-        source / "best"
-    ) == progress.standing.best_step:
-        copies = {folder / "best": source / "best"} | copies
-    for target, original in copies.items():
-        if not target.exists():
-            with atomic.staged(target) as draft:
-                shutil.copytree(original, draft, copy_function=shutil.copyfile)
+    model = (models.DESCRIPTION, models.WEIGHTS)
+    if (source / "best").exists() and models.read_step(source / "best") == best_step:
+        _copy(source / "best", model, folder / "best")
+    _copy(origin, model, folder / "model")
+    files = (*checkpoint.FILES, checkpoint.CHECKSUMS)
+    _copy(origin, files, folder / CHECKPOINTS / checkpoint.folder_name(progress.step))
+
+
+def _copy(source: Path, names: tuple[str, ...], target: Path) -> None:
+    if not target.exists():
+        with atomic.staged(target) as draft:
+            draft.mkdir()
+            for name in names:
+                shutil.copyfile(source / name, draft / name)

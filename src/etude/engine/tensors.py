@@ -62,12 +62,11 @@ def mismatches(module: nn.Module, values: Mapping[str, Tensor]) -> dict[str, str
 def adopt_buffers(module: nn.Module, values: Mapping[str, Tensor]) -> None:
     """Give buffers the shapes and types in `values`, since `fit` may have replaced them."""
     buffers = dict(module.named_buffers(remove_duplicate=False))
-    parameters = dict(module.named_parameters(remove_duplicate=False))
     owners = dict(module.named_modules(remove_duplicate=False))
     for name, value in values.items():
         path, _, leaf = name.rpartition(".")
         old = buffers.get(name)
-        if name in parameters or path not in owners:
+        if path not in owners or leaf in owners[path]._parameters:
             continue
         if old is None or (old.shape, old.dtype) != (value.shape, value.dtype):
             owners[path].register_buffer(leaf, value.clone())

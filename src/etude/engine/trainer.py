@@ -102,7 +102,8 @@ class Trainer:
                 scores = self.validator.score(recipe, self.val, self.progress.step)
             if reports:
                 scores |= self.cluster.first(lambda: self.report(recipe, media))
-        if self.val is not None or self.config.validation.metric in scores:
+        settings = self.config.validation
+        if self.val is not None or settings.metric in scores or settings.patience:
             self.judge(scores)
         prefix = "report" if self.val is None else "val"
         return {f"{prefix}/{name}": score for name, score in scores.items()}, media
@@ -125,9 +126,9 @@ class Trainer:
         settings, step = self.config.validation, self.progress.step
         if settings.metric not in scores:
             log.warning(
-                "No best/ is kept: validation.metric is %s, but validation gives %s.",
+                "No best/ or early stopping: validation.metric is %s, but validation gives %s.",
                 settings.metric,
-                ", ".join(scores),
+                ", ".join(scores) or "nothing",
             )
         elif self.progress.standing.judge(scores[settings.metric], step, settings):
             model = self.state.model()

@@ -13,6 +13,7 @@ from etude.engine.objective import check_values, loss_terms
 from etude.engine.optimizer import Optimizer, matches, scaled_lr
 from etude.engine.randomness import reseed
 from etude.engine.replica import Replica
+from etude.engine.tensors import local
 from etude.errors import ConfigError
 
 
@@ -91,16 +92,16 @@ class Updater:
 
     def __call__(self, microbatches: list[Microbatch], step: int, lr_factor: float) -> StepResult:
         counts = self._count(microbatches) if self.has_counts else {}
-        before = {name: buffer.clone() for name, buffer in self.replica.buffers().items()}
+        active = [name for name, phase in self.roles.phases.items() if step >= phase.first_step]
+        before = {name: value.clone() for name, value in self._undoable(active).items()}
         skipped, results = self.false, []
-        for name, phase in self.roles.phases.items():
-            if step >= phase.first_step:
-                values, loss = self._accumulate(name, microbatches, counts, step)
-                norm, broken, skipped = self._apply(name, loss, skipped, lr_factor)
-                results.append(PhaseResult(self.roles.prefix(name), values, norm, broken))
+        for name in active:
+            values, loss = self._accumulate(name, microbatches, counts, step)
+            norm, broken, skipped = self._apply(name, loss, skipped, lr_factor)
+            results.append(PhaseResult(self.roles.prefix(name), values, norm, broken))
 
-        for name, buffer in self.replica.buffers().items():
-            buffer.copy_(torch.where(skipped, before[name], buffer))
+        for name, value in self._undoable(active).items():
+            value.copy_(torch.where(skipped.to(value.device), before[name], value))
         # The one case in which the host waits for the device: it must know whether to call.
         if self.has_after_step and not skipped:
             reseed(self.config.seed, "after step", step, device=self.machine.device)
@@ -109,6 +110,14 @@ class Updater:
         self.replica.share_buffers()
         real = [part._replace(batch=None) for part in microbatches if not part.padding]
         return StepResult(step + 1, real, counts, results, skipped)
+
+    def _undoable(self, phases: list[str]) -> dict[str, Tensor]:
+        """What changes before it is known whether the last phase makes the step a skipped one."""
+        changing = self.replica.buffers()
+        for phase in phases[:-1]:
+            owned = self.replica.parameters[phase] | self.optimizers[phase].state
+            changing |= {f"{phase}/{name}": local(value).detach() for name, value in owned.items()}
+        return changing
 
     def _count(self, microbatches: list[Microbatch]) -> dict[str, Tensor]:
         totals: dict[str, Tensor] = {}

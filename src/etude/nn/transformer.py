@@ -43,11 +43,15 @@ class KeyValueCache:
         self.entries = entries
         """(layers, key or value, batch, heads, capacity, channels)."""
         self.lengths = np.zeros(entries.shape[2], np.int64)
-        """Kept on the host, so that no pass waits for the device."""
+        """Kept on the host, so that no pass has to ask the device."""
 
     def positions(self, count: int) -> Tensor:
-        """Where each row's next inputs go, int64 (batch, count)."""
-        return torch.from_numpy(self.lengths[:, None] + np.arange(count)).to(self.entries.device)
+        """Where each row's next inputs go, int64 (batch, count), or (1, count) if all agree."""
+        start, device = int(self.lengths[0]), self.entries.device
+        if (self.lengths == start).all():
+            return torch.arange(start, start + count, device=device)[None]
+        positions = torch.from_numpy(self.lengths[:, None] + np.arange(count))
+        return positions.to(device, non_blocking=device.type == "cuda")
 
     def claim(self, count: int) -> Span:
         start, stop = int(self.lengths.min()), int(self.lengths.max()) + count

@@ -2,11 +2,10 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import fields
-from pathlib import Path
+from dataclasses import fields, replace
 
 from etude.data.config import DataConfig
-from etude.data.split import Corpus, open_corpus, open_split
+from etude.data.split import Corpus, Split, open_corpus, open_split
 from etude.engine.record import Record
 from etude.errors import DataError
 from etude.families.family import EvaluationOptions
@@ -18,6 +17,7 @@ from etude.workflows.loading import Loaded
 log = logging.getLogger(__name__)
 
 _OTHER_DATA = "Name the data to use with --data."
+_MOVED = "If it has moved, give --data NEW_PLACE --held-out."
 
 
 def evaluate(
@@ -28,21 +28,31 @@ def evaluate(
     )
 
 
-def evaluation_data(loaded: Loaded, data: Sequence[str]) -> Corpus:
-    """All of `data`, or else the held-out episodes; read as in training, at the model's rate."""
+def data_fingerprint(split: Split) -> str:
+    """That of the split, and then of each data set, by which it is known wherever it moves."""
+    return " ".join([split.fingerprint, *(data.fingerprint for data in split.train.datasets)])
+
+
+def evaluation_data(loaded: Loaded, data: Sequence[str], held_out: bool = False) -> Corpus:
+    """All of `data`, or else the held-out episodes; read as in training, at the model's rate.
+
+    Args:
+        held_out: Take `data` as the new place of the run's own data.
+    """
     record = Record.of_model(loaded.folder)
     stored = record.config if record else {}
     names = (item.name for item in fields(DataConfig))
     config = from_plain(DataConfig, {name: stored[name] for name in names if name in stored})
-    if data:
-        if {str(Path(source).resolve()) for source in data} & set(config.data):
-            log.warning(
-                "The model was trained on this data. Without --data, only held-out episodes count."
-            )
-        uses = FAMILIES[loaded.model.kind].uses
-        corpus = open_corpus(DataConfig(data=tuple(data), read=config.read), uses)
+    if data and not held_out:
+        read, _ = config.settings_of(0)
+        corpus = open_corpus(
+            DataConfig(data=tuple(data), read=read), FAMILIES[loaded.model.kind].uses
+        )
+        trained_on = record.fingerprints["data"].split() if record else []
+        if any(dataset.fingerprint in trained_on for dataset in corpus.datasets):
+            log.warning("The model was trained on this data. --held-out leaves out what it saw.")
     elif record:
-        corpus = _held_out(loaded, config, record)
+        corpus = _held_out(loaded, replace(config, data=tuple(data) or config.data), record)
     else:
         raise DataError(f"{loaded.folder} does not say what it was trained on. {_OTHER_DATA}")
     return corpus.at_rate(loaded.model.fps)
@@ -56,12 +66,12 @@ def _held_out(loaded: Loaded, config: DataConfig, record: Record) -> Corpus:
         try:
             split = open_split(config, family.uses, skip_bad=record.config["bad_samples"] == "skip")
         except DataError as error:
-            raise DataError(f"Cannot open the run's data: {error}\n{_OTHER_DATA}") from None
-        if split.fingerprint == record.fingerprints["data"]:
+            raise DataError(f"Cannot open the run's data: {error}\n{_MOVED}") from None
+        if split.fingerprint in record.fingerprints["data"].split():
             if split.val is None:
                 raise DataError(f"The run of {loaded.folder} held no episodes out. {_OTHER_DATA}")
             return split.val
     raise DataError(
-        f"{', '.join(config.data)} has changed since training, so its held-out episodes may not "
-        f"be the same. {_OTHER_DATA}"
+        f"{', '.join(config.data)} is not what the model was trained on, so the held-out "
+        f"episodes are unknown. {_OTHER_DATA}"
     )

@@ -1,5 +1,6 @@
 """From a preset's name or a YAML file to a config. Nothing here imports torch."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
@@ -66,6 +67,12 @@ def parent_config(child: PresetConfig) -> PresetConfig:
     if mirror := child.checkpoints.mirror:
         shared["checkpoints"] = replace(child.checkpoints, mirror=f"{mirror.rstrip('/')}/{kind}")
     return replace(resolve(own["preset"]), **shared, **own)
+
+
+def in_parents_flags(message: str, child: PresetConfig) -> str:
+    """A message about the parent's run, with its own flags spelled as the child takes them."""
+    names = "|".join(item.name.replace("_", "-") for item in fields(_parent_stage(child)))
+    return re.sub(rf"--({names})(?![\w-])", r"--parent.\1", message)
 
 
 def _parent_stage(config: Any) -> StageConfig:

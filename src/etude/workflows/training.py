@@ -13,15 +13,17 @@ from etude.engine.launch import launch
 from etude.engine.logs import show_messages
 from etude.engine.opening import preflight
 from etude.engine.randomness import reseed
+from etude.engine.record import Record
 from etude.engine.run import Result, Run
+from etude.engine.run_folder import any_checkpoint
 from etude.errors import ConfigError, DataError
 from etude.families.family import PresetConfig
 from etude.families.model import Model
 from etude.storage.models import tensors_digest
 from etude.storage.remote import is_url
-from etude.workflows.evaluation import evaluate
+from etude.workflows.evaluation import data_fingerprint, evaluate
 from etude.workflows.loading import open_model
-from etude.workflows.presets import family_of, parent_config
+from etude.workflows.presets import family_of, in_parents_flags, parent_config
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +34,12 @@ def train_preset(config: PresetConfig) -> Result:
     cluster = join()
     show_messages(cluster.is_first)
     config = replace(_with_absolute_paths(config), processes=cluster.size)
-    config = family_of(config).settle(config)
+    # What a run started from may be gone by now. Its own checkpoints hold all that it took.
+    own = cluster.first(partial(any_checkpoint, Path(config.out))) if config.out else None
+    start = own if own and config.init else config.init
+    config = replace(family_of(config).settle(replace(config, init=start)), init=config.init)
     choose_device(config.device, cluster)
-    return _train_stage(config, cluster.first(partial(_open_and_check, config)))
+    return _train_stage(config, cluster.first(partial(_open_and_check, config)), own)
 
 
 def _open_and_check(config: PresetConfig) -> Split:
@@ -43,15 +48,15 @@ def _open_and_check(config: PresetConfig) -> Split:
     preflight(config, {})
     split = open_split(config, family.uses, skip_bad=config.bad_samples == "skip")
     family.check(config, split)
-    preflight(config, {"data": split.fingerprint})
+    preflight(config, {"data": data_fingerprint(split)})
     return split
 
 
-def _train_stage(config: PresetConfig, split: Split) -> Result:
+def _train_stage(config: PresetConfig, split: Split, own: Path | None = None) -> Result:
     family = family_of(config)
-    fingerprints, parent = {"data": split.fingerprint}, None
+    fingerprints, parent = {"data": data_fingerprint(split)}, None
     if family.parent:
-        parent = _parent(config, split, family.parent)
+        parent = _parent(config, split, family.parent, own)
         fingerprints[family.parent] = tensors_digest(parent.state_dict())
     reseed(config.seed, "weights")
     job = family.job(config, split, parent)
@@ -59,13 +64,15 @@ def _train_stage(config: PresetConfig, split: Split) -> Result:
     return Run(job.recipe, job.train, job.val, config, fingerprints, conclude).execute()
 
 
-def _parent(config: PresetConfig, split: Split, kind: str) -> Model:
+def _parent(config: PresetConfig, split: Split, kind: str, own: Path | None) -> Model:
     """The one that is named, or that the starting weights go with, or else a new one."""
-    sources = {
-        f"--{kind}": getattr(config, kind),
-        "--init": config.init,
-        "--resume-from": config.resume_from,
-    }
+    named = getattr(config, kind)
+    sources = {f"--{kind}": named, "--init": config.init, "--resume-from": config.resume_from}
+    if own:
+        # The run goes on with the parent in its checkpoint. Another is opened only to be compared.
+        record = Record.of_model(own)
+        is_another = named and record and named != record.config.get(kind)
+        sources = {f"--{kind}": named} if is_another else {"--out": own}
     found = {flag: _model_within(path, kind, flag) for flag, path in sources.items() if path}
     digests = {tensors_digest(model.state_dict()) for model in found.values()}
     if len(digests) > 1:
@@ -74,8 +81,7 @@ def _parent(config: PresetConfig, split: Split, kind: str) -> Model:
         try:
             folder = _train_stage(parent_config(config), split).folder
         except ConfigError as error:
-            hint = f"This is about the {kind} that is trained first. Its flags begin with --parent."
-            raise ConfigError(f"{error}\n{hint}") from None
+            raise ConfigError(in_parents_flags(str(error), config)) from None
         found = {"": _model_within(folder, kind, "")}
     return next(iter(found.values())).to(choose_device(config.device, join()))
 
@@ -107,16 +113,20 @@ def _write_evaluation(config: PresetConfig, split: Split, run: Path) -> None:
 def _with_absolute_paths(config: PresetConfig) -> PresetConfig:
     """So that the stored config means the same from any folder."""
     changes: dict[str, Any] = {"out": Path(config.out).expanduser() if config.out else ""}
+    record = Record.of_run(Path(changes["out"])) if config.out else None
+    stored = record.config if record else {}
     for name in ("data", "val_data"):
         sources = (source.split("::") for source in getattr(config, name))
         changes[name] = tuple("::".join(map(_absolute, parts)) for parts in sources)
     for name in filter(None, ("init", family_of(config).parent)):
         if getattr(config, name):
-            changes[name] = _absolute(str(getattr(config, name)))
+            changes[name] = _absolute(str(getattr(config, name)), stored.get(name))
     return replace(config, **changes)
 
 
-def _absolute(source: str) -> str:
+def _absolute(source: str, stored: str | None = None) -> str:
     path = Path(source).expanduser()
+    if str(path.resolve()) == stored:  # It need not exist any more.
+        return stored
     is_local = not is_url(source) and (path.exists() or "{" in source or "*" in source)
     return str(path.resolve() if path.exists() else path.absolute()) if is_local else source

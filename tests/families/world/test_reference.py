@@ -86,7 +86,7 @@ def test_logits_match(model, golden, inputs):
 
 
 def test_losses_and_gradients_match(model, golden):
-    recipe = TokenByTokenRecipe(WorldModel(model.spec), resolve("world-base"), 8).eval()
+    recipe = TokenByTokenRecipe(WorldModel(model.spec), resolve("world-base"), 1, 8).eval()
     recipe.model.load_state_dict(model.state_dict())
     values, counts = recipe(batch_of(golden), "main", 0), recipe.counts(batch_of(golden))
     losses = {name: values[name].sum() / count for name, count in counts.items()}
@@ -102,7 +102,7 @@ def test_losses_and_gradients_match(model, golden):
 
 
 def test_nothing_but_padding_gives_a_loss_of_zero(model, golden):
-    recipe = TokenByTokenRecipe(model, resolve("world-base"), 8).eval()
+    recipe = TokenByTokenRecipe(model, resolve("world-base"), 1, 8).eval()
     batch = batch_of(golden) | {"mask": torch.zeros(3, 4, dtype=torch.bool)}
     counts = recipe.counts(batch)
     assert averages([sums_of(recipe(batch, "main", 0), counts, 3)], counts, 3)["loss"] == 0

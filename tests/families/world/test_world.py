@@ -106,9 +106,14 @@ def test_a_stride_keeps_the_skipped_actions(preset, tmp_path):
         model.imagine({"camera": lit([0]), "echo": lit([1])}, actions[:3])
 
 
-def test_continuous_actions_take_a_stride_too(push_data, clip, tmp_path):
-    run = train(push_data, tmp_path, steps=3, stride=3, parent={"steps": 3})
-    assert etude.load(run).imagine(clip[0][:4:3], clip[1][:9]).shape == (2, 64, 64, 3)
+def test_each_continuous_action_of_a_stride_counts(push_data, clip, tmp_path):
+    model = etude.load(train(push_data, tmp_path, steps=9, lr=0.01, stride=3, parent={"steps": 9}))
+    frames, actions = clip[0][:4:3], clip[1][:9]
+    imagined = model.imagine(frames, actions)
+    for step in (6, 7, 8):
+        changed = np.where(np.arange(9)[:, None] == step, -actions, actions)
+        differs = model.imagine(frames, changed) != imagined
+        assert differs.any(axis=(1, 2, 3)).tolist() == [False, True]
 
 
 def test_one_pass_also_works_over_a_codebook(lamp_data, tmp_path):
@@ -125,12 +130,12 @@ def test_world_base_trains_on_arrays_of_clips_in_two_processes(cli, tmp_path):
     np.save(data / "X_act.npy", rng.integers(7, size=(11, 20)))
     narrow = "--network.width 16 --network.layers 1 --steps 4 --batch-size 6 --microbatch-size 3"
     parent = "--parent.preset tokenizer-gan-tiny --parent.steps 2 --parent.size 8"
-    flags = f"{narrow} {parent} --processes 2 --device cpu".split()
+    flags = f"{narrow} {parent} --lr 0.01 --log-every 1 --processes 2 --device cpu".split()
     assert cli("train", "world-base", "--data", data, "--out", out, *flags).code == 0
 
     model = etude.load(out)
     assert (model.spec.actions.size, model.spec.trained_heads) == (7, ())
-    assert rows(out)[-1]["val/loss"] == pytest.approx(np.log(32), abs=0.1)
+    assert rows(out)[-1]["val/loss"] < rows(out)[0]["train/loss"] - 0.05
     assert json.loads((out / "evaluation.json").read_text())["figures"]
 
 

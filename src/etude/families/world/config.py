@@ -82,8 +82,8 @@ class WorldConfig(PresetConfig):
     """Wherever nothing is predicted to move, show the prompt's own pixels, not decoded ones."""
     unroll: int = 4
     """One-pass: frames imagined in a row for each example, so that it meets its own errors."""
-    unroll_every: int = 0
-    """One-pass: start from one frame, and add one after each this many steps. 0 starts with all."""
+    grow_unroll: bool = True
+    """One-pass: go from one frame to --unroll in equal parts of the budget."""
     corruption: float = 0.0
     """Against drift. One-pass: noise on the codes that an example starts from. Token-by-token: the
     largest share of input tokens that are replaced at random."""
@@ -91,7 +91,6 @@ class WorldConfig(PresetConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_positive("stride", "unroll")
-        self.require_not_negative("unroll_every")
         self.require("corruption", 0 <= self.corruption <= 1, "from 0 to 1")
         for name in ("cameras", "heads"):
             values = getattr(self, name)
@@ -159,17 +158,17 @@ _TOKENS_TINY = replace(
     corruption=0.1,
 )
 _SMALL = WorldConfig(
-    steps=8000,
+    steps=9000,
     batch_size=16,
     lr=0.02,
     eval_every=1000,
     optimizer=OptimizerConfig(name="muon", betas=(0.9, 0.99), weight_decay=0.05),
     schedule=ScheduleConfig(name="linear"),
     validation=ValidationConfig(metric="psnr", mode="max", max_examples=96),
-    unroll_every=2000,
+    network=NetworkConfig(width=96),
 )
 _DEMO = replace(
-    _SMALL, steps=2500, eval_every=500, unroll_every=600, parent=_parent("tokenizer-demo")
+    _SMALL, steps=2500, eval_every=500, network=NetworkConfig(), parent=_parent("tokenizer-demo")
 )
 _BASE = WorldConfig(
     steps=115_000,

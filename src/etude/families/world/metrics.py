@@ -1,8 +1,10 @@
 """A world model's figures on held-out clips, each beside its baselines."""
 
+import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -11,9 +13,9 @@ from torch.utils.data import default_collate
 
 from etude.data.corpus import Corpus
 from etude.data.mixture import Mixture
+from etude.errors import BadSampleError, DataError
 from etude.families.family import EvaluationOptions
-from etude.families.tokenizer.config import PerceptualConfig
-from etude.families.tokenizer.perceptual import DISTANCES, load_weights
+from etude.families.tokenizer import perceptual
 from etude.families.world import shapes
 from etude.families.world.clips import Clips, clips_of, horizon_of
 from etude.families.world.config import PROMPT
@@ -21,11 +23,10 @@ from etude.families.world.head_metrics import head_figures
 from etude.families.world.imagination import Imagination, Prompt
 from etude.families.world.model import WorldModel
 from etude.families.world.token_metrics import token_figures
-from etude.nn.image_quality import psnr, ssim
+from etude.nn.image_quality import psnr
 from etude.report.evaluation import Evaluation, Figure
 
-Comparison = Callable[[Tensor, Tensor], Tensor]
-"""Two of (batch, height, width, 3), from 0 to 1, to (batch,)."""
+log = logging.getLogger(__name__)
 
 _ENOUGH_CLIPS = 500
 """With more steps than this, clips start several steps apart. Close ones say much the same."""
@@ -52,7 +53,7 @@ def evaluate(model: WorldModel, corpus: Corpus, options: EvaluationOptions) -> E
     spec = model.spec
     shapes.check_suits(corpus.datasets, spec)
     horizon = horizon_of(corpus, spec.stride)
-    comparisons = _comparisons(options, model.device)
+    comparisons = perceptual.comparisons(options, model.device)
 
     def examples_every(hop: int) -> Mixture:
         length = PROMPT + horizon
@@ -60,9 +61,10 @@ def evaluate(model: WorldModel, corpus: Corpus, options: EvaluationOptions) -> E
 
     examples = examples_every(math.ceil(len(examples_every(1)) / _ENOUGH_CLIPS))
     counts = np.concatenate([part.counts for part in examples.parts])
-    episodes = np.arange(len(counts)).repeat(counts)
-    own = _batches(model, examples, range(len(examples)))
-    others = _batches(model, examples, choose_donors(episodes).tolist())
+    chosen = _readable(examples, len(examples), corpus)
+    episodes = np.arange(len(counts)).repeat(counts)[chosen]
+    own = _batches(model, examples, chosen)
+    others = _batches(model, examples, [chosen[donor] for donor in choose_donors(episodes)])
     scores = defaultdict(list)
     for clips, donors in zip(own, others, strict=True):
         for key, values in _scores(model, clips, donors.actions, comparisons).items():
@@ -70,7 +72,7 @@ def evaluate(model: WorldModel, corpus: Corpus, options: EvaluationOptions) -> E
 
     figures = _figures({key: torch.cat(parts) for key, parts in scores.items()})
     if not spec.network.is_one_pass:
-        figures += token_figures(model, _batches(model, examples, range(len(examples))))
+        figures += token_figures(model, _batches(model, examples, chosen))
     if spec.trained_heads:
         figures += head_figures(model, _batches(model, *_every_step_once(model, corpus, horizon)))
     by_horizon = [
@@ -81,7 +83,7 @@ def evaluate(model: WorldModel, corpus: Corpus, options: EvaluationOptions) -> E
     spaced = f", {spec.stride} steps apart," * (spec.stride > 1)
     return Evaluation(
         f"{horizon} frames{spaced} imagined from {PROMPT} true ones at {height}×{width}, in "
-        f"{len(examples):,} clips of {len(np.unique(episodes)):,} episodes. Squared error is "
+        f"{len(chosen):,} clips of {len(np.unique(episodes)):,} episodes. Squared error is "
         "pooled over each clip.",
         figures,
         {"by_horizon": by_horizon},
@@ -115,26 +117,28 @@ def choose_donors(episodes: np.ndarray) -> np.ndarray:
     return (after + np.random.default_rng(0).integers(outside)) % count
 
 
-def _comparisons(options: EvaluationOptions, device: torch.device) -> dict[str, Comparison]:
-    if options.perceptual == "none":
-        return {"ssim": ssim}
-    distance = DISTANCES[options.perceptual]()
-    load_weights(distance, PerceptualConfig(kind=options.perceptual, trunk=options.trunk), None)
-    distance.eval().to(device)
-
-    def compare(*images: Tensor) -> Tensor:
-        parts = zip(*((2 * side - 1).movedim(-1, 1).split(16) for side in images), strict=True)
-        return torch.cat([distance(*pair) for pair in parts])
-
-    return {"ssim": ssim, options.perceptual: compare}
-
-
-def _every_step_once(model: WorldModel, corpus: Corpus, horizon: int) -> tuple[Mixture, range]:
+def _every_step_once(model: WorldModel, corpus: Corpus, horizon: int) -> tuple[Mixture, list[int]]:
     """Clips end to end, since what the heads predict is rare and comes at an episode's end."""
     spec, last = model.spec, range(PROMPT - 1, PROMPT)
     hop = horizon * spec.stride
     examples = clips_of(corpus, spec, PROMPT + horizon, real=last, with_frames=True, hop=hop)
-    return examples, range(min(len(examples), 4 * _ENOUGH_CLIPS))
+    return examples, _readable(examples, min(len(examples), 4 * _ENOUGH_CLIPS), corpus)
+
+
+def _readable(examples: Mixture, count: int, corpus: Corpus) -> list[int]:
+    """The first so many indices, without the damaged ones if the run skips those."""
+    if not corpus.skip_bad:
+        return list(range(count))
+    indices = []
+    for index in range(count):
+        with suppress(BadSampleError):
+            examples[index]
+            indices.append(index)
+    if not indices:
+        raise DataError("Every held-out clip is damaged. `etude inspect` says how.")
+    if len(indices) < count:
+        log.warning(f"Leaving out {count - len(indices)} damaged clips.")
+    return indices
 
 
 def _batches(model: WorldModel, examples: Mixture, indices: Sequence[int]) -> Iterator[Clips]:
@@ -146,7 +150,10 @@ def _batches(model: WorldModel, examples: Mixture, indices: Sequence[int]) -> It
 
 
 def _scores(
-    model: WorldModel, clips: Clips, other_actions: Tensor, comparisons: dict[str, Comparison]
+    model: WorldModel,
+    clips: Clips,
+    other_actions: Tensor,
+    comparisons: dict[str, perceptual.Comparison],
 ) -> dict[str, Tensor]:
     """For each way to guess each future frame, (batch, horizon)."""
     tokenizer, true = model.tokenizer, true_frames(clips)

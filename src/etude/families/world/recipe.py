@@ -15,6 +15,7 @@ from etude.data.corpus import Corpus
 from etude.data.order import order_of
 from etude.data.split import Split
 from etude.engine.recipe import Batch, Phase, Recipe
+from etude.engine.timeline import Timeline
 from etude.errors import BadSampleError
 from etude.families.family import Job
 from etude.families.tokenizer.model import Tokenizer
@@ -42,11 +43,13 @@ _HEAD_WEIGHT = 0.2
 
 
 class WorldRecipe(Recipe):
-    def __init__(self, model: WorldModel, config: WorldConfig, horizon: int) -> None:
+    def __init__(self, model: WorldModel, config: WorldConfig, steps: int, horizon: int) -> None:
+        """`steps` is the budget, and `horizon` the frames that validation imagines."""
         super().__init__()
-        self.model, self.config, self.horizon = model, config, horizon
+        self.model, self.config, self.steps, self.horizon = model, config, steps, horizon
 
-    def window(self, corpus: Corpus) -> tuple[int, range]:
+    @staticmethod
+    def window(config: WorldConfig, spec: WorldSpec, corpus: Corpus) -> tuple[int, range]:
         """The frames in a training example, and those of them that may not be padding."""
         raise NotImplementedError
 
@@ -91,9 +94,10 @@ class OnePassRecipe(WorldRecipe):
         assert isinstance(self.model.network, OnePassNetwork)
         return self.model.network
 
-    def window(self, corpus: Corpus) -> tuple[int, range]:
+    @staticmethod
+    def window(config: WorldConfig, spec: WorldSpec, corpus: Corpus) -> tuple[int, range]:
         # Every step of an episode, the first and the last too, is some example's first to predict.
-        return PROMPT + self.config.unroll, range(PROMPT - 1, PROMPT)
+        return PROMPT + config.unroll, range(PROMPT - 1, PROMPT)
 
     def fit(self, dataset: Any) -> None:
         super().fit(dataset)
@@ -109,7 +113,7 @@ class OnePassRecipe(WorldRecipe):
     def forward(self, batch: Batch, phase: str, step: int) -> dict[str, Tensor]:
         # Early on, a second imagined frame teaches less than a second example would.
         config = self.config
-        ahead = 1 + step // config.unroll_every if config.unroll_every else config.unroll
+        ahead = 1 + config.unroll * step // self.steps if config.grow_unroll else config.unroll
         return self._losses(self.clips(batch).during(0, PROMPT + ahead), config.corruption)
 
     def evaluate(self, batch: Batch) -> dict[str, Tensor]:
@@ -139,12 +143,13 @@ class OnePassRecipe(WorldRecipe):
 class TokenByTokenRecipe(WorldRecipe):
     """The sum of the tokens' and the heads' losses, each averaged over its own valid labels."""
 
-    def window(self, corpus: Corpus) -> tuple[int, range]:
-        context = self.config.network.context
-        if self.model.heads.trained:
+    @staticmethod
+    def window(config: WorldConfig, spec: WorldSpec, corpus: Corpus) -> tuple[int, range]:
+        context = config.network.context
+        if spec.trained_heads:
             # Without padding, ends and successes would only ever be seen in the last position.
             return context, range(1)
-        return context, range(min(context, min(frame_counts(corpus, self.config.stride))))
+        return context, range(min(context, min(frame_counts(corpus, spec.stride))))
 
     def clips_in_context(self, batch: Batch) -> Clips:
         return self.clips(batch).during(0, self.config.network.context)
@@ -204,9 +209,9 @@ def job(config: WorldConfig, split: Split, parent: Tokenizer) -> Job:
 
     horizon = horizon_of(split.val, spec.stride) if split.val else HORIZON
     kind = OnePassRecipe if spec.network.is_one_pass else TokenByTokenRecipe
-    recipe = kind(model, config, horizon)
-    length, real = recipe.window(split.train)
+    length, real = kind.window(config, spec, split.train)
     train = clips_of(split.train, spec, length, real=real, tokenizer=parent)
+    recipe = kind(model, config, Timeline(config, len(train)).steps, horizon)
     if not split.val:
         return Job(recipe, train, None)
     length, real = max(length, _FRAMES_SHOWN), range(PROMPT + horizon)
