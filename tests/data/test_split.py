@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import tyro
 
+import etude
 from etude.data import split
 from etude.data.config import DataConfig, PickConfig
+from etude.data.corpus import Corpus
 from etude.data.derived import id_hash
 from etude.data.episode import Dataset, Episode
 from etude.data.problems import Problem
@@ -200,3 +202,11 @@ def test_damage_that_filling_the_cache_finds_stops_a_run_before_it_starts(tmp_pa
     pictures_of(open_corpus(config, skip_bad=True), 8).prepare()
     with pytest.raises(BadSampleError, match=r"(?s)png of sample 4.*--bad-samples skip"):
         pictures_of(open_corpus(config), 8).prepare()
+
+
+def test_thinning_keeps_the_rewards_and_successes_of_skipped_steps(push_data):
+    whole = etude.open_dataset(push_data)
+    [thinned] = Corpus([whole]).at_rate(whole.fps / 3).datasets
+    for before, after in zip(whole, thinned, strict=True):
+        assert after["next.reward"][:].sum() == pytest.approx(before["next.reward"][:].sum())
+        assert after["next.success"][:].tolist() == [False] * (len(after) - 1) + [before.success]

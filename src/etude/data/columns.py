@@ -83,6 +83,18 @@ class Picked(LazyColumn):
         return self.whole[self.rows[start:stop]]
 
 
+class Pooled(LazyColumn):
+    """Step i is the sum, or the largest, of the i-th run of `every` rows of another column."""
+
+    def __init__(self, whole: Column, every: int, pool: np.ufunc) -> None:
+        self.whole, self.every, self.pool = whole, every, pool
+        self.shape, self.dtype = (-(-len(whole) // every), *whole.shape[1:]), whole.dtype
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        rows = self.whole[start * self.every : stop * self.every]
+        return self.pool.reduceat(rows, range(0, len(rows), self.every)).astype(self.dtype)
+
+
 class Cast(LazyColumn):
     def __init__(self, whole: Column, dtype: type) -> None:
         self.whole, self.shape, self.dtype = whole, whole.shape, np.dtype(dtype)

@@ -7,13 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from etude.data.columns import Picked
-from etude.data.episode import Dataset, Episode, Mapped
+from etude.data.columns import Picked, Pooled
+from etude.data.episode import Column, Dataset, Episode, Mapped
+from etude.data.keys import OUTCOME_KEYS
 from etude.errors import DataError
 from etude.storage.checksums import digest
 
 _RATE_TOLERANCE = 2e-3
 """Enough to take 29.97 for 30."""
+_POOLS: dict[str, np.ufunc] = {
+    key: np.add if outcome == "reward" else np.maximum
+    for outcome, keys in OUTCOME_KEYS.items()
+    for key in keys
+}
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,11 @@ def _at_rate(dataset: Dataset, fps: float | None) -> Dataset:
 
 def _subsample(episode: Episode, every: int) -> Episode:
     rows = np.arange(0, len(episode), every)
-    columns = {key: Picked(column, rows) for key, column in episode.columns.items()}
+    columns: dict[str, Column] = {}
+    for key, column in episode.columns.items():
+        # What was earned or reached in a skipped step still happened.
+        pool = _POOLS.get(key.lower()) if column.dtype.kind in "biuf" else None
+        columns[key] = Pooled(column, every, pool) if pool else Picked(column, rows)
     return replace(episode, length=len(rows), columns=columns)
 
 

@@ -12,6 +12,13 @@ from etude.errors import DataError, suggest
 
 TASK_KEYS = ("task", "instruction", "language_instruction", "prompt", "caption", "text", "label")
 
+OUTCOME_KEYS = {
+    "reward": ("next.reward", "reward", "rewards"),
+    "success": ("next.success", "success", "is_success"),
+    "end": ("terminated", "terminals", "terminal", "next.done", "done", "dones", "end", "ends"),
+}
+"""The names of what follows an action, in order of preference."""
+
 _ACTION_NAMES = ("action", "actions", "act", "acts")
 _STATE_NAMES = (
     *("observation.state", "state", "agent_pos", "qpos", "proprio", "robot_state"),

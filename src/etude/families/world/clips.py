@@ -10,13 +10,14 @@ from etude.data.corpus import Corpus
 from etude.data.derived import Actions, Derived, States
 from etude.data.episode import Dataset
 from etude.data.frames import Frames
+from etude.data.keys import OUTCOME_KEYS
 from etude.data.mixture import Mixture
 from etude.data.windows import windows_of
 from etude.errors import DataError
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.tokens import Tokens
 from etude.families.world.config import HORIZON, PROMPT, WorldSpec
-from etude.families.world.labels import KEYS, Labels, label_of
+from etude.families.world.labels import Labels, label_of
 from etude.families.world.shapes import cameras_in
 
 
@@ -50,7 +51,7 @@ class Clips:
         actions = batch["actions"]
         steps = grouped(batch.get("mask", actions.new_ones(actions.shape[:2], dtype=torch.bool)))
         real, labels = steps[..., 0], {}
-        for name in KEYS.keys() & batch.keys():
+        for name in OUTCOME_KEYS.keys() & batch.keys():
             total = (grouped(batch[name]) * steps).sum(dim=2)
             labels[name] = total.masked_fill(~real, torch.nan)
         if (state := batch.get("state")) is not None:

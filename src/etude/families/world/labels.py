@@ -4,14 +4,9 @@ import numpy as np
 
 from etude.data.derived import Derived
 from etude.data.episode import Dataset
+from etude.data.keys import OUTCOME_KEYS
 from etude.errors import DataError
 from etude.families.world.config import Head
-
-KEYS = {
-    "reward": ("next.reward", "reward", "rewards"),
-    "success": ("next.success", "success", "is_success"),
-    "end": ("next.done", "done", "dones", "terminated", "terminals", "terminal", "end", "ends"),
-}
 
 
 def label_of(head: Head) -> str:
@@ -51,4 +46,4 @@ class Labels(Derived):
 
 def _key(dataset: Dataset, label: str) -> str | None:
     keys = dataset[0].keys()
-    return next((key for name in KEYS[label] for key in keys if key.lower() == name), None)
+    return next((key for name in OUTCOME_KEYS[label] for key in keys if key.lower() == name), None)

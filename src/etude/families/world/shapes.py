@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from etude.data.episode import Dataset
+from etude.data.keys import OUTCOME_KEYS
 from etude.errors import DataError, suggest
 from etude.families.world.config import REFERENCE_HEADS, ActionSpace, Head, WorldConfig, WorldSpec
-from etude.families.world.labels import KEYS, has_label, label_of
+from etude.families.world.labels import has_label, label_of
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +44,8 @@ def unlabelled_heads(heads: Sequence[Head], datasets: Sequence[Dataset]) -> tupl
     lacking = [head for head in heads if not any(has_label(d, label_of(head)) for d in datasets)]
     for head in lacking:
         if head not in REFERENCE_HEADS:
-            names = f" under {', '.join(KEYS[head])}" if head in KEYS else ""
-            flag = f"--read.rename KEY {head}" if head in KEYS else "--read.state KEY"
+            names = f" under {', '.join(OUTCOME_KEYS[head])}" if head in OUTCOME_KEYS else ""
+            flag = f"--read.rename KEY {head}" if head in OUTCOME_KEYS else "--read.state KEY"
             raise DataError(
                 f"--heads asks for {head}, but {datasets[0].source} has none{names}. "
                 f"If it has another name, give {flag}."
