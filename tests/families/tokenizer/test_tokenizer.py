@@ -5,10 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import etude
+from etude.data.config import DataConfig
 from etude.data.frames import resize
+from etude.data.split import open_corpus
 from etude.errors import DataError
+from etude.families.family import EvaluationOptions
+from etude.families.tokenizer.metrics import evaluate
 from etude.families.tokenizer.tokens import Tokens
 from etude.sim.push import CAMERA
 from etude.workflows.presets import resolve
@@ -48,6 +53,14 @@ def test_eval_reports_what_encode_and_decode_give(cli, run, model, push_data):
     assert figures["tokens_per_image"] == 16
     assert figures["code_usage"] == pytest.approx(len(shares) / model.vocabulary)
     assert figures["perplexity"] == pytest.approx(np.prod(shares**-shares))
+
+
+def test_eval_leaves_out_damaged_images_if_the_run_skips_them(model, frames, tmp_path):
+    for name, frame in zip(("cat", "dog", "eel"), frames, strict=False):
+        Image.fromarray(frame).save(tmp_path / f"{name}.png")
+    (tmp_path / "dog.png").write_bytes((tmp_path / "dog.png").read_bytes()[:100])
+    corpus = open_corpus(DataConfig(data=(str(tmp_path),)), ["cameras"], skip_bad=True)
+    assert evaluate(model, corpus, EvaluationOptions()).method.startswith("2 images")
 
 
 def test_images_come_back_in_the_size_of_the_data(model, frames):

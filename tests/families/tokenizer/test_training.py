@@ -106,7 +106,7 @@ def test_the_resnet_loss_goes_by_its_own_name(cli, train, push_data, tmp_path):
 
 
 def test_a_fine_tuning_resumes_without_the_model_that_it_began_from(cli, train, vqgan, tmp_path):
-    flags = f"--init {vqgan} --steps 2 --size 8 --ema.decay None"
+    flags = f"--init {vqgan} --steps 2 --batch-size 2 --decoder-only"
     straight = train("tokenizer-tiny", "straight", flags)
     assert cli("train", straight / "config.yaml", "--out", tmp_path / "copy").code == 0
     train("tokenizer-tiny", "paused", flags + " --stop-after 1")

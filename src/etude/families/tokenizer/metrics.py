@@ -3,14 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from etude.data.corpus import Corpus
-from etude.data.mixture import Mixture
 from etude.data.windows import pictures_of
+from etude.errors import BadSampleError, DataError
 from etude.families.family import EvaluationOptions
 from etude.families.tokenizer.model import Tokenizer, passes
 from etude.families.tokenizer.perceptual import LABELS, comparisons
@@ -22,15 +23,14 @@ from etude.report.evaluation import Evaluation, Figure
 @torch.no_grad()
 def evaluate(model: Tokenizer, corpus: Corpus, options: EvaluationOptions) -> Evaluation:
     compared = comparisons(options, model.device)
-    pictures = pictures_of(corpus, model.spec.image_size)
-    count, baseline, mean_image = len(pictures), "The mean training image", model.mean_image
+    baseline, mean_image = "The mean training image", model.mean_image
     if not model.knows_its_data:
-        sums = (images.sum(dim=0) for images in _batches(pictures, model))
-        baseline, mean_image = "The mean of these images", sum(sums, next(sums)) / count
+        baseline, mean_image = "The mean of these images", _mean_of(_batches(corpus, model))
 
     totals: dict[str, float] = defaultdict(float)
-    histograms = []
-    for images in _batches(pictures, model):
+    histograms, count = [], 0
+    for images in _batches(corpus, model):
+        count += len(images)
         tokens = model.to_tokens(images)
         decoded = model.to_images(model.quantizer.codes(tokens))
         guesses = {"": decoded, "_mean_image": mean_image.expand_as(images)}
@@ -63,7 +63,24 @@ def evaluate(model: Tokenizer, corpus: Corpus, options: EvaluationOptions) -> Ev
     )
 
 
-def _batches(pictures: Mixture, model: Tokenizer) -> Iterator[Tensor]:
+def _batches(corpus: Corpus, model: Tokenizer) -> Iterator[Tensor]:
+    """Every image, but for damaged ones if the run skips those."""
+    pictures, any_read = pictures_of(corpus, model.spec.image_size), False
+    skipped = (BadSampleError,) if corpus.skip_bad else ()
     for part in passes(len(pictures), math.prod(model.spec.image_size)):
-        images = [pictures[index]["image"] for index in range(part.start, part.stop)]
-        yield to_floats(np.stack(images), model.device)
+        images = []
+        for index in range(part.start, part.stop):
+            with suppress(*skipped):
+                images.append(pictures[index]["image"])
+        if images:
+            any_read = True
+            yield to_floats(np.stack(images), model.device)
+    if not any_read:
+        raise DataError("Every image to score is damaged. `etude inspect` says how.")
+
+
+def _mean_of(batches: Iterator[Tensor]) -> Tensor:
+    total, count = torch.zeros(()), 0
+    for images in batches:
+        total, count = total + images.sum(dim=0), count + len(images)
+    return total / count
