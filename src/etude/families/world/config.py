@@ -160,15 +160,22 @@ _TOKENS_TINY = replace(
 _SMALL = WorldConfig(
     steps=9000,
     batch_size=16,
-    lr=0.02,
+    lr=0.005,
     eval_every=1000,
-    optimizer=OptimizerConfig(name="muon", betas=(0.9, 0.99), weight_decay=0.05),
+    optimizer=OptimizerConfig(
+        name="muon", betas=(0.9, 0.99), weight_decay=0.1, lr_multipliers={"reach": 4}
+    ),
     schedule=ScheduleConfig(name="linear"),
     validation=ValidationConfig(metric="psnr", mode="max", max_examples=96),
     network=NetworkConfig(width=96),
 )
 _DEMO = replace(
-    _SMALL, steps=2500, eval_every=500, network=NetworkConfig(), parent=_parent("tokenizer-demo")
+    _SMALL,
+    steps=2500,
+    lr=0.01,
+    eval_every=500,
+    network=NetworkConfig(),
+    parent=_parent("tokenizer-demo"),
 )
 _BASE = WorldConfig(
     steps=115_000,

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from etude.families.world.actions import ActionFeatures
 from etude.families.world.config import NetworkConfig, WorldSpec
-from etude.nn.blocks import FeedForward, NeighbourMixing
+from etude.nn.blocks import NeighbourMixing
 
 _SMALLEST_SCALE = 1e-3
 """For a camera in which nothing moves."""
@@ -26,8 +26,17 @@ class Layer(nn.Module):
         width = config.width
         self.neighbours = NeighbourMixing(width)
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
-        self.modulation = nn.Linear(width, 2 * width)
-        self.feed_forward = FeedForward(width, config.expansion * width, config.dropout)
+        self.modulation = _zeroed(nn.Linear(width, 2 * width))
+        # Most of a frame is still, and the quickest way to say so is to switch every unit off, for
+        # good. The inner norm keeps half of them on.
+        inner = config.expansion * width
+        self.feed_forward = nn.Sequential(
+            nn.Linear(width, inner),
+            nn.LayerNorm(inner, elementwise_affine=False),
+            nn.GELU(),
+            _zeroed(nn.Linear(inner, width)),
+            nn.Dropout(config.dropout),
+        )
 
     def forward(self, grid: Tensor, action: Tensor) -> Tensor:
         grid = grid + self.neighbours(grid)
@@ -58,9 +67,7 @@ class OnePassNetwork(nn.Module):
         self.reach = nn.Embedding.from_pretrained(_plane_waves(grid, width), freeze=False)
         self.layers = nn.ModuleList(Layer(spec.network) for _ in range(spec.network.layers))
         # An untrained network repeats the last frame.
-        self.head = nn.Linear(width, channels)
-        for parameter in self.head.parameters():
-            nn.init.zeros_(parameter)
+        self.head = _zeroed(nn.Linear(width, channels))
         self.register_buffer("mean", torch.zeros(*grid, channels))
         for name in ("spread", "change", "limit"):
             self.register_buffer(name, torch.ones(1))
@@ -131,6 +138,12 @@ class OnePassMemory:
     def replace(self, rows: np.ndarray, other: "OnePassMemory") -> None:
         self.codes[rows], self.action[rows] = other.codes, other.action
         self.at_rest[rows] = other.at_rest
+
+
+def _zeroed(layer: nn.Linear) -> nn.Linear:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
 
 
 def _plane_waves(grid: tuple[int, int], count: int) -> Tensor:
