@@ -20,7 +20,6 @@ PLAIN = " --adversarial.weight 0"
 RUNS = {
     "small": "tokenizer-small " + PUSHT,
     "compact": "tokenizer-compact " + PUSHT,
-    "compact-local": "tokenizer-compact --network.encoder-context 0 " + PUSHT,
     "g1-plain": "tokenizer-gan " + G1 + PLAIN,
     "g1-gan": "tokenizer-gan " + G1,
     "mixture-plain": "tokenizer-gan " + MIXTURE + PLAIN,

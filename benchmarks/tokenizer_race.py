@@ -1,6 +1,6 @@
 """How soon tokenizer-compact reaches the PSNR of diffusers' best narrow VQModel.
 
-    python benchmarks/tokenizer_race.py DATA/pusht_human [--seconds 120]
+    python benchmarks/tokenizer_race.py DATA/pusht_human [--seconds 100]
 
 All have 64 tokens of 1,024 codes at 64×64, the same split and loader, and one thread. Each VQModel
 trains for `--seconds` of CPU time. The preset then runs through the engine with small budgets.
@@ -74,7 +74,7 @@ def train_preset(config, split):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--seconds", type=float, default=100)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     logging.disable()

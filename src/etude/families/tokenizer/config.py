@@ -160,14 +160,15 @@ _FAST = TokenizerStage(
     schedule=ScheduleConfig(name="linear"),
     validation=ValidationConfig(metric="psnr", mode="max", max_examples=256),
 )
+_SMALL_NETWORK = PatchNetworkConfig(
+    encoder_width=64, decoder_layers=5, context=1, backdrop="median", positions=False
+)
 _SMALL = replace(
     _FAST,
     steps=9000,
     eval_every=1000,
     optimizer=replace(_FAST.optimizer, momentum=0.95),
-    network=PatchNetworkConfig(
-        encoder_width=64, decoder_layers=5, context=1, backdrop="median", positions=False
-    ),
+    network=_SMALL_NETWORK,
     patches=10,
     move_scene=0.5,
     quantizer=QuantizerConfig(levels=(16,) * 8),
@@ -221,7 +222,7 @@ STAGES = {
     "tokenizer-compact": replace(
         _SMALL,
         network=replace(
-            _SMALL.network, encoder_width=96, decoder_layers=4, context=3, encoder_context=2
+            _SMALL_NETWORK, encoder_width=96, decoder_layers=4, context=3, encoder_context=2
         ),
         quantizer=QuantizerConfig(method="vq", codes=1024),
         codebook=CodebookConfig(commitment=0.05, decay=0.97, revive_below=0.2),
@@ -233,7 +234,7 @@ STAGES = {
         batch_size=16,
         lr=0.01,
         eval_every=250,
-        network=replace(_SMALL.network, decoder_layers=2),
+        network=replace(_SMALL_NETWORK, decoder_layers=2),
         patches=None,
         move_scene=0,
         adversarial=AdversarialConfig(weight=0.2, start=0.5, warmup=0.1, ramp=0.1, lr=1e-3),
@@ -278,7 +279,7 @@ _SUMMARIES = {
     "tokenizer-demo": "Under a minute on a CPU. The parent of world-demo.",
     "tokenizer-fine": "62 bits a token, in a few minutes on a CPU. The parent of world-small.",
     "tokenizer-small": "32 bits a token, in ten minutes on a CPU.",
-    "tokenizer-compact": "1,024 codes for token-by-token models, in ten minutes on a CPU.",
+    "tokenizer-compact": "1,024 codes for token-by-token models, in twelve minutes on a CPU.",
     "tokenizer-gan": "Whole images and a discriminator, in a few minutes on a CPU.",
     "tokenizer-base": "MUSE's f16 VQGAN with 8,192 codes, to fine-tune with --init. For GPUs.",
     "tokenizer-iris": "IRIS's recipe with 512 codes, for GPUs. The parent of world-base.",

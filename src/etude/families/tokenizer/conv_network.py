@@ -5,6 +5,7 @@ Weights have the names that taming-transformers gives them, which MUSE and IRIS 
 
 from collections import OrderedDict
 
+import torch
 from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -27,7 +28,7 @@ class ConvNetwork(Network):
         return self.quant_conv(self.encoder(self.planes(images))).movedim(1, -1)
 
     def features(self, codes: Tensor) -> Tensor:
-        return self.decoder(self.post_quant_conv(codes.movedim(-1, 1)))
+        return self.decoder(self.post_quant_conv(codes.movedim(-1, 1).contiguous()))
 
     def paint(self, features: Tensor) -> Tensor:
         return (self.decoder.conv_out(features).float().movedim(1, -1) - self.low) / self.span
@@ -118,6 +119,7 @@ class Residual(nn.Module):
         self.nin_shortcut = nn.Conv2d(inputs, width, 1) if inputs != width else nn.Identity()
 
     def forward(self, hidden: Tensor) -> Tensor:
+        hidden = _laid_out(hidden)
         change = self.conv1(F.silu(self.norm1(hidden)))
         change = self.conv2(self.dropout(F.silu(self.norm2(change))))
         return self.nin_shortcut(hidden) + change
@@ -158,10 +160,24 @@ class Upsample(nn.Module):
         self.conv = _conv(width, width)
 
     def forward(self, hidden: Tensor) -> Tensor:
+        if not _outweighs_kernels(hidden):
+            return self.conv(F.interpolate(hidden, scale_factor=2))
         taps = F.pad(self.conv.weight.transpose(0, 1).flip(2, 3), (1, 1, 1, 1))
         taps = taps[:, :, 1:] + taps[:, :, :-1]
         taps = taps[..., 1:] + taps[..., :-1]
         return F.conv_transpose2d(hidden, taps, self.conv.bias, stride=2, padding=1)
+
+
+def _outweighs_kernels(hidden: Tensor) -> bool:
+    """Whether there are enough positions to repay rearranging a convolution's weights."""
+    return hidden.numel() > 4 * hidden.shape[1] ** 2
+
+
+def _laid_out(hidden: Tensor) -> Tensor:
+    """Channels last speeds the forward pass, but slows the backward one and copies the weights."""
+    if _outweighs_kernels(hidden) and not hidden.requires_grad:
+        return hidden.contiguous(memory_format=torch.channels_last)
+    return hidden.contiguous()
 
 
 def _middle(config: ConvNetworkConfig) -> nn.Module:
