@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 import etude
 from etude.cli.main import main
@@ -190,3 +191,29 @@ def test_an_evaluation_that_was_cut_short_is_made_up_for(cli, trained, push_data
     assert cli("report", run).code == 0
     assert cli("train", "world-tiny", "--data", push_data, *SHORT, "--out", run).code == 0
     assert "Repeating the last frame" in (run / "report.html").read_text()
+
+
+def test_a_world_model_takes_a_better_decoder_of_the_same_tokens(cli, trained, push_data, tmp_path):
+    common = ["--data", push_data, "--steps", 2, "--out"]
+    tuning = ["--init", trained / "tokenizer", "--decoder-only"]
+    assert cli("train", "tokenizer-tiny", *common, tmp_path / "decoder", *tuning).code == 0
+    starts = ["--init", trained, "--tokenizer", tmp_path / "decoder"]
+    assert cli("train", "world-tiny", *common, tmp_path / "world", *starts).code == 0
+    inside, tuned = etude.load(tmp_path / "world").tokenizer, etude.load(tmp_path / "decoder")
+    torch.testing.assert_close(inside.state_dict(), tuned.state_dict(), rtol=0, atol=0)
+
+
+def test_fine_tuning_takes_the_new_scenes_backdrop(cli, trained, tmp_path):
+    np.save(tmp_path / "black.npy", np.zeros((40, 32, 32, 3), np.uint8))
+    flags = ["--data", tmp_path / "black.npy", "--steps", 1, "--codebook.decay", 0.9]
+    result = cli(
+        "train",
+        "tokenizer-tiny",
+        *flags,
+        "--init",
+        trained / "tokenizer",
+        "--out",
+        tmp_path / "run",
+    )
+    assert "--codebook does nothing here" in result.err
+    assert not etude.load(tmp_path / "run").network.backdrop.any()

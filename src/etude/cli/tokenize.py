@@ -59,4 +59,4 @@ def main(argv: list[str]) -> None:
     )
     console.print(f"Model: {loaded}")
     console.print(f"{files.array} has {count:,} images of {rows}×{columns} tokens.")
-    console.print(f"{files.index} says which belong to which episode.")
+    console.print(f"{files.index} says which belong to which episode or picture.")

@@ -41,6 +41,10 @@ class Shard(ABC):
     def label(self, key: str, row: int) -> str:
         """Names a value in an error message."""
 
+    def name_of(self, row: int) -> str:
+        """Names a sample within the data set."""
+        return f"{self.name}/{row}"
+
     @abstractmethod
     def costly(self) -> list[Held]:
         """What must be fetched or unpacked before the cameras can be read."""
@@ -152,6 +156,9 @@ class _Cells(LazyColumn):
         if isinstance(steps, int | np.integer):
             return self.shard.value(self.key, self.rows[steps], self.codec.decode)
         return super().__getitem__(steps)
+
+    def name_of(self, step: int) -> str:
+        return self.shard.name_of(self.rows[step])
 
     def read(self, start: int, stop: int) -> np.ndarray:
         values = np.empty((stop - start, *self.codec.shape), self.dtype)

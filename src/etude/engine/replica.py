@@ -132,6 +132,12 @@ class Replica:
         blocks = self.recipe.blocks()
         if config.activation_checkpointing and not blocks:
             raise ConfigError("--activation-checkpointing needs a recipe that defines blocks().")
+        if config.compile:
+            # Blocks of one class share a compiled function, which each new shape compiles again.
+            limit = max(
+                torch._dynamo.config.recompile_limit, 4 * len(blocks) * len(self.roles.phases)
+            )
+            undo.enter_context(torch._dynamo.config.patch(recompile_limit=limit))
         for block in blocks or [self.recipe]:
             if config.compile:
                 rewrite(block, torch.compile(block.forward))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
+from etude.storage.models import tensors_digest
 from etude.storage.settings import Settings, to_plain
 
 
@@ -24,6 +25,11 @@ class Model(nn.Module):
     def fps(self) -> float | None:
         """The step rate that the model expects, if time matters to it and the data had one."""
         return None
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for any two models that a child could be given in place of each other."""
+        return tensors_digest(self.state_dict())
 
     def describe(self) -> dict[str, Any]:
         return {"kind": self.kind, "spec": to_plain(self.spec)}

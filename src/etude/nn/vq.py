@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from etude.nn.precision import plain_float32
 from etude.nn.quantizer import Assignment, Quantizer
 
 _DISTANCES_AT_ONCE = 2**24
@@ -102,7 +103,7 @@ class MovingCodebook(nn.Module):
 @torch.no_grad()
 def _nearest(points: Tensor, centres: Tensor) -> Tensor:
     """For (points, channels), the index of the nearest of (centres, channels)."""
-    with torch.autocast(points.device.type, enabled=False):
+    with plain_float32(points.device):
         lengths = centres.square().sum(dim=1)
         parts = points.split(max(1, _DISTANCES_AT_ONCE // len(centres)))
         # A point's own length is the same for all centres, so it is left out of the distance.

@@ -74,8 +74,7 @@ def _parent(config: PresetConfig, split: Split, kind: str, own: Path | None) -> 
         is_another = named and record and named != record.config.get(kind)
         sources = {f"--{kind}": named} if is_another else {"--out": own}
     found = {flag: _model_within(path, kind, flag) for flag, path in sources.items() if path}
-    digests = {tensors_digest(model.state_dict()) for model in found.values()}
-    if len(digests) > 1:
+    if len({model.fingerprint for model in found.values()}) > 1:
         raise ConfigError(f"{' and '.join(found)} have different {kind}s. Leave out --{kind}.")
     if not found:
         try:

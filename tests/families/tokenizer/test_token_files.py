@@ -1,4 +1,5 @@
 import csv
+import tarfile
 
 import numpy as np
 import pytest
@@ -93,3 +94,19 @@ def test_nothing_is_overwritten(cli, model, photos, push_data, tmp_path):
     assert "other data" in cli("tokenize", model, push_data, "--out", out).err
     assert "overwritten" in cli("tokenize", model, photos, "--out", tmp_path / "mine.npy").err
     assert (out / "tokens.npy").read_bytes() == before
+
+
+def test_each_picture_can_be_traced_to_its_file_or_sample(cli, model, photos, tmp_path):
+    files = sorted(photos.iterdir())
+    with tarfile.open(tmp_path / "shard.tar", "w") as shard:
+        for number, path in enumerate(files):
+            shard.add(path, f"sample{number}{path.suffix}")
+    assert (
+        cli("tokenize", model, photos, tmp_path / "shard.tar", "--out", tmp_path / "out").code == 0
+    )
+    index = list(csv.DictReader((tmp_path / "out/tokens.csv").read_text().splitlines()))
+
+    names = [path.name for path in files] + [f"shard.tar/sample{n}" for n in range(len(files))]
+    assert [(row["image"], int(row["start"])) for row in index] == [
+        (n, i) for i, n in enumerate(names)
+    ]

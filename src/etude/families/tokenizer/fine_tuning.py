@@ -62,6 +62,11 @@ def starting_spec(config: TokenizerConfig) -> TokenizerSpec | None:
 
 def _spec_in(folder: Path) -> TokenizerSpec | None:
     description = models.read_description(folder)
+    if "tokenizer" in description.get("spec", {}):
+        raise ConfigError(
+            f"--init {folder} is a {description.get('kind')} model. Name its tokenizer's own "
+            "folder, such as RUN/tokenizer."
+        )
     if description.get("kind") != "tokenizer":
         return None
     return from_plain(TokenizerSpec, description.get("spec", {}))

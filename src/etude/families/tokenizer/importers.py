@@ -177,7 +177,8 @@ def _origin(theirs: Mapping[str, Tensor], settings: Mapping[str, Any]) -> _Origi
         size = size if size > 2 * stride else 256
         groups = number("norm_num_groups", 32)
         return _Origin("diffusers", "signed" if attends else "unit", size, groups)
-    if "hidden_channels" in settings or "encoder.mid.attn_1.q.weight" not in theirs:
+    attends = "encoder.mid.attn_1.q.weight" in theirs
+    if "hidden_channels" in settings or not (attends or "ch_mult" in settings):
         return _Origin("MUSE", "unit", number("resolution", 256))
     return _Origin("taming-transformers", "signed", number("resolution", 256))
 

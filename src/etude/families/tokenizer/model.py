@@ -18,6 +18,7 @@ from etude.families.tokenizer.patch_network import PatchNetwork
 from etude.families.tokenizer.pixels import as_array, checked_images, to_floats, to_uint8
 from etude.families.tokenizer.spec import PatchNetworkConfig, TokenizerSpec
 from etude.nn.fsq import FSQ
+from etude.nn.precision import plain_float32
 from etude.nn.quantizer import Quantizer
 from etude.nn.vq import VQ
 from etude.storage.checksums import digest
@@ -92,9 +93,10 @@ class Tokenizer(Model):
                 "Crop or resize them."
             )
         tokens = np.empty((len(array), height // stride, width // stride), np.int64)
-        for part in passes(len(array), height * width):
-            pixels = to_floats(resize(array[part], (height, width)), self.device)
-            tokens[part] = self.to_tokens(pixels).cpu().numpy()
+        with plain_float32(self.device):
+            for part in passes(len(array), height * width, self.device):
+                pixels = to_floats(resize(array[part], (height, width)), self.device)
+                tokens[part] = self.to_tokens(pixels).cpu().numpy()
         return tokens
 
     @torch.no_grad()
@@ -111,7 +113,7 @@ class Tokenizer(Model):
         height, width = (side * self.spec.network.stride for side in array.shape[1:])
         size = size or (self.spec.source_size if self.spec.resizes else (height, width))
         images = np.empty((len(array), *size, 3), np.uint8)
-        for part in passes(len(array), height * width):
+        for part in passes(len(array), height * width, self.device):
             codes = self.quantizer.codes(torch.from_numpy(array[part]).to(self.device))
             images[part] = resize(to_uint8(self.to_images(codes)), size)
         return images
@@ -151,9 +153,9 @@ class Tokenizer(Model):
         return np.array(array, np.int64, order="C")
 
 
-def passes(count: int, pixels: int) -> list[slice]:
+def passes(count: int, pixels: int, device: torch.device | None = None) -> list[slice]:
     """Divide images of so many pixels each into groups that are small enough for one pass."""
-    step = max(1, _PIXELS_AT_ONCE // pixels)
+    step = max(1, _PIXELS_AT_ONCE * (8 if device and device.type == "cuda" else 1) // pixels)
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 

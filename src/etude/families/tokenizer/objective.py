@@ -164,14 +164,16 @@ class TokenizerRecipe(Recipe):
             self.trained_vq.fit(torch.cat(latents))
 
     def inherit(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The mean image is the new data's, and a discriminator may come, stay or go."""
+        """The mean image and backdrop are the new data's. A discriminator may come, stay or go."""
         own, theirs = self.model.state_dict(), "discriminator."
         kept = {name: value for name, value in own.items() if name.startswith(theirs)}
         if kept and kept.keys() & weights.keys():
             log.info("Continuing with the discriminator of --init")
         else:
             weights = {k: v for k, v in weights.items() if not k.startswith(theirs)} | kept
-        return weights | {"mean_image": own["mean_image"]}
+        # The backdrop is subtracted before encoding, so kept tokens need the old one.
+        fitted = ["mean_image", *["network.backdrop"] * (not self.config.decoder_only)]
+        return weights | {name: own[name] for name in fitted if name in own}
 
     def evaluate(self, batch: Batch) -> dict[str, Tensor]:
         images = batch["image"] / 255

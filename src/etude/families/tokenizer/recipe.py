@@ -1,6 +1,8 @@
 """From a config and its data to a tokenizer's training job."""
 
+import logging
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 
 from etude.data.episode import Dataset
@@ -11,10 +13,12 @@ from etude.engine.timeline import Timeline
 from etude.errors import BadSampleError, ConfigError, DataError
 from etude.families.family import Job
 from etude.families.tokenizer import fine_tuning, perceptual
-from etude.families.tokenizer.config import TokenizerConfig
+from etude.families.tokenizer.config import STAGES, TokenizerConfig
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.objective import PatchRecipe, TokenizerRecipe
 from etude.families.tokenizer.spec import PatchNetworkConfig, TokenizerSpec
+
+log = logging.getLogger(__name__)
 
 settle = fine_tuning.settle
 
@@ -35,6 +39,7 @@ def check(config: TokenizerConfig, split: Split) -> None:
 def job(config: TokenizerConfig, split: Split, parent: None) -> Job:
     spec = _spec(config, split.train.datasets[0])
     _check_suitability(config, spec)
+    _warn_of_idle_flags(config)
     train = pictures_of(split.train, spec.image_size)
     by_patch = isinstance(spec.network, PatchNetworkConfig) and config.patches
     needs_images = spec.discriminator or config.perceptual.kind != "none"
@@ -88,6 +93,22 @@ def _check_suitability(config: TokenizerConfig, spec: TokenizerSpec) -> None:
                 f"With this {flag}, images need sides of {judge.smallest} or more, not {side}. "
                 "Change it, or raise --size or --crop."
             )
+
+
+def _warn_of_idle_flags(config: TokenizerConfig) -> None:
+    preset, is_vq = STAGES[config.preset], config.quantizer.method == "vq"
+    by_patch = not config.adversarial.weight and config.perceptual.kind == "none"
+    conditions = {
+        "quantizer.codes": (is_vq or config.init, "--quantizer.method vq"),
+        "quantizer.levels": (not is_vq or config.init, "--quantizer.method fsq"),
+        "codebook": (is_vq, "--quantizer.method vq"),
+        "adversarial.start": (config.adversarial.weight, "--adversarial.weight"),
+        "perceptual.weight": (config.perceptual.kind != "none", "--perceptual.kind"),
+        "move_scene": (by_patch and config.patches, "--patches, and a pixel loss alone"),
+    }
+    for name, (applies, needed) in conditions.items():
+        if not applies and attrgetter(name)(config) != attrgetter(name)(preset):
+            log.warning(f"--{name.replace('_', '-')} does nothing here. It needs {needed}.")
 
 
 def _frame_size(dataset: Dataset) -> tuple[int, int] | None:

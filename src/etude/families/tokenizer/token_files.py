@@ -16,6 +16,7 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from etude.data.corpus import Corpus
+from etude.data.episode import Episode
 from etude.data.frames import Frames
 from etude.errors import BadSampleError, DataError, EtudeError, RunError
 from etude.families.tokenizer.model import Tokenizer
@@ -37,7 +38,7 @@ class TokenFiles:
     array: Path
     """(images, rows, columns). It has this name only once it is complete."""
     index: Path
-    """Which of its rows belong to which episode and camera."""
+    """Which of its rows belong to which episode or picture."""
     manifest: Path
     """What the tokens were made from, and how many are done."""
     draft: Path
@@ -199,12 +200,20 @@ def _write_index(path: Path, cameras: Sequence[Frames]) -> None:
         draft.open("w", newline="", errors="replace", encoding="utf-8") as file,
     ):
         table, start = csv.writer(file), 0
-        table.writerow(["source", "camera", "episode", "start", "stop"])
+        table.writerow(["source", "camera", "episode", "image", "start", "stop"])
         for frames in cameras:
             for episode in frames.dataset:
-                stop = start + len(episode)
-                table.writerow([frames.dataset.source, frames.camera, episode.id, start, stop])
-                start = stop
+                place = [frames.dataset.source, frames.camera, episode.id]
+                for image, count in _names(frames, episode):
+                    table.writerow([*place, image, start, start := start + count])
+
+
+def _names(frames: Frames, episode: Episode) -> list[tuple[str, int]]:
+    """Each picture that has a name of its own, or else all frames together, with their number."""
+    name_of = getattr(episode[frames.camera], "name_of", None)
+    if name_of is None or not frames.dataset.stills:
+        return [("", len(episode))]
+    return [(name_of(step), 1) for step in range(len(episode))]
 
 
 @contextmanager

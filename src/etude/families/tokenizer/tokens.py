@@ -2,8 +2,6 @@
 
 import copy
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -37,8 +35,12 @@ class Tokens(Derived):
 
     def compute(self, index: int, start: int, stop: int) -> np.ndarray:
         frames = self.frames.read(index, start, stop)
-        with _plain_arithmetic(self.tokenizer.device):
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
             return self.tokenizer.encode(frames)
+        finally:
+            torch.set_num_threads(threads)
 
     def prepare(self) -> None:
         if self.device.type == "cpu" or self.nbytes > cache.bound():
@@ -53,16 +55,3 @@ class Tokens(Derived):
                     break
         finally:
             self.tokenizer.cpu()
-
-
-@contextmanager
-def _plain_arithmetic(device: torch.device) -> Iterator[None]:
-    with ExitStack() as undo:
-        undo.enter_context(torch.autocast(device.type, enabled=False))
-        undo.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
-        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-        for owner, switch in [(matmul, "allow_tf32"), (cudnn, "allow_tf32"), (cudnn, "benchmark")]:
-            undo.callback(setattr, owner, switch, getattr(owner, switch))
-            setattr(owner, switch, False)
-        yield

@@ -63,6 +63,10 @@ class ActionInput(nn.Module):
         if not self.space.discrete:
             self.value.fit(episodes())
 
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest continuous actions of the training data."""
+        return self.value.low.cpu().numpy(), self.value.high.cpu().numpy()
+
 
 class ActionEmbedding(ActionInput):
     """One vector for a frame's actions, (batch, time, width)."""

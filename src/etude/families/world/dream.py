@@ -1,5 +1,6 @@
 """Imagined video, beside the true one."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from etude.families.world.imagination import GREEDY, Imagination, Prompt
 from etude.families.world.model import WorldModel
 from etude.nn.sampling import Sampler
 from etude.storage.media import Video
+
+log = logging.getLogger(__name__)
 
 ACTION_FILES = (".csv", ".tsv", ".json", ".jsonl", ".npy", ".npz", ".parquet")
 
@@ -53,6 +56,10 @@ def dream_of_actions(
     model: WorldModel, corpus: Corpus, count: int, actions: np.ndarray, sampler: Sampler, seed: int
 ) -> Video:
     """Take the same actions, (time, stride, ...), from the first frames of `count` episodes."""
+    if not model.spec.actions.discrete:
+        low, high = model.network.actions.bounds()
+        if outside := int(((actions < low) | (actions > high)).any(axis=-1).sum()):
+            log.warning(f"{outside} of the actions lie outside the range of the training data.")
     chosen = _spread(model, corpus, count, shortest=1)
     starts = [[_sized(model, episode[key][:1]) for key in cameras] for episode, cameras in chosen]
     steps = np.stack([actions] * len(chosen))
@@ -138,7 +145,8 @@ def _video(
     fps = (model.fps or _DEFAULT_FPS) / model.spec.stride
     total = lengths.max() + round(_PAUSE_SECONDS * fps)
     strips = {}
-    for number, camera in enumerate(model.spec.cameras):
+    short = [key.rpartition(".")[2] for key in model.spec.cameras]
+    for number, camera in enumerate(short if len({*short}) == len(short) else model.spec.cameras):
         for label, cameras in rows.items():
             clips = [_held(c[:n], total) for c, n in zip(cameras[number], lengths, strict=True)]
             strips[f"{label}: {camera}" if len(cameras) > 1 else label] = np.stack(clips)

@@ -160,7 +160,10 @@ class ImaginedVectorEnv(VectorEnv):
         if shape and array.shape != shape:
             raise DataError(f"Each action must have shape {shape[1:]}, not {array.shape[1:]}.")
         steps = array.reshape(self.num_envs, spec.stride, *spec.actions.shape)
-        return checked_actions(steps, spec, (self.num_envs,))[:, 0]
+        checked = checked_actions(steps, spec, (self.num_envs,))[:, 0]
+        return (
+            checked if spec.actions.discrete else checked.clip(*self.model.network.actions.bounds())
+        )
 
 
 class ImaginedEnv(gymnasium.Env[Arrays, Any]):
@@ -213,6 +216,5 @@ def _action_space(model: "WorldModel") -> spaces.Space[Any]:
             else spaces.Discrete(space.size)
         )
     shape = (stride, space.size) if stride > 1 else (space.size,)
-    value = model.network.actions.value
-    low, high = (np.broadcast_to(bound.cpu().numpy(), shape) for bound in (value.low, value.high))
+    low, high = (np.broadcast_to(bound, shape) for bound in model.network.actions.bounds())
     return spaces.Box(low, high)

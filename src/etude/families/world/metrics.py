@@ -81,10 +81,12 @@ def evaluate(model: WorldModel, corpus: Corpus, options: EvaluationOptions) -> E
     ]
     height, width = spec.tokenizer.image_size
     spaced = f", {spec.stride} steps apart," * (spec.stride > 1)
+    sources = f"{len(np.unique(episodes)):,} episodes"
+    if episodes[0] == episodes[-1]:
+        sources = "one episode, which also lends the other actions"
     return Evaluation(
         f"{horizon} frames{spaced} imagined from {PROMPT} true ones at {height}×{width}, in "
-        f"{len(chosen):,} clips of {len(np.unique(episodes)):,} episodes. Squared error is "
-        "pooled over each clip.",
+        f"{len(chosen):,} clips of {sources}. Squared error is pooled over each clip.",
         figures,
         {"by_horizon": by_horizon},
         series="Frames ahead",
@@ -105,15 +107,16 @@ def imagined_frames(model: WorldModel, clips: Clips, actions: Tensor) -> Tensor:
 
 
 def choose_donors(episodes: np.ndarray) -> np.ndarray:
-    """For each clip a random other one, from another episode if there is one.
+    """For each clip a random one of another episode, or if there is none, the one half-way round.
 
     Args:
         episodes: The episode of each clip, in ascending order.
     """
     count = len(episodes)
-    groups = episodes if episodes[0] != episodes[-1] else np.arange(count)
-    first, after = (groups.searchsorted(groups, side) for side in ("left", "right"))
-    outside = np.maximum(count - (after - first), 1)
+    if episodes[0] == episodes[-1]:
+        return (np.arange(count) + count // 2) % count
+    first, after = (episodes.searchsorted(episodes, side) for side in ("left", "right"))
+    outside = count - (after - first)
     return (after + np.random.default_rng(0).integers(outside)) % count
 
 

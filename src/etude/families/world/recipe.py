@@ -65,6 +65,11 @@ class WorldRecipe(Recipe):
         self.model.network.actions.fit(lambda: shapes.actions_of(datasets))
         self.model.heads.fit(datasets)
 
+    def inherit(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The tokenizer stays the one that was named, which may have a better decoder."""
+        others = {k: v for k, v in weights.items() if not k.startswith("tokenizer.")}
+        return others | self.model.tokenizer.state_dict(prefix="tokenizer.")
+
     def report(self, batch: Batch) -> Mapping[str, Video]:
         clips, tokenizer = self.clips(batch), self.model.tokenizer
         # The longest clip of each part of the batch, which is spread over the episodes.

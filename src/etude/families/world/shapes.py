@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from etude.data.episode import Dataset
-from etude.data.keys import OUTCOME_KEYS
+from etude.data.keys import OUTCOME_KEYS, full_name
 from etude.errors import DataError, suggest
 from etude.families.world.config import REFERENCE_HEADS, ActionSpace, Head, WorldConfig, WorldSpec
 from etude.families.world.labels import has_label, label_of
@@ -19,11 +19,12 @@ _MOST_CLASSES = 4096
 def chosen_cameras(config: WorldConfig, dataset: Dataset) -> tuple[str, ...]:
     if config.cameras == ("all",) or (not config.cameras and config.settings_of(0)[0].cameras):
         return tuple(dataset.cameras)
-    for camera in config.cameras:
+    cameras = tuple(full_name(camera, dataset.cameras) for camera in config.cameras)
+    for camera in cameras:
         if camera not in dataset.cameras:
             hint = suggest(camera, dataset.cameras)
             raise DataError(f"{dataset.source} has no camera {camera!r}. {hint}")
-    return config.cameras or (dataset.cameras[0],)
+    return cameras or (dataset.cameras[0],)
 
 
 def cameras_in(dataset: Dataset, cameras: Sequence[str]) -> list[str]:

@@ -72,6 +72,9 @@ class _Pictures(LazyColumn):
                 raise BadSampleError(f"{name} is {depths.shape}, unlike the other depth maps.")
         return np.stack(maps)
 
+    def name_of(self, step: int) -> str:
+        return self.track.file(step)
+
     def _load(self, step: int) -> tuple[bytes, str]:
         if step >= len(self.track):
             folder = self.store.root / self.track.folder

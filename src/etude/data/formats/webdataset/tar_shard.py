@@ -121,6 +121,9 @@ class TarShard(Shard):
         sample = f"sample {self.cell(KEY, row).decode()} in {self.tar.file}"
         return f"The {sample}" if key == KEY else f"The {key} of {sample}"
 
+    def name_of(self, row: int) -> str:
+        return f"{self.name}/{self.cell(KEY, row).decode()}"
+
     def costly(self) -> list[Held]:
         if self._zipped or self.name.lower().endswith("gz"):
             return [self.tar.unpacked()]
