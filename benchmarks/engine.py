@@ -5,7 +5,7 @@ TensorBoard every 50 steps. The clock runs inside the model, from one step to a 
 starting and finishing do not count. Only etude also takes the gradient's norm, clips, guards
 against NaNs, follows a schedule and reseeds.
 
-python benchmarks/engine.py [--steps 1500] [--rounds 5]
+python benchmarks/engine.py [--steps 700] [--rounds 15]
 """
 
 import argparse
@@ -153,7 +153,8 @@ def compare(name, data, steps, rounds):
         ratios = [ours / theirs for ours, theirs in zip(times, seconds["bare loop"], strict=True)]
         print(
             f"  {label:<11}{statistics.median(times) * 1e6:6.0f} µs a step  "
-            f"{statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
+            f"{statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})  "
+            f"fastest rounds {min(times) / min(seconds['bare loop']):.2f}×"
         )
 
 
@@ -183,8 +184,8 @@ def saving(data):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=1500)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=700)
+    parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")

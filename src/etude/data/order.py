@@ -13,7 +13,7 @@ import numpy as np
 
 from etude.errors import DataError
 
-_PAGE = 8192
+_PAGE = 32768
 _ROUNDS = 8
 
 

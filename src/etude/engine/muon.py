@@ -20,7 +20,7 @@ def muon(
     lr: float,
     momentum: float,
     weight_decay: float,
-    divisor: Tensor,
+    divisor: Tensor | float,
     failed: Tensor,
 ) -> None:
     """Update in place from `weight.grad / divisor`, unless `failed` is true."""

@@ -24,13 +24,13 @@ _SLOTS = {"adam": ("mean", "square", "steps"), "sgd": ("velocity",), "muon": ("v
 
 @dataclass
 class _Group:
-    """Parameters that share a rule, a rate and a decay."""
+    """Parameters that share a rule, a rate, a decay and a type."""
 
     rule: str
     lr: float
     weight_decay: float
     members: list[tuple[nn.Parameter, list[Tensor]]] = field(default_factory=list)
-    """Each parameter with its state, in the order of `_SLOTS`."""
+    """Each parameter with this process's part of its state, in the order of `_SLOTS`."""
 
 
 class Optimizer:
@@ -47,7 +47,7 @@ class Optimizer:
         self.sharded = is_sharded(self.parameters[0])
         self.device = local(self.parameters[0]).device
         self.state: dict[str, Tensor] = {}
-        groups: dict[tuple[str, float, float], _Group] = {}
+        groups: dict[tuple[str, float, float, torch.dtype], _Group] = {}
         for name, parameter in parameters.items():
             decays = _is_matrix(recipe, name, parameter)
             rule = "sgd" if config.name == "sgd" else "adam"
@@ -56,7 +56,9 @@ class Optimizer:
             factors = (f for key, f in config.lr_multipliers.items() if matches(name, key))
             key = (rule, lr * next(factors, 1.0), config.weight_decay * decays)
             state = [self._new_slot(name, slot, parameter) for slot in _SLOTS[rule]]
-            groups.setdefault(key, _Group(*key)).members.append((parameter, state))
+            groups.setdefault((*key, parameter.dtype), _Group(*key)).members.append(
+                (parameter, state)
+            )
         self.groups = list(groups.values())
 
     def gradient_norm(self) -> Tensor:
@@ -68,14 +70,15 @@ class Optimizer:
         return self.cluster.sum(norm.square()).sqrt() if self.sharded else norm
 
     @torch.no_grad()
-    def step(self, lr_factor: float, divisor: Tensor, failed: Tensor) -> None:
-        """Apply the gradients divided by `divisor`, unless `failed`, and then drop them."""
-        divisor, failed = divisor.to(self.device), failed.to(self.device)
-        fused = self.device.type in ("cpu", "cuda")
-        if fused or not failed:
-            found_inf = failed.float()
+    def step(self, lr_factor: float, divisor: Tensor | None, failed: Tensor) -> None:
+        """Apply the gradients divided by any `divisor`, unless `failed`, and then drop them."""
+        if divisor is not None:
+            divisor, failed = divisor.to(self.device), failed.to(self.device)
+        # CUDA's kernels skip by themselves, so the host need not wait to hear whether to call them.
+        found_inf = failed.float() if self.device.type == "cuda" else None
+        if found_inf is not None or not failed:
             for group in self.groups:
-                self._update(group, group.lr * lr_factor, divisor, failed, found_inf, fused)
+                self._update(group, group.lr * lr_factor, divisor, failed, found_inf)
         for parameter in self.parameters:
             parameter.grad = None
 
@@ -83,12 +86,11 @@ class Optimizer:
         self,
         group: _Group,
         lr: float,
-        divisor: Tensor,
+        divisor: Tensor | None,
         failed: Tensor,
-        found_inf: Tensor,
-        fused: bool,
+        found_inf: Tensor | None,
     ) -> None:
-        config = self.config
+        config, fused = self.config, self.device.type in ("cpu", "cuda")
         members = [member for member in group.members if member[0].grad is not None]
         if not members:
             return
@@ -99,26 +101,38 @@ class Optimizer:
                 lr=lr,
                 momentum=config.momentum,
                 weight_decay=group.weight_decay,
-                divisor=divisor,
+                divisor=1.0 if divisor is None else divisor,
                 failed=failed,
             )
             return
 
-        rows = ([weight, weight.grad, *state] for weight, state in members)
-        weights, gradients, *slots = (list(map(local, kind)) for kind in zip(*rows, strict=True))
+        weights = [local(weight) for weight, _ in members]
+        gradients = [local(weight.grad) for weight, _ in members if weight.grad is not None]
+        slots = list(map(list, zip(*(state for _, state in members), strict=True)))
         shared: dict = {"lr": lr, "weight_decay": group.weight_decay, "maximize": False}
         if fused:
-            shared |= {"fused": True, "grad_scale": divisor, "found_inf": found_inf}
-        else:
+            shared |= {"grad_scale": divisor, "found_inf": found_inf}
+        elif divisor is not None:
             torch._foreach_div_(gradients, divisor)
         if group.rule == "sgd":
             velocities: list = slots[0] if config.momentum else [None] * len(weights)
             shared |= {"momentum": config.momentum, "dampening": 0, "nesterov": False}
-            sgd(weights, gradients, velocities, **shared)
+            sgd(weights, gradients, velocities, fused=fused or None, **shared)
+            return
+
+        means, squares, steps = slots
+        shared |= {"beta1": config.betas[0], "beta2": config.betas[1]}
+        shared |= {"eps": config.eps, "amsgrad": False}
+        decoupled = config.name != "adam"
+        if fused:
+            # The kernel itself, since on a small model torch's wrapper takes as long again.
+            torch._foreach_add_(steps, 1)
+            kernel = torch._fused_adamw_ if decoupled else torch._fused_adam_
+            kernel(weights, gradients, means, squares, [], steps, **shared)
+            if found_inf is not None:
+                torch._foreach_sub_(steps, [found_inf] * len(steps))
         else:
-            means, squares, steps = slots
-            shared |= {"beta1": config.betas[0], "beta2": config.betas[1], "eps": config.eps}
-            shared |= {"decoupled_weight_decay": config.name != "adam", "amsgrad": False}
+            shared["decoupled_weight_decay"] = decoupled
             adam(weights, gradients, means, squares, [], steps, **shared)
 
     def _new_slot(self, name: str, slot: str, parameter: Tensor) -> Tensor:
@@ -127,7 +141,7 @@ class Optimizer:
         else:
             value = torch.zeros_like(parameter)
         self.state[f"{name}/{slot}"] = value
-        return value
+        return local(value)
 
 
 def scaled_lr(lr: float, config: OptimizerConfig, batch_size: int) -> float:

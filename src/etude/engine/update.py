@@ -1,5 +1,6 @@
 """One step: each phase in turn runs its microbatches, synchronises, unscales, clips and updates."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -81,6 +82,7 @@ class Updater:
         self.has_after_step = self.recipe.overrides("after_step")
         self.false = torch.zeros((), dtype=torch.bool, device=machine.device)
         self.one = torch.ones((), device=machine.device)
+        self.shares = {n: self.one * (n / config.batch_size) for n in (0, cluster.size)}
 
     @property
     def state(self) -> dict[str, Tensor]:
@@ -100,8 +102,9 @@ class Updater:
             norm, broken, skipped = self._apply(name, loss, skipped, lr_factor)
             results.append(PhaseResult(self.roles.prefix(name), values, norm, broken))
 
-        for name, value in self._undoable(active).items():
-            value.copy_(torch.where(skipped.to(value.device), before[name], value))
+        if skipped is not self.false:
+            for name, value in self._undoable(active).items():
+                value.copy_(torch.where(skipped.to(value.device), before[name], value))
         # The one case in which the host waits for the device: it must know whether to call.
         if self.has_after_step and not skipped:
             reseed(self.config.seed, "after step", step, device=self.machine.device)
@@ -140,23 +143,27 @@ class Updater:
                     values = forward(part.batch, phase, step)
                 check_values(values, counts, len(part.examples), "forward")
                 # DDP and FSDP divide by the number of processes, which the weight undoes.
-                loss = self._loss(values, counts, 0 if part.padding else self.cluster.size)
-                loss.backward(self.scales[phase].value if self.scales else self.one)
+                loss, factor = self._loss(values, counts, 0 if part.padding else self.cluster.size)
+                loss.backward(factor * self.scales[phase].value if self.scales else factor)
             losses.append(loss.detach())
             kept.append({name: value.detach().clone() for name, value in values.items()})
         if microbatches[-1].padding:
             kept[-1] = {name: torch.zeros_like(value) for name, value in kept[-1].items()}
         return kept, self.cluster.sum(sum(losses[1:], losses[0]))
 
-    def _loss(self, values: dict[str, Tensor], counts: dict[str, Tensor], weight: int) -> Tensor:
+    def _loss(
+        self, values: dict[str, Tensor], counts: dict[str, Tensor], weight: int
+    ) -> tuple[Tensor, Tensor]:
+        """A sum, and the factor that makes it this microbatch's part of the step's loss."""
+        if "loss" in values and "loss" not in counts:
+            return values["loss"].sum(dtype=torch.float32), self.shares[weight]
         terms = []
         for name in loss_terms(values, counts):
-            count = counts.get(name)
-            items = self.config.batch_size if count is None else count + (count == 0)
+            items = counts[name] + (counts[name] == 0)
             terms.append(values[name].sum(dtype=torch.float32) * (weight / items))
         if not terms:
             raise ConfigError(f"forward must return a value named loss. It gave {list(values)}.")
-        return sum(terms[1:], terms[0])
+        return sum(terms[1:], terms[0]), self.one
 
     def _apply(
         self, phase: str, loss: Tensor, skipped: Tensor, lr_factor: float
@@ -164,8 +171,14 @@ class Updater:
         """Returns the gradient's norm, whether the phase is broken, and whether it was skipped."""
         optimizer, scale = self.optimizers[phase], self.scales.get(phase)
         norm = optimizer.gradient_norm().to(loss.device)
-        # Zero times a number is NaN exactly when the number is not finite.
-        broken = failed = ((norm + loss) * 0).isnan()
+        if norm.is_cpu and scale is None and skipped is self.false:
+            # Looking costs nothing here, and most steps then need none of what follows.
+            size = norm.item()
+            if math.isfinite(size + loss.item()) and size < (optimizer.config.clip or math.inf):
+                optimizer.step(lr_factor, None, skipped)
+                return norm, skipped, skipped
+        total = norm + loss
+        broken = failed = (total - total).isnan()  # True exactly when it is not finite.
         divisor = self.one
         if scale is not None:
             divisor, norm = scale.value.clone(), norm / scale.value
@@ -173,8 +186,9 @@ class Updater:
             broken = failed & ~overflowed
             scale.update(overflowed)
         if optimizer.config.clip is not None:
-            divisor = divisor * (norm / optimizer.config.clip).clamp_(min=1)
-        skipped = skipped | failed
+            excess = (norm / optimizer.config.clip).clamp_(min=1)
+            divisor = excess if scale is None else divisor * excess
+        skipped = failed if skipped is self.false else skipped | failed
         optimizer.step(lr_factor, divisor, skipped)
         return norm, broken, skipped
 
