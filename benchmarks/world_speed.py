@@ -7,6 +7,7 @@ python benchmarks/world_speed.py
 
 import logging
 import time
+import warnings
 
 import numpy as np
 import torch
@@ -132,6 +133,7 @@ def small(batch=32, steps=50):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
     base = resolve("world-base")
     # As wide, as deep and with as many weights, over the same grid of fine codes.
     as_large = {"width": 256, "layers": 10, "expansion": 5}

@@ -1,6 +1,7 @@
 """This process's copy of the recipe: placed, frozen, wrapped or sharded."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -65,9 +66,14 @@ class Replica:
         # A wrapper waits for the gradients of whatever was trainable when it was built, so each
         # phase needs its own.
         if phase not in self.wrappers:
-            self.wrappers[phase] = DistributedDataParallel(
-                self.recipe, find_unused_parameters=True, broadcast_buffers=False, init_sync=False
-            )
+            # torch 2.13 deprecates `broadcast_buffers`, but older releases must work too.
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                self.wrappers[phase] = DistributedDataParallel(
+                    self.recipe,
+                    find_unused_parameters=True,
+                    broadcast_buffers=False,
+                    init_sync=False,
+                )
         return self.wrappers[phase]
 
     def accumulating(self, phase: str, last: bool) -> AbstractContextManager[Any]:

@@ -78,7 +78,9 @@ def _parent(config: PresetConfig, split: Split, kind: str, own: Path | None) -> 
         raise ConfigError(f"{' and '.join(found)} have different {kind}s. Leave out --{kind}.")
     if not found:
         try:
-            folder = _train_stage(parent_config(config), split).folder
+            stage = parent_config(config)
+            join().first(partial(family_of(stage).check, stage, split))
+            folder = _train_stage(stage, split).folder
         except ConfigError as error:
             raise ConfigError(in_parents_flags(str(error), config)) from None
         found = {"": _model_within(folder, kind, "")}
