@@ -236,7 +236,8 @@ def test_the_rate_scales_with_the_batch(tmp_path, scaling, factor):
     assert rows(tmp_path)[0]["train/lr"] == pytest.approx(0.01 * factor)
 
 
-def test_steps_that_do_not_log_read_nothing_from_the_device(tmp_path):
+def test_steps_that_do_not_log_read_nothing_from_the_device(tmp_path, monkeypatch):
+    monkeypatch.setattr("etude.engine.devices.runs_ahead", lambda device: True)
     """On a GPU, each of these calls would make the host wait."""
     recipe, steps = WithBatchNorm(), []
     recipe.register_forward_pre_hook(lambda _, args: steps.append(args[2]))
@@ -308,3 +309,15 @@ def test_a_nan_in_a_later_phase_undoes_the_earlier_ones(tmp_path, sharding):
         states.append(load_file(tmp_path / f"checkpoints/step-{step:08d}/state.safetensors"))
     torch.testing.assert_close(*states, rtol=0, atol=0)
     assert rows(tmp_path)[-1]["skipped_steps"] == 1
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
+@pytest.mark.parametrize("recipe", [WithBatchNorm, Gan])
+def test_the_route_of_a_gpu_gives_the_same_bits(tmp_path, monkeypatch, recipe, optimizer):
+    """There, clipping and skipping are arithmetic. On a CPU they are decisions."""
+    settings = {"data": Points(poisoned=[7]), "optimizer": {"name": optimizer, "clip": 2}}
+    run(tmp_path / "deciding", recipe, **settings)
+    monkeypatch.setattr("etude.engine.devices.runs_ahead", lambda device: True)
+    run(tmp_path / "computing", recipe, **settings)
+    assert_same_run(tmp_path / "deciding", tmp_path / "computing")
+    assert 0 < rows(tmp_path / "computing")[-1]["skipped_steps"] < 6

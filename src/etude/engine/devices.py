@@ -71,6 +71,11 @@ def choose_device(name: str = "auto", seat: Seat = Seat()) -> torch.device:  # n
     return torch.device("cuda", index)
 
 
+def runs_ahead(device: torch.device) -> bool:
+    """Whether the host queues work for it and goes on, so that reading a value would stall both."""
+    return device.type == "cuda"
+
+
 def default_threads(seat: Seat) -> int:
     return min(torch.get_num_threads(), _share_of_cores(seat))
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
+from etude.engine import devices
 from etude.engine.cluster import Cluster
 from etude.engine.config import OptimizerConfig
 from etude.engine.muon import muon, suits_muon
@@ -74,8 +75,8 @@ class Optimizer:
         """Apply the gradients divided by any `divisor`, unless `failed`, and then drop them."""
         if divisor is not None:
             divisor, failed = divisor.to(self.device), failed.to(self.device)
-        # CUDA's kernels skip by themselves, so the host need not wait to hear whether to call them.
-        found_inf = failed.float() if self.device.type == "cuda" else None
+        # Given this, the kernels skip by themselves, and the host need not know whether they do.
+        found_inf = failed.float() if devices.runs_ahead(self.device) else None
         if found_inf is not None or not failed:
             for group in self.groups:
                 self._update(group, group.lr * lr_factor, divisor, failed, found_inf)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from etude.engine import devices
 from etude.engine.batches import Microbatch
 from etude.engine.cluster import Cluster
 from etude.engine.config import TrainConfig
@@ -171,7 +172,7 @@ class Updater:
         """Returns the gradient's norm, whether the phase is broken, and whether it was skipped."""
         optimizer, scale = self.optimizers[phase], self.scales.get(phase)
         norm = optimizer.gradient_norm().to(loss.device)
-        if norm.is_cpu and scale is None and skipped is self.false:
+        if not devices.runs_ahead(norm.device) and scale is None and skipped is self.false:
             # Looking costs nothing here, and most steps then need none of what follows.
             size = norm.item()
             if math.isfinite(size + loss.item()) and size < (optimizer.config.clip or math.inf):

@@ -98,6 +98,7 @@ def _write_evaluation(config: PresetConfig, split: Split, run: Path) -> None:
     """Store what `etude eval` would say, for the report."""
     if split.val is None:
         return
+    log.info("Scoring the held-out episodes")
     loaded = open_model(run, config.device)
     try:
         evaluation = evaluate(loaded, split.val.at_rate(loaded.model.fps))
