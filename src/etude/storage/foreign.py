@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 _SUFFIXES = (".safetensors", ".ckpt", ".bin", ".pt", ".pth", ".tar")
 """In order of preference, where a folder holds the same weights twice."""
 _SUBFOLDERS = ("", "vqvae", "checkpoints", "ckpts")
+_PREFERRED = "ema_model_current_state_dict.pth"
+"""What Motion Planning Diffusion plans with, among the many files of its `checkpoints/`."""
 _CONTAINERS = ("state_dict", "model_state_dict", "model", "module")
 _WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+|(?<=\.)_orig_mod\.")
 """What DDP and torch.compile add to names."""
@@ -63,6 +65,14 @@ def read_checkpoint(source: str | Path, config: Path | Literal[False] | None = N
     return Foreign(path, tensors, settings)
 
 
+def read_tensor(path: Path) -> Tensor:
+    """A file to which `torch.save` wrote one bare tensor."""
+    content = _load(path)
+    if not isinstance(content, Tensor):
+        raise RunError(f"{path} holds something other than one tensor. Save the tensor alone.")
+    return content.detach()
+
+
 def _locate(source: str) -> Path:
     path = Path(source).expanduser()
     if not path.exists():
@@ -72,6 +82,8 @@ def _locate(source: str) -> Path:
     if not path.is_dir():
         return path
     for folder in (path / name for name in _SUBFOLDERS):
+        if (folder / _PREFERRED).is_file():
+            return folder / _PREFERRED
         files = [file for suffix in _SUFFIXES for file in sorted(folder.glob(f"[!.]*{suffix}"))]
         # `model.fp16.safetensors` and `pytorch_model.bin` are copies of `model.safetensors`.
         copies = r"^(diffusion_)?pytorch_|\.(fp16|bf16)$"

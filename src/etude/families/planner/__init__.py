@@ -1,0 +1,1 @@
+"""A diffusion model of collision-free trajectories, after Motion Planning Diffusion."""

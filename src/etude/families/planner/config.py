@@ -1,0 +1,245 @@
+"""The planner's settings and presets."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
+from etude.errors import ConfigError
+from etude.families.family import Family, Preset, PresetConfig
+from etude.families.planner.scenes.spec import Scene
+from etude.storage.settings import Settings
+
+GROUPS = 8
+"""Of the U-Net's group normalisation."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PathConfig(Settings):
+    """The numbers that stand for a trajectory."""
+
+    form: Literal["spline", "states", "positions"] = "spline"
+    """What is denoised: a B-spline's control points, each waypoint's position and velocity as in
+    the reference, or its position alone."""
+    control_points: int = 24
+    """Of the spline. More follow tighter turns."""
+    horizon: int = 64
+    """Waypoints in a trajectory."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("control_points", self.control_points >= 4, "at least 4")
+        enough = self.horizon >= self.control_points
+        self.require("horizon", enough, f"at least the {self.control_points} control points")
+
+    @property
+    def length(self) -> int:
+        return self.control_points if self.form == "spline" else self.horizon
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkConfig(Settings):
+    """The denoiser."""
+
+    architecture: Literal["mlp", "unet"] = "mlp"
+    """`mlp` sees a whole trajectory at once, and learns in minutes on a CPU. `unet` is the
+    reference's temporal U-Net."""
+    width: int = 256
+    """Size of the MLP's hidden vectors, or channels in the U-Net's first level."""
+    depth: int = 3
+    """The MLP's residual blocks, or the U-Net's levels, each twice as wide as the one before."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("width", "depth")
+        divides = self.architecture == "mlp" or self.width % GROUPS == 0
+        self.require("width", divides, f"a multiple of {GROUPS}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiffusionConfig(Settings):
+    """How noise is added, and what the network is asked for."""
+
+    levels: int = 25
+    """Of noise."""
+    schedule: Literal["exponential", "cosine"] = "exponential"
+    """How the noise grows."""
+    predicts: Literal["clean", "noise"] = "clean"
+    """The trajectory itself, or the noise in it as in the reference. The MLP needs `clean`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("levels", self.levels >= 2, "at least 2")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuidanceConfig(Settings):
+    """One step of the few-step sampler's guidance."""
+
+    probes: int = 40
+    """Points along the path at which collisions are felt. They shift at each step."""
+    margin_scale: float = 1.0
+    """The clearance to aim for, as a multiple of the scene's margin."""
+    longest_step: float = 0.02
+    """As a share of the diagonal of the joints' limits."""
+    smoothness: float = 0.1
+    """Weight of the squared accelerations."""
+    tension: float = 0.0
+    """Weight of the squared speeds, which shortens the path."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("probes", "longest_step")
+        self.require_not_negative("margin_scale", "smoothness", "tension")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplerConfig(Settings):
+    """How trajectories are drawn from a model."""
+
+    name: Literal["few-step", "reference"] = "few-step"
+    """`reference` passes through every level of noise, and is guided by autograd."""
+    guided: bool = True
+    """Steer the samples by the costs."""
+    passes: int = 5
+    """Few-step: calls of the network."""
+    steps_between: int = 1
+    """Few-step: steps of guidance after each pass but the first and the last."""
+    steps_after: int = 8
+    """Few-step: steps of guidance after the last pass."""
+    temperature: float = 1.5
+    """Few-step: scales the first noise. Higher gives more varied, longer samples."""
+    guidance: GuidanceConfig = GuidanceConfig()
+    collision_weight: float = 1e-2
+    """Reference: weight of the obstacle, wall and self-collision costs."""
+    smoothness_weight: float = 1e-7
+    """Reference: weight of the smoothness cost."""
+    points_between: int = 1
+    """Reference: points between two waypoints at which collisions are also felt."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("passes")
+        self.require_not_negative("steps_between", "steps_after", "temperature", "points_between")
+        self.require_not_negative("collision_weight", "smoothness_weight")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanConfig(Settings):
+    """How one problem is solved."""
+
+    samples: int = 100
+    """How many trajectories to draw."""
+    repair: bool = True
+    """If none is free, optimise the near misses further."""
+    fallback: bool = True
+    """If there is still none, search with RRT-Connect."""
+    duration: float = 0.0
+    """Take at least so many seconds. By default as few as the velocity limits allow."""
+    seed: int = 0
+    """Decides the samples."""
+    sampler: SamplerConfig = SamplerConfig()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("samples", 0 < self.samples <= 100_000, "from 1 to 100,000")
+        self.require("seed", 0 <= self.seed < 2**63, "0 or more, and below 2^63")
+        self.require_not_negative("duration")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannerSpec(Settings):
+    """All that it takes to rebuild a trained planner."""
+
+    scene: Scene
+    """The one that it was trained in."""
+    path: PathConfig = PathConfig()
+    network: NetworkConfig = NetworkConfig()
+    diffusion: DiffusionConfig = DiffusionConfig()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_fit(self.path, self.network, self.diffusion)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannerConfig(PresetConfig):
+    """Train a model that proposes collision-free trajectories through a scene."""
+
+    scene: str | None = None
+    """A YAML file or a built-in name. By default the scene that the data was collected in."""
+    path: PathConfig = PathConfig()
+    network: NetworkConfig = NetworkConfig()
+    diffusion: DiffusionConfig = DiffusionConfig()
+    reverse: bool = True
+    """Also train on each trajectory backwards."""
+    sub_paths: float = 0.5
+    """Spline: the share of examples that are a random stretch of a trajectory."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("sub_paths", 0 <= self.sub_paths <= 1, "from 0 to 1")
+        _check_fit(self.path, self.network, self.diffusion)
+
+
+def _check_fit(path: PathConfig, network: NetworkConfig, diffusion: DiffusionConfig) -> None:
+    if network.architecture == "mlp" and diffusion.predicts != "clean":
+        raise ConfigError("--network.architecture mlp needs --diffusion.predicts clean.")
+    if network.architecture == "unet" and path.length % (unit := 2 ** (network.depth - 1)):
+        flag = "control-points" if path.form == "spline" else "horizon"
+        raise ConfigError(
+            f"A U-Net of {network.depth} levels needs --path.{flag} to be a multiple of {unit}, "
+            f"not {path.length}."
+        )
+
+
+_TINY = PlannerConfig(
+    steps=40,
+    batch_size=16,
+    microbatch_size=8,
+    lr=3e-3,
+    eval_every=20,
+    ema=EmaConfig(decay=0.9),
+    validation=ValidationConfig(max_examples=8),
+    network=NetworkConfig(width=32, depth=2),
+)
+_SMALL = PlannerConfig(
+    steps=6000,
+    batch_size=512,
+    lr=3e-3,
+    eval_every=1000,
+    save_every=1000,
+    val_fraction=0.05,
+    optimizer=OptimizerConfig(betas=(0.9, 0.99), weight_decay=0.05),
+    schedule=ScheduleConfig(name="linear"),
+    ema=EmaConfig(decay=0.995),
+    validation=ValidationConfig(patience=3),
+)
+_BASE = PlannerConfig(
+    steps=500_000,
+    batch_size=128,
+    lr=3e-4,
+    eval_every=20_000,
+    save_every=50_000,
+    val_fraction=0.05,
+    precision="fp32",
+    optimizer=OptimizerConfig(name="adam", weight_decay=0),
+    schedule=ScheduleConfig(name="constant", warmup=0),
+    ema=EmaConfig(decay=0.995, every=10, start=1000, warmup=False),
+    validation=ValidationConfig(patience=5),
+    path=PathConfig(form="states"),
+    network=NetworkConfig(architecture="unet", width=32, depth=4),
+    diffusion=DiffusionConfig(predicts="noise"),
+    reverse=False,
+    sub_paths=0.0,
+)
+
+FAMILY = Family(
+    kind="planner",
+    uses=("state",),
+    tried_in="scene",
+    presets={
+        "planner-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
+        "planner-small": Preset("Five minutes on a CPU. An MLP over splines.", _SMALL),
+        "planner-base": Preset("Motion Planning Diffusion's temporal U-Net, for GPUs.", _BASE),
+    },
+)

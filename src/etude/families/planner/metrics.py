@@ -1,0 +1,141 @@
+"""Scoring a planner's samples as drawn, with no repair and no fallback, beside two baselines."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from etude.data.corpus import Corpus
+from etude.data.episode import spread
+from etude.data.problems import counted
+from etude.errors import ConfigError
+from etude.families.family import EvaluationOptions
+from etude.families.planner.config import SamplerConfig
+from etude.families.planner.diffusion import pin
+from etude.families.planner.geometry.space import Space
+from etude.families.planner.guidance import Guide
+from etude.families.planner.model import Planner
+from etude.families.planner.paths import ends_of
+from etude.families.planner.problems import draw_problems, read_problems
+from etude.families.planner.reference import loose_check, waypoint_variance
+from etude.families.planner.sampler import sample_without_model
+from etude.families.planner.splines import length_of, roughness_of
+from etude.report.evaluation import Evaluation, Figure
+
+SAMPLES = 100
+_PROBLEMS = 100
+_BASELINES = {"_unguided": "Without guidance", "_straight_line": "Guidance without a model"}
+
+
+def evaluate(model: Planner, corpus: Corpus, options: EvaluationOptions) -> Evaluation:
+    """On the data's starts and goals, in the scene that the model was trained in."""
+    if options.problems:
+        raise ConfigError("--problems needs the --scene to solve them in.")
+    ends = ends_of(corpus.datasets, model.scene)
+    ends = ends[spread(len(ends), _count(options) or _PROBLEMS)]
+    return score(model, model.space(), ends, "from the data", options.seed)
+
+
+def trial(model: Planner, options: EvaluationOptions) -> Evaluation:
+    space, count = model.space(options.scene), _count(options)
+    if not options.problems:
+        ends = draw_problems(space, count or _PROBLEMS, options.seed)
+        return score(model, space, ends, "drawn at random, all solvable", options.seed)
+    ends, marks = read_problems(Path(options.problems).expanduser(), space)
+    return score(
+        model, space, ends[:count], f"from {options.problems}", options.seed, marks[:count]
+    )
+
+
+@torch.no_grad()
+def score(
+    model: Planner,
+    space: Space,
+    problems: Tensor,
+    origin: str,
+    seed: int,
+    marks: Sequence[bool | None] = (),
+) -> Evaluation:
+    """`marks` say which problems count as blocked, instead of whether the straight line is."""
+    rows = [_solve(model, space, ends, seed * 2**20 + n) for n, ends in enumerate(problems)]
+    values = {key: np.array([row[key] for row in rows]) for key in rows[0]}
+    blocked = (~space.is_free(problems)).numpy()
+    for number, mark in enumerate(marks):
+        blocked[number] = blocked[number] if mark is None else mark
+
+    def with_baselines(key: str, label: str, source: str, among: np.ndarray) -> list[Figure]:
+        return [
+            Figure(
+                key + suffix,
+                name,
+                _mean(values[source + suffix][among]),
+                "",
+                suffix and key or None,
+            )
+            for suffix, name in ({"": label} | _BASELINES).items()
+        ]
+
+    def alone(key: str, label: str, unit: str = "") -> Figure:
+        return Figure(key, label, _mean(values[key]), unit)
+
+    everything, among_blocked = np.ones_like(blocked), f"Success on the {blocked.sum()} blocked"
+    figures = [
+        *with_baselines("success_rate", "Success", "success", everything),
+        *with_baselines("success_rate_blocked", among_blocked, "success", blocked),
+        *with_baselines("free_fraction", "Free samples", "free_fraction", everything),
+        *with_baselines("path_length", "Path length", "path_length", everything),
+        *with_baselines("smoothness", "Summed change of velocity", "smoothness", everything),
+        alone("waypoint_variance", "Waypoint variance"),
+        alone("success_rate_loose", "Success by the reference's check"),
+        alone("intensity", "Its checked points in collision"),
+        alone("seconds_per_problem", "Time to sample and check", "s"),
+    ]
+    method = (
+        f"{counted(len(rows), 'problem')} in {space.scene.name}, {origin}. Success is one free "
+        f"sample in {SAMPLES} by the strict check, with no repair and no fallback."
+    )
+    return Evaluation(method, figures, {"problems": len(rows), "blocked": int(blocked.sum())})
+
+
+def _solve(model: Planner, space: Space, ends: Tensor, seed: int) -> dict[str, float]:
+    config, began = SamplerConfig(), time.perf_counter()
+    samples = model.sample(ends, space, SAMPLES, config, seed)
+    free = samples[space.is_free(samples)]
+    seconds = time.perf_counter() - began
+
+    guide = Guide(space, model.denoiser.spline, config.guidance)
+    lines = sample_without_model(guide, ends, config, SAMPLES, torch.Generator().manual_seed(seed))
+    lines = pin(lines.clamp(space.lower, space.upper), ends)
+    plain = model.sample(ends, space, SAMPLES, SamplerConfig(guided=False), seed)
+    passed, intensity = loose_check(space, samples)
+    row = {
+        "seconds_per_problem": seconds,
+        "success_rate_loose": float(passed.any()),
+        "intensity": float(intensity.mean()),
+        "waypoint_variance": float(waypoint_variance(free)) if len(free) > 1 else np.nan,
+    }
+    for suffix, paths in {
+        "": free,
+        "_unguided": plain[space.is_free(plain)],
+        "_straight_line": lines[space.is_free(lines)],
+    }.items():
+        row[f"success{suffix}"] = float(len(paths) > 0)
+        row[f"free_fraction{suffix}"] = len(paths) / SAMPLES
+        row[f"path_length{suffix}"] = float(length_of(paths).mean())
+        row[f"smoothness{suffix}"] = float(roughness_of(paths).mean())
+    return row
+
+
+def _mean(values: np.ndarray) -> float:
+    """Over the problems that have a value."""
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else float("nan")
+
+
+def _count(options: EvaluationOptions) -> int | None:
+    if (options.count is not None and options.count < 1) or not 0 <= options.seed < 2**32:
+        raise ConfigError("--count must be 1 or more, and --seed from 0 to 4,294,967,295.")
+    return options.count

@@ -1,0 +1,1 @@
+"""What a user says about a robot and its surroundings. Nothing here imports torch."""

@@ -1,0 +1,25 @@
+# The dimensions are those of EnvNarrowPassageDense2D in anindex/torch_robotics (MIT).
+robot: {radius: 0.01}
+workspace: {min: [-1, -1], max: [1, 1]}
+problems: {clearance: 0.05, distance: 1.0}
+spheres:
+  - {center: [0.331347, 0.628805], radius: 0.125}
+  - {center: [-0.369618, -0.123155], radius: 0.125}
+  - {center: [-0.874022, -0.403494], radius: 0.125}
+  - {center: [0.808782, 0.528787], radius: 0.125}
+  - {center: [0.677597, 0.881736], radius: 0.125}
+  - {center: [-0.360877, 0.831346], radius: 0.125}
+  - {center: [0.715638, -0.692335], radius: 0.125}
+  - {center: [0.35, 0], radius: 0.125}
+boxes:
+  - {center: [0.607782, 0.195124], size: [0.2, 0.2], rounding: 0.03}
+  - {center: [-0.33523, -0.688752], size: [0.2, 0.2], rounding: 0.03}
+  - {center: [-0.657263, 0.418279], size: [0.2, 0.2], rounding: 0.03}
+  - {center: [-0.664594, 0.016457], size: [0.2, 0.2], rounding: 0.03}
+  - {center: [0.816599, -0.19856], size: [0.2, 0.2], rounding: 0.03}
+  - {center: [-0.822225, -0.644858], size: [0.2, 0.2], rounding: 0.03}
+  - {center: [-0.894646, 0.896245], size: [0.2, 0.2], rounding: 0.03}
+  - {center: [-0.239944, 0.602106], size: [0.2, 0.2], rounding: 0.03}
+  - {center: [0.305104, -0.366199], size: [0.2, 0.2], rounding: 0.03}
+  - {center: [0, 0.55], size: [0.2, 0.975], rounding: 0.03}
+  - {center: [0, -0.55], size: [0.2, 0.975], rounding: 0.03}
