@@ -1,44 +1,83 @@
 """`etude collect`: make training data."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from etude.cli.output import console
 from etude.cli.parsing import parse
 from etude.errors import ConfigError, suggest
+from etude.sim.config import PaceConfig
+
+_KINDS = {
+    "episodes": "Record an expert or a policy in a simulator: --env ENV --out DATA",
+    "trajectories": "Plan paths through a scene, to train a planner on: --scene SCENE --out DATA",
+    "views": "Render objects from known elevations: [--meshes DIR] --out DATA",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Episodes:
-    """Record a task's scripted expert as a LeRobot v3.0 data set."""
+class Episodes(PaceConfig):
+    """Record a task's scripted expert, or a policy, as a LeRobot v3.0 data set."""
 
     env: str
-    """The task: push."""
+    """push, pusht, metaworld/mt10, metaworld/ml45-train, metaworld/ml45-test, metaworld/TASK,
+    libero/SUITE or a Gymnasium id. Only push and MetaWorld have experts."""
     out: Path
     """The folder to create."""
     count: int = 200
-    """How many episodes."""
-    noise: float = 0.3
-    """Drift added to the expert's actions, as a share of their largest size. From about 0.7, some
-    episodes fail."""
+    """How many episodes of each task."""
+    policy: str | None = None
+    """A trained policy to record in place of the expert, failures included."""
+    noise: float | None = None
+    """Added to the actions, as a share of their largest size. By default 0.3 for push's expert,
+    which begins to fail at 0.7; 0.2 for MetaWorld's; and none for a policy."""
+    cameras: tuple[str, ...] = ()
+    """Cameras to draw for MetaWorld's expert, such as corner2. By default only the state."""
+    size: int = 64
+    """Their side, in pixels."""
     seed: int = 0
     """Decides the layouts and the noise."""
+    device: str = "auto"
+    """For a policy: cpu, cuda, cuda:N or mps."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("size")
+        if self.policy and self.cameras:
+            raise ConfigError("A policy is recorded with its own cameras. Leave out --cameras.")
 
 
 def main(argv: list[str]) -> None:
     what, *flags = argv or ["--help"]
     if what in {"-h", "--help"}:
-        what, flags = "episodes", [what]
-    if what.startswith("-"):
+        print("usage: etude collect WHAT [--help] ...\n")
+        print("\n".join(f"  {name:<13} {summary}" for name, summary in _KINDS.items()))
+    elif what.startswith("-"):
         raise ConfigError("Say what to collect first: etude collect episodes --env ENV --out DATA")
-    if what != "episodes":
-        raise ConfigError(f"Cannot collect {what!r}. {suggest(what, ['episodes'])}")
+    elif what not in _KINDS:
+        raise ConfigError(f"Cannot collect {what!r}. {suggest(what, _KINDS)}")
+    elif what == "episodes":
+        _episodes(flags)
+    else:
+        import_module(f"etude.cli.collect_{what}").main(flags)
+
+
+def _episodes(flags: list[str]) -> None:
     arguments = parse(Episodes, flags, "etude collect episodes")
 
     from etude.sim.collect import collect_episodes
+    from etude.sim.rollouts import Expert, Player
 
+    size = (arguments.size, arguments.size)
+    player: Player = Expert({f"observation.images.{name}": size for name in arguments.cameras})
+    if arguments.policy:
+        from etude.workflows.loading import open_policy
+
+        player = open_policy(arguments.policy, arguments.device).as_player()
+    episodes = (arguments.env, arguments.out.expanduser(), arguments.count)
     made = collect_episodes(
-        arguments.env, arguments.out, arguments.count, arguments.noise, arguments.seed
+        *episodes, arguments.noise, arguments.seed, player=player, pace=arguments
     )
     console.print(
         f"Recorded {made.episodes:,} episodes ({made.steps:,} steps, {made.successes:,} successes) "

@@ -10,8 +10,6 @@ from etude.cli.parsing import parse
 from etude.errors import ConfigError, RunError
 from etude.storage.settings import Settings
 
-_SUFFIXES = (".mp4", ".webm", ".gif")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Arguments(Settings):
@@ -45,8 +43,7 @@ class Arguments(Settings):
         super().__post_init__()
         self.require_positive("clips", "steps", "top_k")
         self.require_not_negative("temperature", "seed")
-        is_video = self.out.suffix.lower() in _SUFFIXES and not self.out.is_dir()
-        self.require("out", is_video, f"a file ending in {', '.join(_SUFFIXES)}")
+        self.require_video("out")
 
 
 def main(argv: list[str]) -> None:

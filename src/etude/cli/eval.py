@@ -29,13 +29,11 @@ class Arguments(EvaluationOptions):
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "etude eval")
 
-    from etude.workflows.evaluation import evaluate, evaluation_data
+    from etude.workflows.evaluation import score
     from etude.workflows.loading import open_model
 
     loaded = open_model(arguments.model, arguments.device)
-    evaluation = evaluate(
-        loaded, evaluation_data(loaded, arguments.data, arguments.held_out), arguments
-    )
+    evaluation = score(loaded, arguments.data, arguments.held_out, arguments)
     if arguments.json:
         origin = {"model": str(loaded.folder), "step": loaded.step}
         print_json(evaluation.as_json() | origin)

@@ -16,7 +16,8 @@ from etude.storage.settings import Settings
 class Arguments(Settings):
     """Turn another program's checkpoint into a model folder, without running any code in it.
 
-    It reads the VQGANs of taming-transformers, MUSE, diffusers and IRIS, and IRIS's world models.
+    It reads the VQGANs of taming-transformers, MUSE, diffusers and IRIS; IRIS's world models;
+    QueST's policies; Motion Planning Diffusion's planners; and DiffSplat's ElevEst.
     """
 
     checkpoint: Positional[str]
@@ -35,6 +36,12 @@ class Arguments(Settings):
     """For a world model that comes without one: its tokenizer, already imported."""
     heads: int | None = None
     """For a world model: the number of attention heads, which its weights do not show."""
+    data: str | None = None
+    """For a planner: the trajectories that it was trained on, whose range its weights omit."""
+    scene: str | None = None
+    """For a planner: the scene that it was trained in. By default the one that its folder names."""
+    backbone: str | None = None
+    """For an elevation estimator that comes as heads alone: the DINOv2 that they read."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,6 +59,9 @@ def main(argv: list[str]) -> None:
         heads=arguments.heads,
         size=arguments.size,
         pixel_range=arguments.pixel_range,
+        data=arguments.data,
+        scene=arguments.scene,
+        backbone=arguments.backbone,
     )
     out = arguments.out.expanduser()
     model = import_checkpoint(

@@ -6,7 +6,7 @@ import math
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -89,6 +89,14 @@ class Derived(ABC):
             if not self._load(index, chunk, low, part):
                 part[:] = self._make(index, chunk, low, high)
         return values
+
+    def read_steps(self, index: int, steps: np.ndarray) -> np.ndarray:
+        """Like `read`, for steps that are in order and near each other, but may repeat."""
+        return self.read(index, int(steps[0]), int(steps[-1]) + 1)[steps - steps[0]]
+
+    def episodes(self) -> Iterator[np.ndarray]:
+        """Each episode's steps, whole."""
+        return (self.read(index, 0, stop) for index, stop in enumerate(self.lengths.tolist()))
 
     def prepare(self) -> None:
         """Fill the cache, unless it is too small to keep everything. Damage stops nothing."""

@@ -89,6 +89,10 @@ class Dataset(Sequence[Episode]):
     notes: list[str] = field(default_factory=list, repr=False)
     """What was chosen where the files left a choice, a sentence each."""
 
+    @property
+    def state_widths(self) -> dict[str, int]:
+        return {key: int(np.prod(self[0][key].shape[1:])) for key in self.state_keys}
+
     def __len__(self) -> int:
         return len(self.episodes)
 

@@ -50,8 +50,7 @@ def write_lerobot(out: Path, recordings: Iterable[Recording], *, fps: int, robot
     Only one episode's frames are in memory at a time.
     """
     try:
-        if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            raise DataError(f"{out} exists already, and is never overwritten. Choose a new --out.")
+        check_new_folder(out)
         with staged(out.resolve()) as draft, ExitStack() as open_files:
             writer = _Writer(draft, fps, open_files)
             for recording in recordings:
@@ -59,6 +58,11 @@ def write_lerobot(out: Path, recordings: Iterable[Recording], *, fps: int, robot
             writer.write_metadata(robot_type)
     except OSError as error:
         raise DataError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error
+
+
+def check_new_folder(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise DataError(f"{out} exists already, and is never overwritten. Choose a new --out.")
 
 
 class _Writer:

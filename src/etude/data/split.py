@@ -36,6 +36,13 @@ class Split:
     def fingerprint(self) -> str:
         return digest(self.train.fingerprint, self.val and self.val.fingerprint)
 
+    @property
+    def datasets(self) -> list[Dataset]:
+        return [*self.train.datasets, *(self.val.datasets if self.val else ())]
+
+    def at_rate(self, fps: float | None) -> "Split":
+        return Split(self.train.at_rate(fps), self.val.at_rate(fps) if self.val else None)
+
 
 def open_split(
     config: DataConfig, uses: Collection[Use] = EVERYTHING, *, skip_bad: bool = False
@@ -152,14 +159,14 @@ def _picked(dataset: Dataset, pick: PickConfig) -> np.ndarray:
 
 def _held_among(dataset: Dataset, picked: np.ndarray, fraction: float) -> np.ndarray:
     # Dividing the whole set first keeps an episode on its side, whatever each stage picks.
-    hashes = np.fromiter(map(id_hash, _units(dataset)), np.uint64)
+    hashes = np.fromiter(map(id_hash, units(dataset)), np.uint64)
     held = held_out(hashes, fraction) & picked
     if held.sum() in (0, picked.sum()):
         held[picked] = held_out(hashes[picked], fraction)
     return held
 
 
-def _units(dataset: Dataset) -> Iterator[str]:
+def units(dataset: Dataset) -> Iterator[str]:
     """For each episode, the name of what goes to one side as a whole."""
     if isinstance(dataset, Sharded) and len(dataset.shards) > _MANY_SHARDS:
         # Otherwise every validation would fetch every shard.

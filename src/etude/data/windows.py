@@ -60,6 +60,8 @@ class Windows:
         spare = self.lengths + sum(pad) - length
         self.counts = np.where((spare >= 0) & (self.lengths > 0), spare // hop + 1, 0)
         self.offsets = np.concatenate([[0], np.cumsum(self.counts)])
+        self.firsts = np.cumsum(self.lengths) - self.lengths
+        """Where each episode starts, if all their steps are laid end to end."""
 
     @property
     def fingerprint(self) -> str:
@@ -81,7 +83,7 @@ class Windows:
                 example[name] = field.read(episode, first, last + 1)[:: steps.step]
             else:
                 kept = np.clip(start + np.asarray(steps), 0, length - 1)
-                example[name] = field.read(episode, int(kept[0]), int(kept[-1]) + 1)[kept - kept[0]]
+                example[name] = field.read_steps(episode, kept)
         if any(self.pad):
             wanted = np.arange(start, start + self.length)
             example["mask"] = (wanted >= 0) & (wanted < length)

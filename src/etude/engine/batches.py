@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
-from torch.utils.data import DataLoader, Subset, TensorDataset, default_collate
+from torch.utils.data import DataLoader, Subset, TensorDataset, default_collate, default_convert
 
 from etude.data.order import Order, order_of
+from etude.data.resident import Resident
 from etude.engine.config import TrainConfig
 from etude.engine.devices import Machine
 from etude.engine.randomness import reseed
@@ -200,6 +201,8 @@ def _is_on_device(dataset: Any) -> bool:
 
 
 def _read_batch(dataset: Any, indices: list[int]) -> Batch:
+    if isinstance(dataset, Resident):
+        return default_convert(dataset.read_batch(np.array(indices)))
     if type(dataset) is TensorDataset:
         rows = torch.from_numpy(np.array(indices))
         return [tensor.index_select(0, rows.to(tensor.device)) for tensor in dataset.tensors]

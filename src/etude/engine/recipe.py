@@ -68,6 +68,14 @@ class Recipe(nn.Module):
         """Choose what the exported module takes from the weights of `init`."""
         return weights
 
+    def calibrate(self) -> Mapping[str, Tensor]:
+        """New values, by name, for buffers that must suit the exported weights.
+
+        Called before each validation, in one process, on unsharded EMA weights. The buffers must
+        belong to a module that is in no phase, so that they are not averaged.
+        """
+        return {}
+
     def evaluate(self, batch: Batch) -> dict[str, Tensor]:
         """Validation values, of shape (batch,).
 

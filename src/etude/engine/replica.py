@@ -97,6 +97,12 @@ class Replica:
             for buffer, part in zip(group, flat.split([b.numel() for b in group]), strict=True):
                 buffer.copy_(part.view(buffer.shape))
 
+    @torch.no_grad()
+    def set_buffers(self, values: Mapping[str, Tensor]) -> None:
+        for recipe in (self.original, self.recipe):
+            for name, value in values.items():
+                recipe.get_buffer(name).copy_(value)
+
     @contextmanager
     def evaluating(self, average: Mapping[str, Tensor]) -> Iterator[Recipe]:
         """The whole recipe on the device, in eval mode, with averaged weights where given."""

@@ -31,5 +31,10 @@ class Model(nn.Module):
         """Equal for any two models that a child could be given in place of each other."""
         return tensors_digest(self.state_dict())
 
+    @property
+    def digest_as_parent(self) -> str:
+        """What a child's run records of it. Training the child must not change this."""
+        return tensors_digest(self.state_dict())
+
     def describe(self) -> dict[str, Any]:
         return {"kind": self.kind, "spec": to_plain(self.spec)}

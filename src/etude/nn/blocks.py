@@ -1,4 +1,4 @@
-"""Residual branches over a grid of vectors, (batch, rows, columns, width).
+"""Residual branches over vectors, alone or in a grid, (batch, rows, columns, width).
 
 They work on patches, never on pixels: convolutions at full resolution are what a CPU cannot afford.
 """
@@ -23,3 +23,26 @@ class NeighbourMixing(nn.Conv2d):
 
     def forward(self, grid: Tensor) -> Tensor:
         return super().forward(grid.movedim(-1, 1)).movedim(1, -1)
+
+
+class DenseLayer(nn.Module):
+    """A whole residual layer over (..., width). It starts as the identity.
+
+    Args:
+        condition: The width of a vector that scales and shifts its input (Perez et al. 2018).
+    """
+
+    def __init__(self, width: int, dropout: float = 0.0, condition: int = 0) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.modulation = nn.Linear(condition, 2 * width) if condition else None
+        self.feed_forward = FeedForward(width, 2 * width, dropout)
+        for parameter in self.feed_forward[2].parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, hidden: Tensor, condition: Tensor | None = None) -> Tensor:
+        inner = self.norm(hidden)
+        if self.modulation is not None:
+            scale, shift = self.modulation(condition).chunk(2, dim=-1)
+            inner = inner * (1 + scale) + shift
+        return hidden + self.feed_forward(inner)

@@ -42,3 +42,26 @@ class FSQ(Quantizer):
 
     def _values(self, digits: Tensor) -> Tensor:
         return digits * 2 / (self.levels - 1) - 1
+
+
+class PublishedFSQ(FSQ):
+    """The paper's own grid, which imported weights need.
+
+    It includes zero, so an even number of levels reaches −1 but not 1.
+    """
+
+    def assign(self, latents: Tensor) -> Assignment:
+        reach, offset = 1.001 * (self.levels - 1) / 2, (1 - self.levels % 2) / 2
+        steps = reach * (latents.float() + (offset / reach).atanh()).tanh() - offset
+        bounded = steps / (self.levels // 2)
+        digits = self.digits(bounded)
+        return Assignment(bounded, self._values(digits), (digits * self.places).sum(dim=-1))
+
+    def digits(self, codes: Tensor) -> Tensor:
+        half = self.levels // 2
+        digits = (codes.float() * half).round().long() + half
+        return digits.clamp_min(0).minimum(self.levels - 1)
+
+    def _values(self, digits: Tensor) -> Tensor:
+        half = self.levels // 2
+        return (digits - half) / half

@@ -80,10 +80,10 @@ class ResNetDistance(FeatureDistance):
         super().__init__()
         self.conv1 = nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False)
         self.bn1 = nn.BatchNorm2d(64)
-        self.layer1 = nn.Sequential(_BasicBlock(64, 64), _BasicBlock(64, 64))
-        self.layer2 = nn.Sequential(_BasicBlock(64, 128), _BasicBlock(128, 128))
-        self.layer3 = nn.Sequential(_BasicBlock(128, 256), _BasicBlock(256, 256))
-        self.layer4 = nn.Sequential(_BasicBlock(256, 512), _BasicBlock(512, 512))
+        self.layer1 = nn.Sequential(BasicBlock(64, 64), BasicBlock(64, 64))
+        self.layer2 = nn.Sequential(BasicBlock(64, 128), BasicBlock(128, 128))
+        self.layer3 = nn.Sequential(BasicBlock(128, 256), BasicBlock(256, 256))
+        self.layer4 = nn.Sequential(BasicBlock(256, 512), BasicBlock(512, 512))
 
     def stages(self, images: Tensor) -> Iterator[Tensor]:
         hidden = F.relu(self.bn1(self.conv1(images)))
@@ -97,7 +97,7 @@ class ResNetDistance(FeatureDistance):
         return differences / 5
 
 
-class _BasicBlock(nn.Module):
+class BasicBlock(nn.Module):
     """Halves the resolution wherever it widens."""
 
     def __init__(self, inputs: int, width: int) -> None:

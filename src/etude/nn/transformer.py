@@ -108,6 +108,42 @@ class TransformerLayer(nn.Module):
         return hidden + self.feed_forward(self.feed_forward_norm(hidden))
 
 
+class CrossAttention(nn.Module):
+    """Each position sees all of another sequence."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.output = nn.Linear(width, width)
+
+    def forward(self, hidden: Tensor, memory: Tensor) -> Tensor:
+        query = self.query(hidden).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        key, value = self.key_value(memory).unflatten(2, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        dropout = self.dropout if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
+        return F.dropout(self.output(mixed.transpose(1, 2).flatten(2)), dropout, self.training)
+
+
+class DecoderLayer(nn.Module):
+    """A `TransformerLayer` that also attends to a memory."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.attention_norm = nn.LayerNorm(width)
+        self.attention = SelfAttention(width, heads, dropout)
+        self.cross_attention_norm = nn.LayerNorm(width)
+        self.cross_attention = CrossAttention(width, heads, dropout)
+        self.feed_forward_norm = nn.LayerNorm(width)
+        self.feed_forward = FeedForward(width, 4 * width, dropout)
+
+    def forward(self, hidden: Tensor, memory: Tensor) -> Tensor:
+        hidden = hidden + self.attention(self.attention_norm(hidden), None, None)
+        hidden = hidden + self.cross_attention(self.cross_attention_norm(hidden), memory)
+        return hidden + self.feed_forward(self.feed_forward_norm(hidden))
+
+
 class Transformer(nn.Module):
     """Each position sees itself and those before it. The output is normalised."""
 
@@ -127,6 +163,12 @@ class Transformer(nn.Module):
         for number, layer in enumerate(self.layers):
             hidden = layer(hidden, cache.entries[number] if cache else None, span)
         return self.norm(hidden)
+
+
+def position_codes(length: int, width: int) -> Tensor:
+    """Sines and cosines in turn, at falling frequencies (Vaswani et al. 2017), (length, width)."""
+    angles = torch.arange(length)[:, None] * 10_000 ** (-torch.arange(0, width, 2) / width)
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
 
 
 def initialize_like_gpt(module: nn.Module) -> None:

@@ -16,7 +16,7 @@ EVALUATION = "evaluation.json"
 @dataclass(frozen=True)
 class Figure:
     key: str
-    """Its name in `--json` output, such as `psnr_repeat_last`."""
+    """Its name in `--json` output, such as `psnr_repeat_last`. Empty leaves it out."""
     label: str
     """Its name for people, such as `Repeating the last frame`."""
     value: float
@@ -25,10 +25,13 @@ class Figure:
     """The key of the figure that this one puts in proportion."""
     series: Sequence[float] = ()
     """The same figure at 1, 2, 3... of whatever the evaluation's `series` names."""
+    interval: Sequence[float] = ()
+    """The ends of a 95% confidence interval."""
 
     @property
     def shown(self) -> str:
-        return f"{_shown(self.value)} {self.unit}".strip()
+        ends = f"({' to '.join(map(_shown, self.interval))})" if self.interval else ""
+        return " ".join(filter(None, [_shown(self.value), self.unit, ends]))
 
     @property
     def shown_series(self) -> list[str]:
@@ -60,8 +63,17 @@ class Evaluation:
         figure, baselines = self.grouped()[0]
         return "; ".join(f"{each.label} {each.shown}" for each in (figure, *baselines))
 
+    def followed_by(self, other: "Evaluation") -> "Evaluation":
+        """Two evaluations of one model, as one."""
+        return Evaluation(
+            f"{self.method} {other.method}",
+            [*self.figures, *other.figures],
+            other.details | self.details,
+            self.series or other.series,
+        )
+
     def as_json(self) -> dict[str, Any]:
-        values = {figure.key: figure.value for figure in self.figures}
+        values = {figure.key: figure.value for figure in self.figures if figure.key}
         return values | self.details | {"method": self.method}
 
     def grouped(self) -> list[tuple[Figure, list[Figure]]]:

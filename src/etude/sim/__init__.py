@@ -1,1 +1,1 @@
-"""Gymnasium environments, and recording episodes from them."""
+"""Gymnasium environments: the built-in task, adapters, playing episodes and recording them."""

@@ -1,20 +1,27 @@
 """The tasks that `--env` can name."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from etude.errors import ConfigError, suggest
+from etude.errors import ConfigError
 from etude.sim import push
 from etude.sim.push_expert import push_expert
 
-Actor = Callable[[dict[str, np.ndarray]], np.ndarray]
+Observation = dict[str, np.ndarray]
+Actor = Callable[[Observation], np.ndarray]
 """One observation to one action."""
+Cameras = Mapping[str, tuple[int, int]]
+"""The height and width of each picture that is wanted, by key."""
 
 gymnasium.register("etude/Push-v0", "etude.sim.push:PushEnv", max_episode_steps=push.MAX_STEPS)
+
+_ADAPTERS = {"pusht": "pusht", "metaworld": "metaworld", "libero": "libero"}
+"""The module for each first part of a name. Each has `tasks(name)`."""
 
 
 @dataclass(frozen=True)
@@ -23,16 +30,35 @@ class Task:
 
     gymnasium_id: str
     instruction: str
-    expert: Actor
+    expert: Actor | None = None
+    adapter: Callable[[Cameras], gymnasium.Env[Any, Any]] | None = None
+    """Makes the environment in place of `gymnasium.make`, with the cameras that are wanted."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """What other data sets call parts of the observation, such as `agent_pos` for `state[0:2]`."""
+    noise: float = 0.3
+    """What is usually added to its expert's actions, as a share of their largest size."""
+    noise_memory: float = 0.8
+    """Correlation between the noise of successive steps. White noise mostly cancels out."""
 
-    def make(self) -> gymnasium.Env[Any, Any]:
-        return gymnasium.make(self.gymnasium_id)
+    def make(self, cameras: Cameras | None = None) -> gymnasium.Env[Any, Any]:
+        if self.adapter:
+            return self.adapter(cameras or {})
+        return gymnasium.make(self.gymnasium_id, render_mode="rgb_array")
 
 
 TASKS = {"push": Task("etude/Push-v0", "Push the puck onto the goal.", push_expert)}
 
 
+def find_tasks(name: str) -> list[Task]:
+    """The one task, or the suite of tasks, that a name stands for."""
+    if name in TASKS:
+        return [TASKS[name]]
+    adapter = _ADAPTERS.get(name.partition("/")[0], "registered")
+    return import_module(f"etude.sim.adapters.{adapter}").tasks(name)
+
+
 def find_task(name: str) -> Task:
-    if name not in TASKS:
-        raise ConfigError(f"There is no environment {name!r}. {suggest(name, TASKS)}")
-    return TASKS[name]
+    first, *others = find_tasks(name)
+    if others:
+        raise ConfigError(f"{name} has {1 + len(others)} tasks. Name one of them.")
+    return first

@@ -7,7 +7,7 @@ import warnings
 import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -41,6 +41,8 @@ class Foreign:
     """On the CPU, in their stored types."""
     config: dict[str, Any]
     """The JSON or YAML that came with the weights, if any."""
+    embedded: Mapping[str, Any] = field(default_factory=dict)
+    """What the file holds beside the weights, such as `config` or `epoch`."""
 
     def under(self, prefix: str) -> dict[str, Tensor]:
         """The tensors whose names start with `prefix`, without it."""
@@ -55,14 +57,15 @@ def read_checkpoint(source: str | Path, config: Path | Literal[False] | None = N
         config: Replaces any configuration beside the weights. False reads none.
     """
     path = _locate(str(source))
-    tensors = {_WRAPPERS.sub("", name): t for name, t in _tensors_in(_load(path)).items()}
+    content = _load(path)
+    tensors = {_WRAPPERS.sub("", name): t for name, t in _tensors_in(content).items()}
     if not tensors:
         raise RunError(f"{path} holds no named tensors. Save the model's state_dict().")
     settings: dict[str, Any] = {}
     beside = _configs_beside(path) if config is None else []
     for file in [config] if config else beside:
         settings |= _read_config(file)
-    return Foreign(path, tensors, settings)
+    return Foreign(path, tensors, settings, content)
 
 
 def read_tensor(path: Path) -> Tensor:

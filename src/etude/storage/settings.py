@@ -30,6 +30,12 @@ class Settings:
             value = getattr(self, name)
             self.require(name, value is None or 0 < value < float("inf"), "above 0")
 
+    def require_video(self, name: str) -> None:
+        """The named field must be a path that a video can be written to, or None."""
+        path, suffixes = getattr(self, name), (".mp4", ".webm", ".gif")
+        holds = path is None or (path.suffix.lower() in suffixes and not path.is_dir())
+        self.require(name, holds, f"a file ending in {', '.join(suffixes)}")
+
     def require_not_negative(self, *names: str) -> None:
         for name in names:
             value = getattr(self, name)

@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from etude.data.config import DataConfig
 from etude.data.split import Corpus, Split, open_corpus, open_split
 from etude.engine.record import Record
-from etude.errors import DataError
+from etude.errors import ConfigError, DataError
 from etude.families.family import EvaluationOptions
 from etude.families.table import FAMILIES
 from etude.report.evaluation import Evaluation
@@ -26,6 +26,30 @@ def evaluate(
     return FAMILIES[loaded.model.kind].evaluate(
         loaded.model, corpus, options or EvaluationOptions()
     )
+
+
+def score(
+    loaded: Loaded, data: Sequence[str], held_out: bool, options: EvaluationOptions
+) -> Evaluation:
+    """All that `etude eval` says: on data, or in the environment or scene that is named."""
+    family = FAMILIES[loaded.model.kind]
+    named = [flag for flag in ("env", "scene") if getattr(options, flag)]
+    for flag in set(named) - {family.tried_in}:
+        raise ConfigError(f"--{flag} does not apply to {loaded}. Leave it out.")
+    if not named:
+        return evaluate(loaded, evaluation_data(loaded, data, held_out), options)
+    if family.tried_in == "scene":
+        if data:
+            raise ConfigError("Both --data and --scene give problems to solve. Name one.")
+        return family.trial(loaded.model, options)
+    try:
+        on_data = evaluate(loaded, evaluation_data(loaded, data, held_out), options)
+    except DataError as error:
+        if data:
+            raise
+        log.info("Only the rollouts are scored. %s", error)
+        return family.trial(loaded.model, options)
+    return family.trial(loaded.model, options).followed_by(on_data)
 
 
 def data_fingerprint(split: Split) -> str:

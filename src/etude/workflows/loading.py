@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import torch
 
@@ -11,6 +12,9 @@ from etude.errors import ConfigError, RunError
 from etude.families.model import Model
 from etude.families.table import FAMILIES
 from etude.storage import models
+
+if TYPE_CHECKING:
+    from etude.families.policy.model import Policy
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,17 @@ class Loaded:
 def load(path: str | Path, device: str = "auto") -> Model:
     """Load a model folder, a checkpoint, or a run's `best/` or else `model/`, ready to use."""
     return open_model(path, device).model
+
+
+def open_policy(path: str | Path, device: str = "auto") -> "Policy":
+    return cast("Policy", open_kind(path, "policy", device).model)
+
+
+def open_kind(path: str | Path, kind: str, device: str = "auto") -> Loaded:
+    loaded = open_model(path, device)
+    if loaded.model.kind != kind:
+        raise ConfigError(f"{path} is a {loaded.model.kind} model. Name a {kind} model.")
+    return loaded
 
 
 def open_model(path: str | Path, device: str = "auto") -> Loaded:

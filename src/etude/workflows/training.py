@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from etude.engine.run_folder import any_checkpoint
 from etude.errors import ConfigError, DataError
 from etude.families.family import PresetConfig
 from etude.families.model import Model
-from etude.storage.models import tensors_digest
+from etude.report.evaluation import Evaluation
 from etude.storage.remote import is_url
 from etude.workflows.evaluation import data_fingerprint, evaluate
 from etude.workflows.loading import open_model
@@ -55,9 +55,9 @@ def _open_and_check(config: PresetConfig) -> Split:
 def _train_stage(config: PresetConfig, split: Split, own: Path | None = None) -> Result:
     family = family_of(config)
     fingerprints, parent = {"data": data_fingerprint(split)}, None
-    if family.parent:
+    if family.parent and config.uses_parent:
         parent = _parent(config, split, family.parent, own)
-        fingerprints[family.parent] = tensors_digest(parent.state_dict())
+        fingerprints[family.parent] = parent.digest_as_parent
     reseed(config.seed, "weights")
     job = family.job(config, split, parent)
     conclude = partial(_write_evaluation, config, split)
@@ -96,15 +96,21 @@ def _model_within(path: str | Path, kind: str, flag: str) -> Model:
 
 def _write_evaluation(config: PresetConfig, split: Split, run: Path) -> None:
     """Store what `etude eval` would say, for the report."""
-    if split.val is None:
+    if split.val is None and config.final_trial is None:
         return
-    log.info("Scoring the held-out episodes")
-    loaded = open_model(run, config.device)
-    try:
-        evaluation = evaluate(loaded, split.val.at_rate(loaded.model.fps))
-    except DataError as error:
-        log.warning("The held-out episodes could not be scored: %s", error)
+    loaded, parts = open_model(run, config.device), []
+    if options := config.final_trial:
+        log.info("Trying it in %s", options.env or options.scene)
+        parts.append(family_of(config).trial(loaded.model, options))
+    if split.val is not None:
+        log.info("Scoring the held-out episodes")
+        try:
+            parts.append(evaluate(loaded, split.val.at_rate(loaded.model.fps)))
+        except DataError as error:
+            log.warning("The held-out episodes could not be scored: %s", error)
+    if not parts:
         return
+    evaluation = reduce(Evaluation.followed_by, parts)
     origin = (
         f"{evaluation.method} The weights are {loaded.folder.name}/, from step {loaded.step:,}."
     )

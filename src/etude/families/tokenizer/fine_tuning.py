@@ -1,15 +1,15 @@
 """What a run takes from the tokenizer that it starts from, besides the weights."""
 
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from etude.errors import ConfigError, RunError
+from etude.errors import ConfigError
+from etude.families.starting import followed, starting_model
 from etude.families.tokenizer.config import STAGES, TokenizerConfig
 from etude.families.tokenizer.spec import PatchNetworkConfig, TokenizerSpec
 from etude.storage import models
-from etude.storage.settings import Settings, from_plain
+from etude.storage.settings import from_plain
 
 
 def settle(config: TokenizerConfig) -> TokenizerConfig:
@@ -20,12 +20,12 @@ def settle(config: TokenizerConfig) -> TokenizerConfig:
     if spec is None or config.init_partial:
         return config
     preset = STAGES[config.preset]
-    followed = ["network", "quantizer"]
+    parts = ["network", "quantizer"]
     if spec.discriminator and config.adversarial.weight:
-        followed.append("discriminator")
+        parts.append("discriminator")
     changes: dict[str, Any] = {
-        name: _followed(name, getattr(config, name), getattr(preset, name), getattr(spec, name))
-        for name in followed
+        name: followed(name, getattr(config, name), getattr(preset, name), getattr(spec, name))
+        for name in parts
     }
     # Tokens depend on the size, and so do the weights of a patch network.
     if config.decoder_only or isinstance(spec.network, PatchNetworkConfig):
@@ -45,19 +45,8 @@ def settle(config: TokenizerConfig) -> TokenizerConfig:
 
 
 def starting_spec(config: TokenizerConfig) -> TokenizerSpec | None:
-    """That of --init. A run that has begun keeps its own, and so no longer needs --init."""
-    if config.init is None:
-        return None
-    for begun in (Path(config.out), config.resume_from):
-        with suppress(RunError):
-            if begun and Path(begun).exists():
-                return _spec_in(models.find_model(begun))
-    try:
-        return _spec_in(models.find_model(config.init))
-    except RunError as error:
-        raise RunError(
-            f"{error}\nAnother program's checkpoint needs `etude import` first."
-        ) from None
+    folder = starting_model(config)
+    return _spec_in(folder) if folder else None
 
 
 def _spec_in(folder: Path) -> TokenizerSpec | None:
@@ -70,13 +59,3 @@ def _spec_in(folder: Path) -> TokenizerSpec | None:
     if description.get("kind") != "tokenizer":
         return None
     return from_plain(TokenizerSpec, description.get("spec", {}))
-
-
-def _followed(name: str, given: Settings, preset: Settings, model: Settings) -> Settings:
-    """The model's settings, with those that the user has changed from the preset's."""
-    if type(given) is not type(preset):  # From a run's own config.yaml, so settled already.
-        return given
-    changed = {key: value for key, value in vars(given).items() if value != getattr(preset, key)}
-    if changed and type(given) is not type(model):
-        raise ConfigError(f"--init has another kind of {name}. Leave out the --{name} flags.")
-    return replace(model, **changed)

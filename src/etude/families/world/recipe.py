@@ -189,7 +189,7 @@ def _scored(clips: Clips) -> Tensor:
 
 
 def check(config: WorldConfig, split: Split) -> None:
-    split = _at_one_rate(split)
+    split = split.at_rate(split.train.fps)
     _shapes(config, split)
     for corpus in filter(None, (split.train, split.val)):
         horizon_of(corpus, config.stride)
@@ -198,7 +198,7 @@ def check(config: WorldConfig, split: Split) -> None:
 
 
 def job(config: WorldConfig, split: Split, parent: Tokenizer) -> Job:
-    split = _at_one_rate(split)
+    split = split.at_rate(split.train.fps)
     spec = WorldSpec(
         tokenizer=parent.spec,
         network=config.network,
@@ -226,8 +226,7 @@ def job(config: WorldConfig, split: Split, parent: Tokenizer) -> Job:
 
 def _shapes(config: WorldConfig, split: Split) -> dict[str, Any]:
     """The fields of the spec that come from the data."""
-    train = split.train.datasets
-    datasets = [*train, *(split.val.datasets if split.val else ())]
+    train, datasets = split.train.datasets, split.datasets
     actions = shapes.action_space(datasets)
     cameras = shapes.chosen_cameras(config, train[0])
     unlabelled = shapes.unlabelled_heads(config.heads, train)
@@ -245,8 +244,3 @@ def _announce(spec: WorldSpec, corpus: Corpus) -> None:
     if spec.unlabelled_heads:
         names = " and ".join(spec.unlabelled_heads)
         log.info(f"The data has no labels for {names}, which stay untrained and unused.")
-
-
-def _at_one_rate(split: Split) -> Split:
-    fps = split.train.fps
-    return Split(split.train.at_rate(fps), split.val.at_rate(fps) if split.val else None)

@@ -55,7 +55,7 @@ def unlabelled_heads(heads: Sequence[Head], datasets: Sequence[Dataset]) -> tupl
 
 
 def state_widths(dataset: Dataset) -> dict[str, int]:
-    return {key: int(np.prod(dataset[0][key].shape[1:])) for key in dataset.state_keys}
+    return dataset.state_widths
 
 
 def actions_of(datasets: Iterable[Dataset]) -> Iterator[np.ndarray]:

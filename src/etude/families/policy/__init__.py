@@ -1,0 +1,1 @@
+"""Which skill to use, given cameras, state and task (Mete et al. 2024)."""

@@ -1,0 +1,234 @@
+"""The policy's settings and presets."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
+from etude.families.family import EvaluationOptions, Family, Preset, PresetConfig
+from etude.families.skills.config import STAGES, ChunkConfig, ChunkSpec, SkillsSpec, SkillsStage
+from etude.sim.config import RolloutConfig
+from etude.storage.settings import Settings, free
+
+CLIP = "openai/clip-vit-base-patch32"
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkConfig(Settings):
+    """The network that chooses the next chunk of actions."""
+
+    architecture: Literal["dense", "transformer", "mlp"] = "dense"
+    """`dense` and `transformer` (QueST's) predict skill tokens one after another. `mlp` is the
+    baseline: the layers of `dense` regress the actions themselves."""
+    width: int = 192
+    """Size of the hidden vectors."""
+    layers: int = 3
+    """Residual layers."""
+    dropout: float = 0.0
+    """Share of each layer's output dropped in training."""
+    components: int = 4
+    """Describe a token by a mixture of this many peaks over its channels, which knows that near
+    codes are alike. 0 gives each token a logit of its own, as VQ skills always do."""
+    attention_heads: int = 6
+    """Transformer: heads of attention."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("width", "layers", "attention_heads")
+        self.require_not_negative("components")
+        self.require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
+        divides = self.architecture != "transformer" or self.width % self.attention_heads == 0
+        self.require("attention_heads", divides, f"a divisor of the width, {self.width}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SensesConfig(Settings):
+    """How observations become features."""
+
+    history: int = 1
+    """The steps that are seen: the present one, and those just before it."""
+    encoder: Literal["patches", "resnet"] = "patches"
+    """For each camera. `resnet` is QueST's half of a ResNet-18, and needs a GPU to train."""
+    image_size: int = 64
+    """Pictures are shrunk until their longer side is at most this."""
+    differences: int = 64
+    """Add up to this many differences between parts of the state that often come near each other,
+    such as a hand's x and an object's."""
+    state_embedding: int = 0
+    """Give each state key a linear layer of this width first, as QueST does."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("history", "image_size")
+        self.require_not_negative("differences", "state_embedding")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AugmentConfig(Settings):
+    """Random changes to training observations. Each example draws its own."""
+
+    shift: int = 0
+    """Move pictures by up to this many pixels."""
+    colour: float = 0.0
+    """How far to change the brightness, contrast, saturation and hue of nine pictures in ten."""
+    state_noise: float = 0.0
+    """Added to the state, in its standard deviations."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_not_negative("shift", "state_noise")
+        self.require("colour", 0 <= self.colour <= 0.5, "from 0 to 0.5")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActingConfig(Settings):
+    """How the trained policy acts."""
+
+    execute: int = 4
+    """Actions of each chunk that are executed before planning again."""
+    temperature: float = 0.0
+    """Above 0, tokens are sampled. 0 takes the likeliest."""
+    top_k: int | None = None
+    """Sample from only this many of the likeliest."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("execute", "top_k")
+        self.require_not_negative("temperature")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParentConfig(SkillsStage):
+    """The autoencoder to train first, unless --skills names one."""
+
+    preset: str = "skills-small"
+    """The preset that gives every value not stated."""
+
+
+def _parent(preset: str) -> ParentConfig:
+    return ParentConfig(preset=preset, **vars(STAGES[preset]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyConfig(PresetConfig):
+    """Train a policy on demonstrations."""
+
+    skills: str | None = free(None)
+    """A trained action autoencoder. Without it, one is trained first into RUN/skills."""
+    parent: ParentConfig = _parent("skills-small")
+    cameras: tuple[str, ...] = ()
+    """The cameras to see, or `none`. By default all."""
+    text_encoder: str | None = None
+    """A hub model or folder that embeds each task's text. By default tasks are only numbered."""
+    network: NetworkConfig = NetworkConfig()
+    senses: SensesConfig = SensesConfig()
+    augment: AugmentConfig = AugmentConfig()
+    acting: ActingConfig = ActingConfig()
+    chunk: ChunkConfig = ChunkConfig()
+    """For the mlp baseline. Skills have their own, --parent.chunk."""
+    decoder_loss: float = 0.0
+    """Also train the layers of the skills' decoder, on sampled tokens, with this weight."""
+    rollouts: RolloutConfig = RolloutConfig()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_not_negative("decoder_loss")
+        self.require("cameras", len(set(self.cameras)) == len(self.cameras), "free of repeats")
+
+    @property
+    def uses_parent(self) -> bool:
+        return self.network.architecture != "mlp"
+
+    @property
+    def final_trial(self) -> EvaluationOptions | None:
+        return EvaluationOptions(**vars(self.rollouts)) if self.rollouts.env else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CameraSpec(Settings):
+    size: tuple[int, int]
+    """The height and width that the network sees."""
+    source: tuple[int, int]
+    """Those in the training data."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicySpec(Settings):
+    """All that it takes to rebuild a trained policy."""
+
+    network: NetworkConfig
+    senses: SensesConfig
+    acting: ActingConfig
+    chunk: ChunkSpec
+    skills: SkillsSpec | None
+    cameras: dict[str, CameraSpec]
+    state: dict[str, int]
+    """The width of each key."""
+    tasks: tuple[str, ...]
+    text_encoder: str | None = None
+    text_width: int = 0
+    fps: float | None = None
+    flip: str = "none"
+    """How the training frames were mirrored as they were read. Observations get the same."""
+    rename: dict[str, str] = field(default_factory=dict)
+    """The keys that were renamed as they were read. Observations may use either name."""
+
+
+_SMALL = PolicyConfig(
+    steps=12_000,
+    batch_size=256,
+    lr=2e-3,
+    eval_every=2000,
+    save_every=2000,
+    log_every=200,
+    optimizer=OptimizerConfig(betas=(0.9, 0.99), weight_decay=0.1),
+    ema=EmaConfig(decay=0.99, every=10),
+    validation=ValidationConfig(metric="action_error", max_examples=2048),
+)
+_TINY = replace(
+    _SMALL,
+    steps=30,
+    batch_size=16,
+    microbatch_size=8,
+    eval_every=15,
+    ema=EmaConfig(decay=0.9),
+    validation=ValidationConfig(metric="action_error", max_examples=16),
+    parent=_parent("skills-tiny"),
+    network=NetworkConfig(width=32, layers=1, dropout=0.1, components=2),
+    senses=SensesConfig(image_size=32),
+    augment=AugmentConfig(shift=1, colour=0.1, state_noise=0.01),
+)
+_MLP = replace(_SMALL, network=replace(_SMALL.network, architecture="mlp"))
+_FEWSHOT = replace(
+    _SMALL, steps=1000, batch_size=128, lr=5e-4, eval_every=250, log_every=50, val_fraction=0
+)
+_BASE = PolicyConfig(
+    epochs=20,
+    batch_size=128,
+    lr=1e-4,
+    eval_every="1ep",
+    save_every=2000,
+    optimizer=OptimizerConfig(weight_decay=1e-4, clip=100),
+    schedule=ScheduleConfig(warmup=0, final=0.1),
+    validation=ValidationConfig(metric="action_error", max_examples=4096),
+    parent=_parent("skills-base"),
+    text_encoder=CLIP,
+    network=NetworkConfig(
+        architecture="transformer", width=384, layers=6, dropout=0.1, components=0
+    ),
+    senses=SensesConfig(encoder="resnet", image_size=128, differences=0, state_embedding=128),
+    augment=AugmentConfig(shift=2, colour=0.3),
+    acting=ActingConfig(execute=8, temperature=1, top_k=5),
+)
+
+FAMILY = Family(
+    kind="policy",
+    parent="skills",
+    tried_in="env",
+    presets={
+        "policy-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
+        "policy-small": Preset("Minutes on a CPU, skills included.", _SMALL),
+        "policy-mlp": Preset("The same without skills: plain behaviour cloning.", _MLP),
+        "policy-fewshot": Preset("Teach the policy of --init a few new demonstrations.", _FEWSHOT),
+        "policy-base": Preset("QueST's prior, with CLIP and ResNet cameras, for GPUs.", _BASE),
+    },
+)

@@ -1,0 +1,102 @@
+"""A policy's examples: what was seen at a step, the task, and the actions that followed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from etude.data.corpus import Corpus
+from etude.data.derived import Actions, Derived, state_of
+from etude.data.episode import Dataset
+from etude.data.frames import Frames
+from etude.data.resident import Resident
+from etude.data.windows import windows_of
+from etude.families.encoded import Encoded
+from etude.families.policy.config import PolicySpec
+from etude.families.policy.senses import Inputs
+from etude.families.policy.tasks import plain_name
+from etude.families.skills.chunks import chunks_at
+from etude.families.skills.model import Skills
+from etude.families.skills.shapes import state_keys_in, states_for
+from etude.families.world.shapes import cameras_in
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A batch."""
+
+    inputs: Inputs
+    actions: Tensor
+    """(batch, length, width), in the data's units."""
+    real: Tensor
+    """Bool (batch, length): False where the episode's last action repeats to fill the chunk."""
+    previous: Tensor
+    """The action before the chunk, (batch, 1, width). At an episode's start, the first one."""
+    tokens: Tensor | None
+    """The chunk's, (batch, tokens)."""
+
+    @classmethod
+    def of(cls, batch: Mapping[str, Tensor], spec: PolicySpec) -> "Examples":
+        actions, length = batch["actions"], spec.chunk.length
+        frames = [batch[f"frames/{number}"] for number in range(len(spec.cameras))]
+        state = batch.get("state", actions.new_zeros(len(actions), spec.senses.history, 0))
+        tokens = batch["tokens"][:, 0] if "tokens" in batch else None
+        inputs = Inputs(frames, state, batch["task"][:, 0])
+        return cls(inputs, actions[:, 1:], batch["mask"][:, -length:], actions[:, :1], tokens)
+
+
+def examples_of(
+    corpus: Corpus, spec: PolicySpec, tasks: Sequence[str], skills: Skills | None = None
+) -> Resident:
+    """One for each step. `task` counts among `tasks`, and `tokens` come with `skills`."""
+    history, length = spec.senses.history, spec.chunk.length
+    now = max(history - 1, 1)
+    seen, present = range(now + 1 - history, now + 1), range(now, now + 1)
+
+    def fields(dataset: Dataset) -> dict[str, Derived]:
+        found: dict[str, Derived] = {"actions": Actions(dataset), "task": _Task(dataset, tasks)}
+        cameras = zip(cameras_in(dataset, list(spec.cameras)), spec.cameras.values(), strict=True)
+        for number, (key, camera) in enumerate(cameras):
+            found[f"frames/{number}"] = Frames(dataset, key, camera.size)
+        if spec.state:
+            found["state"] = states_for(dataset, spec.state)
+        return found | ({"tokens": _Tokens(dataset, skills)} if skills else {})
+
+    steps = {f"frames/{number}": seen for number in range(len(spec.cameras))}
+    steps |= {"actions": range(now - 1, now + length), "state": seen}
+    steps |= {"task": present, "tokens": present}
+    return Resident(windows_of(corpus, fields, now + length, pad=(now, length - 1), steps=steps))
+
+
+class _Task(Derived):
+    """The number of each step's task. It is too quick to be worth caching."""
+
+    def __init__(self, dataset: Dataset, tasks: Sequence[str]) -> None:
+        super().__init__(dataset, "tasks", list(tasks), (), np.int64)
+        numbers = {plain_name(task): number for number, task in enumerate(tasks)}
+        self.numbers = [numbers[plain_name(episode.task)] for episode in dataset]
+
+    def compute(self, index: int, start: int, stop: int) -> np.ndarray:
+        return np.full(stop - start, self.numbers[index])
+
+    def read(self, index: int, start: int, stop: int) -> np.ndarray:
+        return self.compute(index, start, stop)
+
+    def prepare(self) -> None:
+        pass
+
+
+class _Tokens(Encoded):
+    """Those of the chunk that starts at each step, from the frozen encoder without its dropout."""
+
+    def __init__(self, dataset: Dataset, skills: Skills) -> None:
+        self.keys = state_keys_in(dataset, skills.spec.chunk.state)
+        source = (dataset.action_key, self.keys, skills.describe())
+        super().__init__(dataset, source, skills, (skills.spec.network.tokens,), chunk=256)
+
+    def encode(self, index: int, start: int, stop: int) -> np.ndarray:
+        episode = self.dataset[index]
+        chunks = chunks_at(episode.actions, start, stop, self.model.spec.chunk.length)
+        state = state_of(episode, self.keys)[start:stop] if self.keys else None
+        return self.model.encode(chunks, state)

@@ -1,0 +1,150 @@
+"""A trained policy."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from etude.data.normalizer import Normalizer
+from etude.errors import DataError
+from etude.families.model import Model
+from etude.families.policy.config import PolicySpec
+from etude.families.policy.heads import check_vocabulary, token_head
+from etude.families.policy.observations import Seen, prompt_of
+from etude.families.policy.player import PolicyPlayer
+from etude.families.policy.priors import DensePrior, Regressor, TransformerPrior
+from etude.families.policy.senses import Inputs, Senses
+from etude.families.policy.tasks import Tasks
+from etude.families.skills.chunks import ChunkScale
+from etude.families.skills.model import Skills
+from etude.nn.sampling import Sampler
+from etude.storage.settings import from_plain
+
+Observation = Mapping[str, Any]
+"""One step's values, under the keys of the training data, and perhaps a `prompt`."""
+
+
+class Policy(Model):
+    """`execute` and `sampler` start as they were trained, and may be changed."""
+
+    kind = "policy"
+    spec: PolicySpec
+    network: DensePrior | TransformerPrior | Regressor
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__()
+        self.spec, acting = spec, spec.acting
+        self.senses = Senses(spec)
+        if spec.skills is None:
+            self.scale = ChunkScale(spec.chunk)
+            self.network = Regressor(spec, self.senses.features)
+        else:
+            self.skills = Skills(spec.skills)
+            self.head = token_head(spec.network.components, spec.skills.quantizer)
+            is_dense = spec.network.architecture == "dense"
+            if not is_dense:
+                check_vocabulary(spec.skills.quantizer)
+            prior = DensePrior if is_dense else TransformerPrior
+            self.network = prior(spec, spec.skills, self.senses.features, self.head.size)
+        self.tasks = Tasks(spec, self.network.task_width)
+        self.demonstrated = Normalizer(spec.chunk.width, "range")
+        self.execute = min(acting.execute, spec.chunk.length)
+        self.sampler = Sampler(temperature=acting.temperature, top_k=acting.top_k)
+        self._seen: deque[Seen] = deque(maxlen=spec.senses.history)
+        self._planned: deque[np.ndarray] = deque()
+        self._prompt: str | None = None
+        self._generator = np.random.default_rng(0)
+
+    @property
+    def fps(self) -> float | None:
+        return self.spec.fps
+
+    def reset(self, seed: int | None = None) -> None:
+        """Start an episode. A seed decides its samples, if the policy samples."""
+        self._seen.clear()
+        self._planned.clear()
+        if seed is not None:
+            self._generator = np.random.default_rng(seed)
+
+    def act(self, observation: Observation, prompt: str | None = None) -> np.ndarray:
+        """The next action, (width,), in the data's units and within the demonstrated range.
+
+        Call it at every step. It plans a chunk after every `execute` steps, or on a new prompt.
+        """
+        seen = Seen.of(observation, self.spec)
+        prompt = prompt_of(observation) if prompt is None else prompt
+        if prompt != self._prompt or not self._planned:
+            [chunk] = self.plan([[*self._seen, seen]], [prompt], [self._generator])
+            self._planned, self._prompt = deque(chunk[: self.execute]), prompt
+        self._seen.append(seen)
+        return self._planned.popleft()
+
+    def chunk(self, observation: Observation, prompt: str | None = None) -> np.ndarray:
+        """A whole chunk, (length, width), which leaves the episode of `act` as it is.
+
+        For a policy with a history, give each value a leading axis of steps, the oldest first.
+        """
+        return self.chunks([observation], prompt)[0]
+
+    def chunks(self, observations: Sequence[Observation], prompt: str | None = None) -> np.ndarray:
+        """A chunk for each observation, from one pass, (n, length, width)."""
+        if isinstance(observations, Mapping) or len(observations) == 0:
+            raise DataError("Give a list of observations, with a dictionary for each.")
+        seen = [[Seen.of(observation, self.spec)] for observation in observations]
+        prompts = [prompt_of(each) if prompt is None else prompt for each in observations]
+        return self.plan(seen, prompts, [self._generator] * len(seen))
+
+    def as_player(self) -> PolicyPlayer:
+        """For the rollouts of `etude.sim`."""
+        return PolicyPlayer(self)
+
+    @torch.inference_mode()
+    def plan(
+        self,
+        episodes: Sequence[Sequence[Seen]],
+        prompts: Sequence[str | None],
+        generators: Sequence[np.random.Generator],
+    ) -> np.ndarray:
+        """A chunk for each episode's latest steps. Each draws its samples from its generator."""
+
+        def batched(rows: Sequence[np.ndarray]) -> Tensor:
+            return torch.from_numpy(np.stack(rows)).to(self.device)
+
+        seen = [Seen.joined(steps, self.spec.senses.history) for steps in episodes]
+        frames = [batched(camera) for camera in zip(*(one.frames for one in seen), strict=True)]
+        task = self.tasks.inputs(prompts).to(self.device)
+        chance = batched([rng.random(self.draws, np.float32) for rng in generators])
+        return (
+            self(Inputs(frames, batched([one.state for one in seen]), task), chance).cpu().numpy()
+        )
+
+    @property
+    def draws(self) -> int:
+        """How many random numbers a chunk takes."""
+        return self.spec.skills.network.tokens if self.spec.skills else 0
+
+    def forward(self, inputs: Inputs, chance: Tensor) -> Tensor:
+        """Chunks in the data's units. `chance` is uniform from 0 to 1, (batch, draws)."""
+        features, task, present = self.senses(inputs), self.tasks(inputs.task), inputs.state[:, -1]
+        if isinstance(self.network, Regressor):
+            chunks = self.scale.restore(self.network(features, task), present)
+        else:
+            codes = self.skills.quantizer.codes(self.choose_tokens(features, task, chance))
+            chunks = self.skills.scale.restore(self.skills.network.decode(codes), present)
+        return chunks.clamp(self.demonstrated.low, self.demonstrated.high)
+
+    def choose_tokens(self, features: Tensor, task: Tensor, chance: Tensor) -> Tensor:
+        assert not isinstance(self.network, Regressor)
+        quantizer = self.skills.quantizer
+
+        def choose(outputs: Tensor, place: int) -> Tensor:
+            return self.head.choose(outputs, self.sampler, chance[:, place], quantizer)
+
+        return self.network.generate(features, task, choose, quantizer)
+
+
+def build(spec: Mapping[str, Any]) -> Policy:
+    return Policy(from_plain(PolicySpec, spec))

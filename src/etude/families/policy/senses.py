@@ -1,0 +1,124 @@
+"""From cameras and state to one vector of features for each step that is seen."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from etude.data.derived import States
+from etude.data.episode import Dataset, spread
+from etude.data.normalizer import Normalizer
+from etude.families.policy.augment import augment
+from etude.families.policy.cameras import PatchEncoder, ResNetEncoder
+from etude.families.policy.config import AugmentConfig, PolicySpec
+from etude.families.skills.shapes import states_for
+
+_ENCODERS = {"patches": PatchEncoder, "resnet": ResNetEncoder}
+_SAMPLED_STEPS = 4096
+_LEAST_AFFINITY = 0.05
+_FINE = 0.2
+"""A difference is resolved finely within this share of its standard deviation."""
+
+
+class Inputs(NamedTuple):
+    """What a policy is given, for a batch."""
+
+    frames: list[Tensor]
+    """For each camera, uint8 (batch, history, height, width, 3), at the network's size."""
+    state: Tensor
+    """(batch, history, width), in the data's units. The width may be 0."""
+    task: Tensor
+    """Int64 (batch,) for known tasks, or embedded text, (batch, text width)."""
+
+
+class Differences(nn.Module):
+    """Differences between parts of the state that are nearer to each other than by chance.
+
+    Grasping depends on millimetres between a hand and an object, wherever on the table they are.
+    A network can learn to subtract, but not from few demonstrations or in few steps.
+    """
+
+    pairs: Tensor
+    gains: Tensor
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.register_buffer("pairs", torch.zeros(2, count, dtype=torch.int64))
+        self.register_buffer("gains", torch.zeros(count))
+
+    def fit(self, states: Tensor) -> None:
+        """From a sample of steps, (steps, width). Places that no pair earns stay silent."""
+        spreads, strangers = states.std(dim=0), states[torch.randperm(len(states))]
+        floor = 0.02 * torch.minimum(spreads[:, None], spreads)
+
+        def distances(others: Tensor) -> Tensor:
+            rows = zip(states.T, floor, strict=True)
+            return torch.stack([((x[:, None] - others).abs() + f).log().mean(0) for x, f in rows])
+
+        affinity = (distances(strangers) - distances(states)).where(floor > 0, 0).triu(1)
+        best, places = affinity.flatten().topk(len(self.gains))
+        self.pairs.copy_(torch.stack(torch.unravel_index(places, affinity.shape)))
+        sizes = (states[:, self.pairs[0]] - states[:, self.pairs[1]]).std(dim=0)
+        self.gains.copy_((1 / (_FINE * sizes)).where((best > _LEAST_AFFINITY) & (sizes > 1e-6), 0))
+
+    def forward(self, state: Tensor) -> Tensor:
+        apart = (state[..., self.pairs[0]] - state[..., self.pairs[1]]) * self.gains
+        return apart.sign() * apart.abs().log1p() / 1.5
+
+
+class Senses(nn.Module):
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__()
+        self.spec, senses, width = spec, spec.senses, sum(spec.state.values())
+        encoder = _ENCODERS[senses.encoder]
+        self.cameras = nn.ModuleList(encoder() for _ in spec.cameras)
+        self.normalizer = Normalizer(width)
+        pairs = min(senses.differences, width * (width - 1) // 2)
+        self.differences = Differences(pairs)
+        embedded = spec.state.values() if senses.state_embedding else ()
+        self.embeddings = nn.ModuleList(nn.Linear(n, senses.state_embedding) for n in embedded)
+        self.features = len(spec.cameras) * encoder.features + pairs
+        self.features += len(embedded) * senses.state_embedding or width
+
+    def fit(self, datasets: Sequence[Dataset]) -> None:
+        if not self.spec.state:
+            return
+        fields = [states_for(dataset, self.spec.state) for dataset in datasets]
+        self.normalizer.fit(episode for field in fields for episode in field.episodes())
+        if len(self.differences.gains):
+            sample = [step for field in fields for step in _some_steps(field)]
+            self.differences.fit(torch.from_numpy(np.concatenate(sample)))
+
+    def forward(self, inputs: Inputs, changes: AugmentConfig | None = None) -> Tensor:
+        """(batch, history, features)."""
+        parts, state = [], inputs.state
+        for encoder, frames in zip(self.cameras, inputs.frames, strict=True):
+            pictures = frames.flatten(0, 1) / 255
+            pictures = augment(pictures, changes) if changes else pictures
+            features = encoder(rearrange(pictures, "n height width rgb -> n rgb height width"))
+            parts.append(features.unflatten(0, (-1, frames.shape[1])))
+        if not self.spec.state:
+            return torch.cat(parts, dim=2)
+
+        if changes and changes.state_noise:
+            spreads = self.normalizer.scale * ~self.normalizer.constant
+            state = state + changes.state_noise * spreads * torch.randn_like(state)
+        normalised = self.normalizer(state)
+        if self.embeddings:
+            by_key = normalised.split(list(self.spec.state.values()), dim=2)
+            parts += [embed(key) for embed, key in zip(self.embeddings, by_key, strict=True)]
+        else:
+            parts.append(normalised)
+        if len(self.differences.gains):
+            parts.append(self.differences(state))
+        return torch.cat(parts, dim=2)
+
+
+def _some_steps(states: States) -> Iterator[np.ndarray]:
+    indices = spread(len(states.lengths), _SAMPLED_STEPS // 4)
+    for index in indices:
+        episode = states.read(index, 0, states.lengths.item(index))
+        yield episode[np.random.randint(len(episode), size=_SAMPLED_STEPS // len(indices))]

@@ -1,0 +1,1 @@
+"""Chunks of actions as a few discrete tokens, and back (Mete et al. 2024)."""

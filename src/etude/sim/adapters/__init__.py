@@ -1,0 +1,1 @@
+"""Other simulators, as environments that observe under the keys of their data sets."""

@@ -1,0 +1,103 @@
+"""Any environment that Gymnasium can make."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from etude.data.frames import resize
+from etude.data.keys import is_camera
+from etude.errors import ConfigError, suggest
+from etude.sim.tasks import Cameras, Observation, Task
+
+_OWN_NAMES = ("push", "pusht", "metaworld/mt10", "metaworld/ml45-train", "metaworld/ml45-test")
+_STEP_LIMIT = 1000
+"""For environments that register none, and might never end."""
+
+
+def tasks(name: str) -> list[Task]:
+    """`name` is an id, or `MODULE:ID` if that module must be imported to register it."""
+    module, _, plain = name.rpartition(":")
+    try:
+        if module:
+            import_module(module)
+        gymnasium.spec(plain)
+    except (ImportError, TypeError, ValueError) as error:
+        raise ConfigError(f"Cannot import {module} for --env {name}: {error}.") from None
+    except gymnasium.error.Error:
+        hint = suggest(plain, [*_OWN_NAMES, *gymnasium.registry])
+        if len(hint) > 100:
+            hint = (
+                f"Choose {', '.join(_OWN_NAMES)}, metaworld/TASK, libero/SUITE or a Gymnasium id, "
+                "as MODULE:ID if a module registers it."
+            )
+        raise ConfigError(f"There is no environment {name!r}. {hint}") from None
+    return [Task(name, plain, adapter=partial(make, name))]
+
+
+def make(name: str, cameras: Cameras) -> gymnasium.Env[Any, Any]:
+    try:
+        env = gymnasium.make(name)
+        if "rgb_array" in env.metadata.get("render_modes", ()):
+            env.close()
+            env = gymnasium.make(name, render_mode="rgb_array")
+    except (gymnasium.error.Error, ImportError) as error:
+        raise ConfigError(f"Cannot make {name}: {error}") from None
+    if not isinstance(env.action_space, spaces.Box):
+        raise ConfigError(f"The actions of {name} are {env.action_space}. They must be a Box.")
+    if not (env.spec and env.spec.max_episode_steps):
+        env = gymnasium.wrappers.TimeLimit(env, _STEP_LIMIT)
+    return UnderKeys(env, cameras)
+
+
+class UnderKeys(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gives observations as one flat dictionary. A camera that they lack comes from `render`."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], cameras: Cameras) -> None:
+        super().__init__(env)
+        self.cameras = cameras
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed)
+        return self._keyed(observation), info
+
+    def step(self, action: np.ndarray) -> tuple[Observation, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if "is_success" in info:
+            info = {"success": info["is_success"]} | info
+        return self._keyed(observation), reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        try:
+            return self.env.render() if self.render_mode else None
+        except gymnasium.error.DependencyNotInstalled:
+            return None
+
+    def _keyed(self, observation: Any) -> Observation:
+        values = dict(_flattened(observation, ""))
+        sighted = any(is_camera(key, value.shape, value.dtype) for key, value in values.items())
+        if "" in values:
+            return self._drawn(sighted) | {
+                "observation.image" if sighted else "observation.state": values[""]
+            }
+        return self._drawn(sighted) | values
+
+    def _drawn(self, sighted: bool) -> Observation:
+        if sighted or len(self.cameras) != 1 or (picture := self.render()) is None:
+            return {}
+        return {key: resize(picture, size) for key, size in self.cameras.items()}
+
+
+def _flattened(observation: Any, key: str) -> Iterator[tuple[str, np.ndarray]]:
+    if isinstance(observation, Mapping | tuple):
+        items = observation.items() if isinstance(observation, Mapping) else enumerate(observation)
+        for name, part in items:
+            yield from _flattened(part, f"{key}.{name}".lstrip("."))
+    elif (value := np.array(observation)).dtype.kind in "biuf":
+        yield key, value.astype(np.float32) if value.dtype.kind == "f" else value
