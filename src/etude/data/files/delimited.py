@@ -149,7 +149,11 @@ def _uses_decimal_comma(columns: dict[str, list[str]], lines: list[int], name: s
 
 
 def _typed(cells: list[str], comma: bool) -> list[Any]:
-    for parse in (lambda cell: _number(cell, comma), lambda cell: _TRUTH.get(cell.lower()), _list):
+    for parse in (
+        lambda cell: parse_number(cell, comma),
+        lambda cell: _TRUTH.get(cell.lower()),
+        _list,
+    ):
         values = []
         for cell in cells:
             value = None if cell.lower() in _EMPTY else parse(cell)
@@ -162,7 +166,7 @@ def _typed(cells: list[str], comma: bool) -> list[Any]:
 
 
 def _is_number(cell: str) -> bool:
-    return _number(cell, comma=True) is not None
+    return parse_number(cell, comma=True) is not None
 
 
 def _tidy(cell: str) -> str:
@@ -172,7 +176,8 @@ def _tidy(cell: str) -> str:
     return _ACCOUNTANTS_MINUS.sub(r"-\1\2", cell)
 
 
-def _number(cell: str, comma: bool) -> int | float | None:
+def parse_number(cell: str, comma: bool) -> int | float | None:
+    """The number in a cell, if it holds one. `comma` says whether commas mark decimals."""
     cell = _tidy(cell)
     if comma and (_WITH_COMMA.fullmatch(cell) or _GROUPED_BY_DOTS.fullmatch(cell)):
         cell = cell.replace(".", "").replace(",", ".")
@@ -187,7 +192,7 @@ def _list(cell: str) -> list | None:
     """`[1, 2]` as JSON writes it, or `[1. 2.]` and `(1, 2)` as numpy and Python print them."""
     if cell[0] + cell[-1] not in ("[]", "()"):
         return None
-    numbers = [_number(part, comma=False) for part in re.findall(r"[^\s,;]+", cell[1:-1])]
+    numbers = [parse_number(part, comma=False) for part in re.findall(r"[^\s,;]+", cell[1:-1])]
     if None not in numbers:
         return numbers
     try:

@@ -31,19 +31,24 @@ def is_image(head: bytes) -> bool:
     return head.startswith(_SIGNATURES) or head[8:12] in (b"WEBP", b"avif")
 
 
-def decode_image(raw: bytes, name: str) -> np.ndarray:
+def decode_image(raw: bytes | Path, name: str) -> np.ndarray:
     """uint8 (height, width, 3), turned as its EXIF data says, over white where transparent."""
     with _opened(raw, name) as image:
-        if image.format != "JPEG" or {"exif", "xmp"} & image.info.keys():
-            ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith(("I", "F")):
-            values = np.asarray(image, np.float32)
-            white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-            scaled = values * (255 / white)
-            return np.repeat(np.rint(scaled).clip(0, 255).astype(np.uint8)[..., None], 3, axis=-1)
-        if image.has_transparency_data:
-            return composite(np.asarray(image.convert("RGBA")))
-        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+        return upright_rgb(image)
+
+
+def upright_rgb(image: Image.Image) -> np.ndarray:
+    """The same for an open image, which is turned in place."""
+    if image.format != "JPEG" or {"exif", "xmp"} & image.info.keys():
+        ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image, np.float32)
+        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+        scaled = values * (255 / white)
+        return np.repeat(np.rint(scaled).clip(0, 255).astype(np.uint8)[..., None], 3, axis=-1)
+    if image.has_transparency_data:
+        return composite(np.asarray(image.convert("RGBA")))
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def decode_depth(raw: bytes, name: str) -> np.ndarray:

@@ -49,9 +49,12 @@ SHARDS = [
 ]
 # These are loose files, tried in this order.
 COLLECTIONS = [
+    Format("trajectories", "planned trajectories", "trajectories"),
+    Format("g-objaverse", "G-Objaverse", "views.gobjaverse"),
     Format("hdf5", "robomimic, LIBERO and ALOHA HDF5", "hdf5.reader"),
     *SHARDS,
     Format("arrays", ".npy and .npz arrays", "arrays"),
+    Format("views", "pictures with a CSV of elevations", "views.table"),
     Format("folder", "folders of images or videos", "folders.reader"),
 ]
 _HINTS = {

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,13 @@ from etude.data.files.paths import first_bytes
 from etude.data.formats import shard_lists
 from etude.data.formats.image_parquet.row_groups import RowGroup, Table, opened, presence
 from etude.data.formats.shard_lists import ShardFile
+from etude.data.formats.views.poses import (
+    ELEVATION,
+    UNUSED_NOTE,
+    UNUSED_VIEWS,
+    decode_elevation,
+    is_pose,
+)
 from etude.data.problems import Problem, a_few
 from etude.data.read_config import ReadConfig
 from etude.data.shards import Codec, Runs, Sharded, chosen_cameras, image_codec, run_starts
@@ -81,6 +89,10 @@ def read(source: str, options: ReadConfig) -> Dataset:
         problems.append(Problem("warning", message, "Choose other columns with --read.cameras."))
     if table.views:
         notes.append("Each row is read as an object, and its numbered columns as its views.")
+    fingerprint = shard_lists.fingerprint(usable)
+    if ELEVATION in codecs and table.views:
+        notes.append(UNUSED_NOTE)
+        fingerprint = digest(fingerprint, table.needed)
     return Sharded(
         source=source,
         format="image-parquet",
@@ -91,7 +103,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
         state_keys=[],
         action_key=None,
         fps=None,
-        fingerprint=shard_lists.fingerprint(usable),
+        fingerprint=fingerprint,
         stills=True,
         problems=problems,
         notes=notes,
@@ -136,11 +148,7 @@ def _plan(
     if len(views) > 1:
         kind = Counter(name.partition(".")[2] for name in views).most_common(1)[0][0]
         views = [name for name in views if name.endswith(f".{kind}")]
-        columns = {"image": views}
-        if set(poses := [f"{name.partition('.')[0]}.json" for name in views]) <= {*schema.names}:
-            columns["json"] = poses
-        codecs = {key: None if key == "image" else Codec(decode_json) for key in columns}
-        return Table(columns, ["image"], root, views=True), ["image"], codecs
+        return _plan_of_objects(file, views, schema.names, root)
 
     cameras = chosen_cameras(dict.fromkeys(images, 1), options)
     codecs = dict.fromkeys(cameras)
@@ -152,6 +160,34 @@ def _plan(
         elif column.type in (pa.string(), pa.large_string(), pa.bool_()):
             codecs[column.name] = Codec(decode_json)
     return Table({key: [key] for key in codecs}, cameras, root), cameras, codecs
+
+
+def _plan_of_objects(
+    file: ShardFile, views: list[str], stored: list[str], root: str | None
+) -> tuple[Table, list[str], dict[str, Codec | None]]:
+    """For rows of views. G-Objaverse is known by the cameras in their JSON."""
+
+    def beside(view: str) -> str:
+        return f"{view.partition('.')[0]}.json"
+
+    codecs: dict[str, Codec | None] = {"image": None}
+    if described := [name for name in map(beside, views) if name in stored]:
+        codecs["json"] = Codec(decode_json)
+        if _holds_poses(file, described[:3]):
+            codecs[ELEVATION] = Codec(decode_elevation, (), np.float32)
+            views = [view for view in views if not view.startswith(UNUSED_VIEWS)]
+    columns = {key: views if key == "image" else list(map(beside, views)) for key in codecs}
+    return Table(columns, ["image"], root, views=True), ["image"], codecs
+
+
+def _holds_poses(file: ShardFile, names: list[str]) -> bool:
+    with opened(file) as parquet:
+        rows = next(parquet.iter_batches(32, columns=names, use_threads=False))
+    for cell in (cell for column in rows.columns for cell in column.to_pylist()):
+        with suppress(ValueError, RecursionError):
+            if is_pose(json.loads(cell) if isinstance(cell, bytes | str) else cell):
+                return True
+    return False
 
 
 def _root(source: str, file: ShardFile) -> Path:
@@ -177,6 +213,11 @@ def _find_images(parquet: pq.ParquetFile) -> list[str]:
         struct = pa.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0
         if struct or column.type in (pa.binary(), pa.large_binary(), pa.binary_view()):
             names.append(column.name)
+    # Beside an object's views lie its albedo, depth and so on, which are most of the bytes.
+    views = [
+        name for name in names if _VIEW.fullmatch(name) and Path(name).suffix in IMAGE_SUFFIXES
+    ]
+    names = views if len(views) > 1 else names
     if not names:
         return []
     rows = next(parquet.iter_batches(32, columns=names, use_threads=False), None)

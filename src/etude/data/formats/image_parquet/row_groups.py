@@ -101,7 +101,7 @@ class RowGroup(Shard):
 def presence(parquet: pq.ParquetFile, group: int, table: Table) -> np.ndarray:
     """Which samples have their pictures: bool (rows, views), or (rows, 1).
 
-    Raises KeyError if a camera has no column.
+    Raises KeyError if a camera has no column. Of an object's views, any may be absent.
     """
     stored = parquet.metadata.row_group(group)
     chunks = {
@@ -109,8 +109,12 @@ def presence(parquet: pq.ParquetFile, group: int, table: Table) -> np.ndarray:
     }
     present = np.ones((stored.num_rows, len(table.needed)), bool)
     for place, name in enumerate(table.needed):
-        chunk = chunks.get(f"{name}.bytes") or chunks[name]
-        if not chunk.statistics or chunk.statistics.null_count != 0:
+        chunk = chunks.get(f"{name}.bytes") or chunks.get(name)
+        if chunk is None:
+            if not table.views:
+                raise KeyError(name)
+            present[:, place] = False
+        elif not chunk.statistics or chunk.statistics.null_count != 0:
             values = _read(parquet, group, [name])[name]
             if pa.types.is_struct(values.type):
                 present[:, place] = np.any([part.is_valid() for part in values.flatten()], axis=0)
@@ -142,7 +146,7 @@ def _read(parquet: pq.ParquetFile, group: int, names: Sequence[str]) -> pa.Table
 
 
 def _encoded(value: Any, *, is_json: bool) -> bytes:
-    if isinstance(value, dict):
+    if isinstance(value, dict) and "bytes" in value:
         if value["bytes"] is None and value.get("path"):
             return _PATH + value["path"].encode()
         value = value["bytes"]

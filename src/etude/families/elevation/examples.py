@@ -1,0 +1,207 @@
+"""The examples of an estimator: a view's elevation, with its pixels or its cached features."""
+
+import copy
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from etude.data.corpus import Corpus, subset
+from etude.data.derived import Derived, id_hash
+from etude.data.episode import Dataset, typical_columns
+from etude.data.formats.views.poses import ELEVATION
+from etude.data.mixture import Mixture
+from etude.data.split import units
+from etude.data.windows import Windows
+from etude.errors import BadSampleError, DataError
+from etude.families.elevation.framing import square
+from etude.families.elevation.model import ElevationModel
+from etude.nn.precision import plain_float32
+from etude.storage import cache
+from etude.storage.checksums import digest
+from etude.storage.models import tensors_digest
+
+log = logging.getLogger(__name__)
+
+
+class Elevations(Derived):
+    """A float32 scalar for each view."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__(dataset, "elevations", ELEVATION, (), np.float32, 4096)
+
+    def compute(self, index: int, start: int, stop: int) -> np.ndarray:
+        episode = self.dataset[index]
+        degrees = np.asarray(episode[ELEVATION][start:stop], np.float32).reshape(stop - start)
+        if not (np.abs(degrees) <= 90).all():
+            raise BadSampleError(
+                f"An elevation of {episode.id} in {self.dataset.source} is missing, or beyond ±90°."
+            )
+        return degrees
+
+
+class Squares(Derived):
+    """Float32 (3, size, size) for each view. Never cached: they would outweigh the files."""
+
+    def __init__(self, dataset: Dataset, size: int, trim: bool) -> None:
+        self.camera, self.size, self.trim = dataset.cameras[0], size, trim
+        super().__init__(dataset, "pictures", (self.camera, trim), (3, size, size), np.float32)
+
+    def compute(self, index: int, start: int, stop: int) -> np.ndarray:
+        column = self.dataset[index][self.camera]
+        pictures = (column[step] for step in range(start, stop))  # Each has its own size.
+        return np.stack([square(picture, self.size, trim=self.trim) for picture in pictures])
+
+    def read(self, index: int, start: int, stop: int) -> np.ndarray:
+        return self.compute(index, start, stop)
+
+    def prepare(self) -> None:
+        """There is nothing to fill."""
+
+
+class Extractor:
+    """A frozen backbone for the data's use, apart from the one that the engine moves and shards.
+
+    Features are computed in plain float32, and on a CPU with one thread, so that no bit of them
+    depends on which process happened to make them.
+    """
+
+    def __init__(self, model: ElevationModel, device: torch.device) -> None:
+        self.model, self.device = copy.deepcopy(model).cpu().eval(), device
+        spec, head = model.spec, model.spec.head
+        arithmetic = [torch.__version__, torch.backends.cpu.get_cpu_capability(), device.type]
+        if device.type == "cuda":
+            arithmetic.append(torch.cuda.get_device_name(device))
+        cells = 0 if head.kind == "reference" else head.grid**2
+        weights = tensors_digest(self.model.backbone.state_dict())
+        self.key = digest(weights, spec.backbone.attention_heads, arithmetic)
+        self.shape = (1 + cells, spec.backbone.width)
+
+    @torch.no_grad()
+    def __call__(self, squares: Squares, *views: int) -> np.ndarray:
+        threads, device = torch.get_num_threads(), self.model.device
+        torch.set_num_threads(1)
+        try:
+            with plain_float32(device):
+                pixels = torch.from_numpy(squares.read(*views)).to(device)
+                return self.model.features(pixels).cpu().numpy()
+        finally:
+            torch.set_num_threads(threads)
+
+
+class Features(Derived):
+    """Float32 (tokens, width) for each view. Only `prepare` uses a GPU: loaders have none."""
+
+    def __init__(self, squares: Squares, extractor: Extractor) -> None:
+        inputs = (squares.key, extractor.key)
+        super().__init__(squares.dataset, "features", inputs, extractor.shape, np.float32, 32)
+        self.squares, self.extractor = squares, extractor
+
+    def compute(self, index: int, start: int, stop: int) -> np.ndarray:
+        return self.extractor(self.squares, index, start, stop)
+
+    def prepare(self) -> None:
+        model, device = self.extractor.model, self.extractor.device
+        if device.type == "cpu" or self.nbytes > cache.bound():
+            super().prepare()
+            return
+        # In this process alone, since a forked one cannot use the GPU.
+        log.info("Caching the features of %s on %s", self.dataset.source, device)
+        model.to(device)
+        try:
+            all(map(self._fill, range(len(self.lengths))))
+        finally:
+            model.cpu()
+
+
+class Views(Windows):
+    """Every view of one data set. An example has `elevation`, and `pixels` or `features`."""
+
+    def __init__(
+        self, dataset: Dataset, model: ElevationModel, extractor: Extractor | None, **options: Any
+    ) -> None:
+        self.squares = Squares(dataset, model.spec.size, model.spec.trim)
+        self.elevations = Elevations(dataset)
+        seen = Features(self.squares, extractor) if extractor else self.squares
+        fields = {"elevation": self.elevations, "features" if extractor else "pixels": seen}
+        super().__init__(fields, 1, **options)
+
+    def __getitem__(self, index: int) -> dict[str, np.ndarray]:
+        episode, view = self.locate(index)
+        return {name: field.read(episode, view, view + 1)[0] for name, field in self.fields.items()}
+
+    def elevation(self, index: int) -> float:
+        episode, view = self.locate(index)
+        return self.elevations.read(episode, view, view + 1).item()
+
+    def picture(self, index: int, size: int) -> np.ndarray:
+        """Uint8 (size, size, 3), framed as the model sees it."""
+        episode, view = self.locate(index)
+        stored = self.dataset[episode][self.squares.camera][view]
+        pixels = square(stored, size, trim=self.squares.trim)
+        return (255 * pixels).round().byte().movedim(0, -1).numpy()
+
+
+class AllViews(Mixture):
+    """The views of a corpus."""
+
+    parts: list[Views]
+
+    def __init__(self, corpus: Corpus, model: ElevationModel, extractor: Extractor | None) -> None:
+        options = {"shuffle_window": corpus.shuffle_window, "skip_bad": corpus.skip_bad}
+        parts = [Views(dataset, model, extractor, **options) for dataset in corpus.datasets]
+        super().__init__(parts, corpus.weights)
+        self.companions: Sequence[AllViews] = ()
+        """Other views whose features are cached whenever these are."""
+
+    def find(self, index: int) -> tuple[Views, int]:
+        number, place = self._locate(index)
+        return self.parts[number], place
+
+    def object_of(self, index: int) -> str:
+        part, place = self.find(index)
+        return part.dataset[part.locate(place)[0]].id
+
+    def prepare(self) -> None:
+        super().prepare()
+        for companion in self.companions:
+            companion.prepare()
+
+
+def check_views(dataset: Dataset) -> None:
+    """Refuse data without elevations, or whose episodes are not objects."""
+    columns = typical_columns(dataset)
+    remedy = (
+        "Put a CSV with the columns file_name, elevation and object beside the pictures, or render "
+        "some: etude collect views --out DATA"
+    )
+    if not dataset.cameras or ELEVATION not in columns:
+        raise DataError(f"{dataset.source} has no pictures with their elevations. {remedy}")
+    column = columns[ELEVATION]
+    if column.dtype.kind not in "iuf" or column.shape[1:] not in ((), (1,)):
+        raise DataError(f"The {ELEVATION} in {dataset.source} is not one number for each picture.")
+    if dataset.stills and dataset.format not in ("views", "g-objaverse") and "json" not in columns:
+        raise DataError(f"{dataset.source} does not say which pictures show one object. {remedy}")
+
+
+def set_aside(corpus: Corpus, fraction: float) -> tuple[Corpus, Corpus | None]:
+    """Divide training objects into those to learn from, and those to calibrate on."""
+    kept, aside = [], []
+    for dataset in corpus.datasets:
+        names = list(units(dataset))
+        distinct = sorted({*names})
+        count = min(max(round(fraction * len(distinct)), fraction > 0), len(distinct) - 1)
+        # Salted, or these would be the objects next in line for the held-out side, and the folds of
+        # a cross-validation would all calibrate on the same few.
+        salt = digest(distinct)
+        chosen = {*sorted(distinct, key=lambda name: id_hash(salt + name))[:count]}
+        is_aside = np.array([name in chosen for name in names])
+        kept.append(subset(dataset, np.flatnonzero(~is_aside)))
+        if chosen:
+            aside.append(subset(dataset, np.flatnonzero(is_aside)))
+    return replace(corpus, datasets=kept), (
+        replace(corpus, datasets=aside, weights=()) if aside else None
+    )

@@ -1,0 +1,95 @@
+"""Pictures as people have them, and the squares that a backbone takes."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from etude.data.files.images import BACKGROUND, decode_image, upright_rgb
+from etude.data.files.paths import file_fault
+from etude.data.pixels import judge_pixels
+from etude.data.read_config import ReadConfig
+from etude.errors import DataError
+
+_FAINT = 12
+"""Grey levels from white that still count as background, since JPEG leaves ripples in it."""
+_FILL = 0.94
+"""The share of the square that the longer side of a trimmed object takes."""
+_LARGE = 1024
+"""Pictures with a side of twice this are reduced by a whole factor before anything is padded."""
+
+
+def each_of(images: Any) -> list[Any]:
+    """The pictures in a list or an array, or a lone one."""
+    if isinstance(images, str | bytes | os.PathLike | Image.Image):
+        return [images]
+    shape = tuple(getattr(images, "shape", ()))
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4)):
+        return [images]
+    if len(shape) == 3 and shape[0] in (3, 4):
+        raise DataError(
+            f"images of shape {shape} could be one picture with its channels first, or "
+            f"{shape[0]} grey ones. Give a list of pictures."
+        )
+    try:
+        return list(images)
+    except TypeError:
+        raise DataError(f"images must be pictures or paths, not {images!r:.60}.") from None
+
+
+def as_rgb(image: Any, name: str) -> np.ndarray:
+    """A path, a file's bytes, a Pillow image or an array, as uint8 (height, width, 3) on white."""
+    if isinstance(image, str | os.PathLike):
+        return _read(Path(image).expanduser())
+    if isinstance(image, bytes):
+        return decode_image(image, name)
+    if isinstance(image, Image.Image):
+        return upright_rgb(image.copy())
+    values = np.asarray(image.detach().cpu() if isinstance(image, Tensor) else image)[None]
+    if values.size == 0:
+        raise DataError(f"{name} has no pixels.")
+    choices = ReadConfig(layout="hwc", pixel_range="0..65535" if values.dtype == "uint16" else None)
+    return judge_pixels(name, [values], choices).convert(values)[0]
+
+
+def square(picture: np.ndarray, size: int, *, trim: bool) -> Tensor:
+    """Uint8 (height, width, 3) as float32 (3, size, size), from 0 to 1.
+
+    It is padded with white, never stretched: that would change the very angles to be read.
+
+    Args:
+        trim: Cut away white margins first, so that it matters little how the object was framed.
+    """
+    if trim:
+        picture = _trimmed(picture)
+    if (factor := max(picture.shape) // max(_LARGE, size)) > 1:
+        picture = np.asarray(Image.fromarray(picture).reduce(factor))
+    height, width, _ = picture.shape
+    side = round(max(height, width) / (_FILL if trim else 1))
+    top, left = (side - height) // 2, (side - width) // 2
+    canvas = np.full((3, side, side), BACKGROUND, np.float32)
+    canvas[:, top : top + height, left : left + width] = np.moveaxis(picture, -1, 0)
+    pixels = torch.from_numpy(canvas)[None]
+    return F.interpolate(pixels, (size, size), mode="bilinear", antialias=True)[0] / 255
+
+
+def _read(path: Path) -> np.ndarray:
+    if path.is_dir():
+        raise DataError(f"{path} is a folder, not a picture. Name the pictures in it, if any.")
+    if not os.path.lexists(path):
+        raise DataError(f"There is no file {path}. Check the path.")
+    if fault := file_fault(path):
+        raise DataError(fault)
+    return decode_image(path, str(path))
+
+
+def _trimmed(picture: np.ndarray) -> np.ndarray:
+    lines = picture.reshape(len(picture), -1)
+    rows = np.flatnonzero(lines.min(axis=1) < BACKGROUND - _FAINT)
+    columns = np.flatnonzero(lines.min(axis=0) < BACKGROUND - _FAINT) // 3
+    return picture[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if len(rows) else picture

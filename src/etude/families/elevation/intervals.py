@@ -1,0 +1,85 @@
+"""From a head's distribution to an interval that holds the truth as often as it says.
+
+A head is too sure of itself on objects that it never saw. One temperature mends that, fitted on
+objects that were set aside. A picture that tells little keeps its wider distribution.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from etude.families.elevation.config import COVERAGE
+from etude.families.elevation.heads import Answer, quantile
+
+_TEMPERATURES = (0.25, 64.0)
+_HALVINGS = 16
+
+
+class Calibration(nn.Module):
+    temperature: Tensor
+    objects: Tensor
+    """How many it was fitted on. 0 if it never was."""
+    limits: Tensor
+    """The lowest and the highest elevation in training, which an interval stays within."""
+    typical: Tensor
+    """The median elevation in training: the baseline's answer."""
+    half_width: Tensor
+    """Of the baseline's interval, which is the same for every picture, and fitted like ours."""
+
+    def __init__(self, span: tuple[float, float]) -> None:
+        super().__init__()
+        self.span = span
+        values = {"temperature": 1.0, "objects": 0, "typical": 0.0, "half_width": 0.0}
+        for name, value in (values | {"limits": [float(end) for end in span]}).items():
+            self.register_buffer(name, torch.tensor(value))
+
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self.objects)
+
+    def forward(self, answer: Answer, temperature: float | None = None) -> Tensor:
+        """The interval, (batch, 2). It always holds the answer itself."""
+        logits, tail = answer.logits / (temperature or self.temperature), (1 - COVERAGE) / 2
+        ends = [quantile(logits, level, self.span) for level in (tail, 1 - tail)]
+        return self._around(answer.degrees, *ends)
+
+    def constant(self, degrees: Tensor) -> Tensor:
+        """The baseline's interval around the same answers."""
+        return self._around(degrees, degrees - self.half_width, degrees + self.half_width)
+
+    def fitted(self, answer: Answer, labels: Tensor, objects: Tensor) -> dict[str, Tensor]:
+        """New values for the buffers.
+
+        Args:
+            objects: The number of each view's object. Every object counts alike.
+        """
+        _, owners, counts = objects.unique(return_inverse=True, return_counts=True)
+        weights = 1 / (counts[owners] * len(counts))
+        # No temperature reaches a label beyond the head's bins.
+        weights = weights * ((labels >= self.span[0]) & (labels <= self.span[1]))
+        if not weights.any():
+            return {}
+        needed = COVERAGE * weights.sum()
+
+        cold, hot = _TEMPERATURES
+        for _ in range(_HALVINGS):
+            middle = (cold * hot) ** 0.5
+            is_enough = (weights * holds(self(answer, middle), labels)).sum() >= needed
+            cold, hot = (cold, middle) if is_enough else (middle, hot)
+        errors, order = (answer.degrees - labels).abs().sort()
+        half_width = errors[(weights[order].cumsum(dim=0) < needed).sum()]
+        values = {"temperature": hot, "objects": len(counts), "half_width": half_width.item()}
+        return {name: torch.tensor(value) for name, value in values.items()}
+
+    def _around(self, degrees: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        low, high = low.maximum(self.limits[0]), high.minimum(self.limits[1])
+        return torch.stack([low.minimum(degrees), high.maximum(degrees)], dim=1)
+
+
+def holds(intervals: Tensor, labels: Tensor) -> Tensor:
+    return (intervals[:, 0] <= labels) & (labels <= intervals[:, 1])
+
+
+def interval_score(intervals: Tensor, labels: Tensor) -> Tensor:
+    """The width, plus 20 times any miss (Gneiting and Raftery 2007, eq. 43). Lower is better."""
+    low, high = intervals.unbind(dim=1)
+    return high - low + 2 / (1 - COVERAGE) * ((low - labels).relu() + (labels - high).relu())

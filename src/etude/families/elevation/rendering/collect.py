@@ -1,0 +1,130 @@
+"""Rendering objects into a folder of pictures with a CSV of their angles."""
+
+import csv
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from etude.data.derived import id_hash
+from etude.data.problems import a_few
+from etude.errors import ConfigError, DataError
+from etude.families.elevation.config import ViewsConfig
+from etude.families.elevation.rendering.mesh import Mesh
+from etude.families.elevation.rendering.mesh_files import find_meshes, read_mesh, usual_up
+from etude.families.elevation.rendering.procedural import invent, name_of
+from etude.families.elevation.rendering.view import render
+from etude.storage.atomic import staged
+
+log = logging.getLogger(__name__)
+
+TABLE = "metadata.csv"
+_COLUMNS = ("file_name", "elevation", "azimuth", "object", "group")
+_VIEWS_OF_EACH = 4
+"""Of a built-in object. New objects teach more than new views."""
+_MOST_THREADS = 4
+_PROGRESS_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class _Subject:
+    name: str
+    load: Callable[[], Mesh]
+
+
+def collect_views(config: ViewsConfig) -> int:
+    """Write `config.count` views to a new folder, and return the number of objects."""
+    out = config.out.expanduser()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ConfigError(f"{out} exists, and nothing is overwritten. Choose a new --out.")
+    subjects = _from_files(config.meshes, config) if config.meshes else _built_in(config)
+    groups = _groups([subject.name for subject in subjects], config.together)
+    if len(subjects) > config.count:
+        log.warning(f"--count {config.count} leaves out {len(subjects) - config.count} meshes.")
+    counts = [len(range(first, config.count, len(subjects))) for first in range(len(subjects))]
+    counts = counts[: config.count]
+
+    threads = config.threads or min(os.cpu_count() or 1, _MOST_THREADS)
+    with staged(out.resolve(), durable=False) as draft:
+        draft.mkdir()
+        pool, said = ThreadPoolExecutor(threads), time.monotonic()
+        done = pool.map(partial(_shoot, config, draft), range(len(counts)), subjects, counts)
+        try:
+            with (draft / TABLE).open("w", newline="", encoding="utf-8", errors="replace") as file:
+                table = csv.writer(file)
+                table.writerow(_COLUMNS)
+                for number, rows in enumerate(done):
+                    table.writerows([*row, subjects[number].name, groups[number]] for row in rows)
+                    if time.monotonic() - said > _PROGRESS_SECONDS:
+                        log.info(f"Rendered {number + 1:,} of {len(counts):,} objects")
+                        said = time.monotonic()
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return len(counts)
+
+
+def _built_in(config: ViewsConfig) -> list[_Subject]:
+    # The seed is in the name, since objects of one name are taken for the same.
+    return [
+        _Subject(name_of(number, config.seed), partial(invent, number, config.seed))
+        for number in range(-(-config.count // _VIEWS_OF_EACH))
+    ]
+
+
+def _from_files(source: Path, config: ViewsConfig) -> list[_Subject]:
+    """Each is read once beforehand, so that the readable ones share all the views."""
+    files, faults = find_meshes(source.expanduser()), {}
+    for name, path in files.items():
+        try:
+            read_mesh(path, config.up)
+        except DataError as error:
+            faults[name] = str(error)
+    if len(faults) == len(files):
+        raise DataError("\n".join(list(faults.values())[:5]))
+    for fault in faults.values():
+        log.warning(f"Left out: {fault}")
+    if config.up is None:
+        axes = sorted({f"{usual_up(path)} in {path.suffix.lower()}" for path in files.values()})
+        log.info(f"Up is taken to be {', '.join(axes)} files. --up names another axis.")
+    return [
+        _Subject(name, partial(read_mesh, path, config.up))
+        for name, path in files.items()
+        if name not in faults
+    ]
+
+
+def _groups(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """Each object's group, which is called after its first member."""
+    groups = {name: name for name in names}
+    for pattern in patterns:
+        joined = [groups[name] for name in names if fnmatchcase(name, pattern)]
+        if not joined:
+            raise ConfigError(f"--together {pattern} fits no object. They are {a_few(names)}.")
+        groups = {name: joined[0] if group in joined else group for name, group in groups.items()}
+    return list(groups.values())
+
+
+def _shoot(
+    config: ViewsConfig, root: Path, number: int, subject: _Subject, count: int
+) -> list[tuple[str, float, float]]:
+    """Write one object's pictures, and return the file name and the angles of each."""
+    mesh, rng = subject.load(), np.random.default_rng([config.seed, id_hash(subject.name)])
+    folder = f"{number:05d}-{re.sub(r'[^A-Za-z0-9_-]+', '-', subject.name)[-60:]}"
+    (root / folder).mkdir()
+    rows = []
+    for view in range(count):
+        elevation = round(rng.uniform(*config.elevations), 2)
+        azimuth, name = round(rng.uniform(0, 360), 2), f"{folder}/{view:05d}.png"
+        picture = render(mesh, elevation, azimuth, config.size, rng)
+        Image.fromarray(picture).save(root / name, compress_level=1)
+        rows.append((name, elevation, azimuth))
+    return rows

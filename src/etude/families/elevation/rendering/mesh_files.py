@@ -1,0 +1,103 @@
+"""The user's meshes, read with trimesh."""
+
+import io
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from etude.data.files.paths import file_fault, walk
+from etude.errors import DataError, import_extra
+from etude.families.elevation.config import Axis
+from etude.families.elevation.rendering.mesh import Mesh, Part
+from etude.storage.text import decode_text
+
+SUFFIXES = (".obj", ".glb", ".gltf", ".stl", ".ply")
+
+_STL_HEADER, _STL_TRIANGLE = 84, 50
+
+
+def find_meshes(source: Path) -> dict[str, Path]:
+    """The files under a folder, by the name of their object: the path without its suffix."""
+    if not source.exists():
+        raise DataError(f"There is no file or folder {source}. Check --meshes.")
+    root = source if source.is_dir() else source.parent
+    files = [file for file in walk(source) if file.suffix.lower() in SUFFIXES]
+    if not files:
+        raise DataError(f"{source} holds no file ending in {', '.join(SUFFIXES)}. Check --meshes.")
+    # An object that is there in several formats counts once, in the one likeliest to have colours.
+    preferred = sorted(files, key=lambda file: SUFFIXES.index(file.suffix.lower()), reverse=True)
+    chosen = {file.with_suffix(""): file for file in preferred}
+    stems = dict.fromkeys(file.with_suffix("") for file in files)
+    return {stem.relative_to(root).as_posix(): chosen[stem] for stem in stems}
+
+
+def usual_up(path: Path) -> Axis:
+    """glTF prescribes y. The other formats leave it open, and robotics takes z."""
+    return "y" if path.suffix.lower() in (".glb", ".gltf") else "z"
+
+
+def read_mesh(path: Path, up: Axis | None = None) -> Mesh:
+    trimesh = import_extra("trimesh", "elevation")
+    logging.getLogger("trimesh").setLevel(logging.ERROR)  # Its warnings come with tracebacks.
+    if fault := file_fault(path):
+        raise DataError(fault)
+    turn = _standing_up(up or usual_up(path))
+    try:
+        scene = trimesh.load_scene(
+            io.BytesIO(_content(path)),
+            file_type=path.suffix.lower()[1:],
+            resolver=trimesh.resolvers.FilePathResolver(path),
+            process=False,
+        )
+        pieces = [piece for piece in scene.dump() if len(getattr(piece, "faces", ()))]
+        parts = [Part(piece.triangles @ turn.T, *_surface(piece)) for piece in pieces]
+    except Exception as error:  # Its parsers fail in any way.
+        raise DataError(
+            f"{path} cannot be read as a mesh ({error!r:.80}). Export it again."
+        ) from None
+    if not any(np.ptp(part.corners, axis=1).any() for part in parts):
+        raise DataError(f"{path} holds no triangles. Export its surfaces, not only points.")
+    if not all(np.isfinite(part.corners).all() for part in parts):
+        raise DataError(f"{path} has corners at NaN or infinity. Export it again.")
+    return Mesh(parts)
+
+
+def _content(path: Path) -> bytes:
+    """The file, with text as UTF-8, which is all that trimesh reads reliably."""
+    raw, suffix = path.read_bytes(), path.suffix.lower()
+    declared = int.from_bytes(raw[_STL_HEADER - 4 : _STL_HEADER], "little")
+    is_text_stl = suffix == ".stl" and len(raw) != _STL_HEADER + declared * _STL_TRIANGLE
+    if suffix == ".gltf" or is_text_stl:
+        return decode_text(raw).encode()
+    if suffix == ".obj":  # It passes over lines that are indented, or spaced with tabs.
+        return "\n".join(" ".join(line.split()) for line in decode_text(raw).split("\n")).encode()
+    return raw
+
+
+def _standing_up(up: Axis) -> np.ndarray:
+    """The rotation that takes an axis to z."""
+    turn = np.roll(np.eye(3), 2 - "xyz".index(up[-1]), axis=0)
+    return turn * [[1], [-1], [-1]] if up.startswith("-") else turn
+
+
+def _surface(piece: Any) -> tuple[np.ndarray | None, ...]:
+    """The colours, the texture and the places in it, as far as the file gives them."""
+    visual, shape = piece.visual, (len(piece.faces), 3, 3)
+    if visual.kind == "vertex":
+        return (visual.vertex_colors[piece.faces, :3] / 255,)
+    if visual.kind == "face":
+        return (np.broadcast_to(visual.face_colors[:, None, :3] / 255, shape),)
+    if visual.kind != "texture":
+        return ()
+    material = visual.material
+    is_gltf = hasattr(material, "baseColorTexture")
+    image = material.baseColorTexture if is_gltf else material.image
+    tint = material.baseColorFactor if is_gltf else material.diffuse
+    if image is None or visual.uv is None:
+        return () if tint is None else (np.broadcast_to(tint[:3] / 255, shape),)
+    if image.size == (2, 2):  # What trimesh puts in place of a missing material.
+        return ()
+    colors = np.broadcast_to(tint[:3] / 255 if is_gltf and tint is not None else 1.0, shape)
+    return colors, np.asarray(image.convert("RGB")), np.nan_to_num(visual.uv[piece.faces])

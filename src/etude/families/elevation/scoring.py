@@ -1,0 +1,72 @@
+"""A model's answers to many views."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.utils.data import default_collate
+
+from etude.engine.recipe import Batch
+from etude.engine.validation import spread
+from etude.errors import BadSampleError, DataError
+from etude.families.elevation.examples import AllViews
+from etude.families.elevation.heads import Answer
+from etude.families.elevation.model import ElevationModel
+from etude.nn.precision import plain_float32
+
+_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The views that could be read. Tensors are on the model's device, with a row for each."""
+
+    views: AllViews
+    indices: list[int]
+    answer: Answer
+    labels: Tensor
+    unreadable: int
+
+    @property
+    def errors(self) -> Tensor:
+        return (self.answer.degrees - self.labels).abs()
+
+    def objects(self) -> tuple[list[str], Tensor]:
+        """The objects' names, and the place among them of each view's."""
+        places: dict[str, int] = {}
+        owners = [places.setdefault(self.views.object_of(i), len(places)) for i in self.indices]
+        return list(places), torch.tensor(owners, device=self.labels.device)
+
+
+@torch.no_grad()
+def score(model: ElevationModel, views: AllViews, most: int | None = None) -> Scored:
+    """Answer all views in float32, as `predict` would, or `most` that are evenly spread."""
+    wanted, rows, indices = spread(len(views), most), [], []
+    with plain_float32(model.device):
+        for found, batch in batches(views, wanted, model.device):
+            rows.append((*model.head(features_of(model, batch)), batch["elevation"]))
+            indices += found
+    if not rows:
+        raise DataError(f"No view of {views.parts[0].dataset.source} can be read. Copy it again.")
+    logits, degrees, labels = map(torch.cat, zip(*rows, strict=True))
+    return Scored(views, indices, Answer(logits, degrees), labels, len(wanted) - len(indices))
+
+
+def features_of(model: ElevationModel, batch: Batch) -> Tensor:
+    return batch["features"] if "features" in batch else model.features(batch["pixels"])
+
+
+def batches(
+    views: AllViews, indices: Sequence[int], device: torch.device
+) -> Iterator[tuple[list[int], Batch]]:
+    """A few of the readable views at a time, with their indices."""
+    for first in range(0, len(indices), _AT_ONCE):
+        found = {}
+        for index in indices[first : first + _AT_ONCE]:
+            with suppress(BadSampleError):
+                found[index] = views[index]
+        if found:
+            batch = default_collate([*found.values()])
+            yield [*found], {name: values.to(device) for name, values in batch.items()}

@@ -1,0 +1,28 @@
+import pytest
+
+from etude.families.elevation.config import ViewsConfig
+from etude.families.elevation.rendering.collect import collect_views
+from tests.families.elevation.boxes import train, write_boxes
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_charts():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("etude.report.page.draw_charts", lambda rows: [])
+        yield
+
+
+@pytest.fixture(scope="session")
+def box_data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("boxes")
+    meshes = write_boxes(folder / "meshes", 20)
+    config = ViewsConfig(out=folder / "data", meshes=meshes, count=400, size=32, threads=1)
+    collect_views(config)
+    return config.out
+
+
+@pytest.fixture(scope="session")
+def box_run(box_data):
+    budget = {"steps": 200, "batch_size": 32, "microbatch_size": 32, "lr": 0.01, "eval_every": 0}
+    shares = {"val_fraction": 0.25, "calibration_fraction": 0.25}
+    return train(box_data, box_data.with_name("run"), size=28, **budget, **shares)

@@ -1,0 +1,132 @@
+import csv
+
+import numpy as np
+import pytest
+import trimesh
+from PIL import Image
+
+import etude
+from etude.families.elevation.rendering import raster
+from etude.families.elevation.rendering.mesh import Mesh, Part
+from etude.families.elevation.rendering.mesh_files import read_mesh
+from etude.families.elevation.rendering.view import render
+from tests.families.elevation.boxes import BLUE, RED, box, share_of, write_boxes
+
+
+def view(mesh, elevation, azimuth=30, size=48):
+    return render(mesh, elevation, azimuth, size, np.random.default_rng(0))
+
+
+def contents(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+@pytest.mark.parametrize("at_once", [50, 10**6])
+def test_each_pixel_sees_the_nearest_triangle_over_it(monkeypatch, at_once):
+    monkeypatch.setattr(raster, "_PIXELS_AT_ONCE", at_once)
+    rng, size = np.random.default_rng(0), 16
+    (x, y), nearness = rng.uniform(-6, size + 6, (2, 3, 12)), rng.uniform(0.2, 1, (3, 12))
+    rows, columns = np.divmod(np.arange(size * size), size)
+    corners = np.stack([x, y, np.ones_like(x)]).transpose(2, 0, 1)
+    weights = np.linalg.solve(corners, np.stack([columns, rows, np.ones_like(rows)]))
+    weights = np.where(
+        (weights >= 0).all(axis=1, keepdims=True), weights * nearness.T[..., None], 0
+    )
+    near = weights.sum(axis=1)
+
+    hits = raster.rasterise(x, y, nearness, size)
+    assert hits.pixels.tolist() == np.flatnonzero(near.any(axis=0)).tolist()
+    assert hits.triangles.tolist() == near.argmax(axis=0)[hits.pixels].tolist()
+    expected = weights[hits.triangles, :, hits.pixels] / near[hits.triangles, hits.pixels, None]
+    np.testing.assert_allclose(hits.weights, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("elevation", [-20, 10, 45, 70])
+def test_a_level_disc_is_flattened_by_the_sine_of_the_elevation(elevation):
+    # A speck far away makes the disc small, and so takes the perspective out of it.
+    disc, speck = trimesh.creation.cylinder(1, 1e-4).triangles, np.full((2, 3, 3), 3.0)
+    covered = view(Mesh([Part(disc), Part(speck * [[[1]], [[-1]]])]), elevation, size=600)[..., 3]
+    aspect = covered.any(axis=1).sum() / covered.any(axis=0).sum()
+    assert aspect == pytest.approx(abs(np.sin(np.radians(elevation))), abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("name", "up", "stated"),
+    [
+        ("a.glb", (0, 1, 0), None),
+        ("a.obj", (0, 0, 1), None),
+        ("a.OBJ", (0, 1, 0), "y"),
+        ("a.ply", (-1, 0, 0), "-x"),
+    ],
+)
+def test_from_above_the_lid_shows_in_the_upper_half(tmp_path, name, up, stated):
+    box(up=up).export(tmp_path / name)
+    mesh = read_mesh(tmp_path / name, stated)
+    above, below = view(mesh, 40), view(mesh, -40)
+    assert share_of(RED, above[:24]) > 0.6 > 0.1 > share_of(RED, above[24:])
+    assert share_of(BLUE, below[24:]) > 0.6
+    assert share_of(BLUE, above) == share_of(RED, below) == 0
+
+
+@pytest.mark.parametrize("suffix", [".obj", ".glb"])
+def test_a_texture_is_neither_mirrored_nor_upside_down(tmp_path, suffix):
+    texture = Image.new("RGB", (8, 8), BLUE[:3])
+    texture.paste(RED[:3], (0, 0, 4, 4))
+    places = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+    wall = trimesh.Trimesh(np.pad(places, [(0, 0), (1, 0)]), [[0, 1, 2], [0, 2, 3]])
+    wall.visual = trimesh.visual.TextureVisuals(places, image=texture)
+    wall.export(tmp_path / f"wall{suffix}")
+    picture = view(read_mesh(tmp_path / f"wall{suffix}", "z"), 0, azimuth=0)
+    assert (share_of(RED, picture[:24, :24]), share_of(BLUE, picture[:, 24:])) == (1, 1)
+
+
+@pytest.mark.parametrize("kind", ["obj", "stl_ascii"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_text_mesh_reads_however_it_was_saved(tmp_path, kind, encoding):
+    shape, path = trimesh.creation.box((1, 2, 3)), tmp_path / f"a.{kind[:3]}"
+    text = shape.export(file_type=kind).replace("solid", "solid é").replace("#", "# é")
+    path.write_bytes(text.replace(" ", "\t").replace("\n", "\r\n ").encode(encoding))
+    np.testing.assert_allclose(read_mesh(path).corners, Mesh([Part(shape.triangles)]).corners)
+
+
+def test_views_depend_on_the_seed_and_not_on_the_threads(cli, tmp_path):
+    for name, flags in {"a": ["--threads", 1], "b": ["--threads", 3], "c": ["--seed", 1]}.items():
+        done = cli(
+            "collect", "views", "--out", tmp_path / name, "--count", 38, "--size", 24, *flags
+        )
+        assert done.code == 0
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+    first, other = (etude.open_dataset(tmp_path / name) for name in "ac")
+    assert (first.format, sum(map(len, first)), first.problems) == ("views", 38, [])
+    assert not {episode.id for episode in first} & {episode.id for episode in other}
+    assert all(picture.min() < 255 for episode in first for picture in episode["image"][:])
+
+
+def test_readable_meshes_share_all_the_views(cli, tmp_path):
+    meshes = write_boxes(tmp_path / "meshes", 3)
+    (meshes / "torn.glb").write_bytes(b"glTF")
+    (meshes / "points.obj").write_text("v 0 0 0\n")
+    flags = ["--count", 7, "--size", 16, "--together", "box-[01]", "--elevations", -5, 5]
+    done = cli("collect", "views", "--meshes", meshes, "--out", tmp_path / "data", *flags)
+    assert (done.code, "torn.glb" in done.err, "points.obj" in done.err) == (0, True, True)
+    rows = list(csv.DictReader((tmp_path / "data/metadata.csv").read_text().splitlines()))
+    assert [row["group"] for row in rows] == ["box-0"] * 5 + ["box-2"] * 2
+    assert all(abs(float(row["elevation"])) <= 5 for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--out", "."], "nothing is overwritten"),
+        (["--out", "new", "--meshes", "absent"], "no file or folder absent"),
+        (["--out", "new", "--meshes", "."], "holds no file ending in .obj"),
+        (["--out", "new", "--together", "cups"], "fits no object"),
+        (["--out", "new", "--elevations", 50, 10], "rising order"),
+    ],
+)
+def test_mistakes_write_nothing(cli, tmp_path, monkeypatch, flags, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    done = cli("collect", "views", *flags)
+    assert (done.code, message in done.err) == (2, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
