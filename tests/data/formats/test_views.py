@@ -60,6 +60,11 @@ def test_a_table_reads_however_it_was_typed(tmp_path, table, encoding):
         assert (dataset.format, dataset.problems) == ("views", [])
 
 
+def test_names_that_look_alike_are_one_object(tmp_path):
+    table = "file,elevation,object\na.png,1,caf\u00e9 mug\nb.png,2,cafe\u0301\u00a0mug"
+    assert len(open_dataset(folder_with(tmp_path, ["a.png", "b.png"], table))) == 1
+
+
 def test_rows_without_a_usable_angle_are_counted_and_left_out(tmp_path):
     table = "file,elevation,object\na.png,10,x\nb.png,,x\nc.png,135,x\nd.png,1O,x\nlost.png,5,x"
     dataset = open_dataset(folder_with(tmp_path, [f"{name}.png" for name in "abcd"], table))

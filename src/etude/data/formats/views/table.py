@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -146,7 +147,9 @@ def _angle(cell: Any) -> float:
 
 
 def _text(cell: Any) -> str:
-    return "" if cell != cell else str(cell).removesuffix(".0")
+    """Names that look the same must be the same, or an object would be split in two."""
+    text = "" if cell != cell else str(cell).removesuffix(".0")
+    return " ".join(unicodedata.normalize("NFKC", text).split())
 
 
 def _usable(views: list[_View], table: Path, problems: list[Problem]) -> list[_View]:
