@@ -20,7 +20,7 @@ class Arguments(Settings):
     """A YAML file, or simple2d, dense2d, narrow2d or panda-spheres, each also with -extra."""
     out: Path
     """The folder to fill."""
-    count: int = 6000
+    count: int = 4000
     """How many pairs of a start and a goal."""
     per_pair: int = 3
     """How many paths to search for between each."""

@@ -16,6 +16,7 @@ _STEP = 0.08
 """The longest new edge, as a share of the diagonal of the limits."""
 _PIECES = 6
 """A tree grows towards the other by as many of this many equal pieces as are free."""
+_TRIES_FOR_FREE, _MOST_TRIES = 192, 16
 _CORNERS = 48
 _SHORTCUTS = 12
 """Few enough to leave some detours, which a model needs when obstacles are added."""
@@ -84,15 +85,18 @@ def rrt_connect(
         if len(paths) >= (enough or len(starts)):
             break
         growing, other = (backward, forward) if iteration % 2 else (forward, backward)
-        targets = rng.uniform(lower, upper, (len(searching), len(lower))).astype(np.float32)
-        parents, near = growing.nearest(searching, targets)
-        distances = np.linalg.norm(targets - near, axis=1, keepdims=True)
-        new = near + (targets - near) * (step / np.maximum(distances, step))
-        grew = are_free(near, new)
-        trees, new = searching[grew], new[grew]
+        # The last searches are stuck in corners, so each gets several tries, some of them shorter.
+        tries = min(max(_TRIES_FOR_FREE // len(searching), 1), _MOST_TRIES)
+        trees, steps = np.tile(searching, tries), np.geomspace(step, step / 4, tries, dtype="f4")
+        targets = rng.uniform(lower, upper, (len(trees), len(lower))).astype(np.float32)
+        parents, near = growing.nearest(trees, targets)
+        distances = np.linalg.norm(targets - near, axis=1).clip(min=1e-20)
+        new = near + (targets - near) * (steps.repeat(len(searching)) / distances).clip(max=1)[:, None]
+        free = np.flatnonzero(are_free(near, new))
+        trees, first = np.unique(trees[free], return_index=True)
         if len(trees) == 0:
             continue
-        growing.add(trees, parents[grew], new)
+        growing.add(trees, parents[free[first]], new := new[free[first]])
 
         parents, near = other.nearest(trees, new)
         stops = near[:, None] * (1 - pieces[:, None]) + new[:, None] * pieces[:, None]

@@ -19,6 +19,8 @@ _REPAIRS = [GuidanceConfig(probes=96, margin_scale=s, smoothness=0.03) for s in 
 _STEPS_IN_REPAIR = 20
 _SEARCHES = 24
 _ENOUGH = 6
+_ITERATIONS = (300, 2000)
+"""With room to spare for smoothing, and then without."""
 _STEPS_IN_LEG = 16
 
 
@@ -38,7 +40,7 @@ def search(space: Space, spline: Spline, ends: Tensor, rng: np.random.Generator)
     """RRT-Connect, smoothed if that stays free, and otherwise slowing down for each corner."""
     starts, goals = ends[:, None].expand(-1, _SEARCHES, -1)
     room = min(space.scene.aimed_clearance / 4, float(space.clearance(ends).min()) / 2)
-    for margin, iterations in [(room, 300), (0, 2000)]:
+    for margin, iterations in zip((room, 0), _ITERATIONS, strict=True):
         paths = rrt_connect(
             space, starts, goals, rng, margin=margin, iterations=iterations, enough=_ENOUGH
         )

@@ -11,6 +11,7 @@ from etude.families.planner.geometry.robots import Arm, Link, Placed, PointMass
 from etude.families.planner.scenes.spec import Scene
 
 _SPHERES_AT_ONCE = 2**17
+_POINTS_FOR_FREE = 400
 
 Contacts = tuple[Tensor, Tensor, Tensor]
 """Places in the flattened (spheres, count), forces (axes, places), and squared depths."""
@@ -35,29 +36,26 @@ class Space:
         """Prove that paths, (n, waypoints, dof), keep a margin along all their straight segments.
 
         Nothing can be hit on a segment whose two ends together have more clearance than any sphere
-        travels along it (Schwarzer, Saha and Latombe 2005). Any other segment is halved.
+        travels along it (Schwarzer, Saha and Latombe 2005). Any other segment is cut up.
         """
         free = ((paths >= self.lower) & (paths <= self.upper)).flatten(1).all(dim=1)
         owners = free.nonzero()[:, 0]
-        q = paths[owners].permute(2, 0, 1).contiguous()
+        q = paths[owners].permute(2, 1, 0).contiguous()  # (dof, points, stretches)
+        travel = self.robot.travel(q.diff(dim=1).flatten(1)).view_as(q[0, 1:])
         room = self._clearance(q.flatten(1), margin).view(q.shape[1:]) - margin
-        free[owners] = (room > self.touch).all(dim=1)
-
-        # The clearance rides along as one more coordinate.
-        points = torch.cat([q, room[None]])
-        first, last = points[..., :-1].flatten(1), points[..., 1:].flatten(1)
-        owners = owners.repeat_interleave(paths.shape[1] - 1)
-        travel = self.robot.travel(last[:-1] - first[:-1])
         while True:
-            doubtful = (free[owners] & (first[-1] + last[-1] < travel + self.touch)).nonzero()[:, 0]
-            if len(doubtful) == 0:
+            free[owners[(room <= self.touch).any(dim=0)]] = False
+            doubtful = free[owners] & (room[:-1] + room[1:] < travel + self.touch)
+            segment, stretch = doubtful.nonzero().unbind(1)
+            if len(segment) == 0:
                 return free
-            first, last = first.index_select(1, doubtful), last.index_select(1, doubtful)
-            owners, middle = owners[doubtful], (first + last) / 2
-            middle[-1] = self._clearance(middle[:-1], margin) - margin
-            free[owners[middle[-1] <= self.touch]] = False
-            first, last = torch.cat([first, middle], dim=1), torch.cat([middle, last], dim=1)
-            owners, travel = owners.repeat(2), (travel[doubtful] / 2).repeat(2)
+            # A round costs nearly the same for one point as for hundreds.
+            parts = min(2 + _POINTS_FOR_FREE // len(segment), 16)
+            shares = torch.linspace(0, 1, parts + 1)[:, None]
+            q = torch.lerp(q[:, None, segment, stretch], q[:, None, segment + 1, stretch], shares)
+            inner = self._clearance(q[:, 1:-1].flatten(1), margin).view(parts - 1, -1) - margin
+            room = torch.cat([room[None, segment, stretch], inner, room[None, segment + 1, stretch]])
+            owners, travel = owners[stretch], (travel[segment, stretch] / parts).expand(parts, -1)
 
     def clearance(self, positions: Tensor, exact_to: float = torch.inf) -> Tensor:
         """The least gap to an obstacle, a wall or the robot itself, for each of (..., dof).
@@ -116,8 +114,9 @@ class Space:
                 for first, second in self.robot.pairs:
                     gap = self.robot.least_gap(centers, first, second)
                     near = (gap < exact_to + self.grid.slack).nonzero()[:, 0]
-                    gaps, _ = self.robot.between(centers.index_select(2, near), first, second)
-                    gap[near] = gaps.amin(dim=(0, 1))
+                    if len(near):
+                        gaps, _ = self.robot.between(centers.index_select(2, near), first, second)
+                        gap[near] = gaps.amin(dim=(0, 1))
                     least = torch.minimum(least, gap)
             found.append(least)
         return torch.cat(found)

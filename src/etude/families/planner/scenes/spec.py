@@ -139,6 +139,9 @@ class Robot(_Measured):
         for link in [*self.spheres, *(link for pair in self.self_collision or () for link in pair)]:
             if link not in depths:
                 raise ConfigError(f"The arm has no link {link}. {suggest(link, depths)}")
+        for link in (link for pair in self.self_collision or () for link in pair):
+            if not self.spheres.get(link):
+                raise ConfigError(f"{link} has no spheres, so self_collision cannot check it.")
         for link, spheres in self.spheres.items():
             if any(len(sphere.center) != 3 for sphere in spheres):
                 raise ConfigError(f"Each center on {link} must be 3 numbers.")

@@ -1,0 +1,95 @@
+import json
+import math
+from pathlib import Path
+
+import pybullet_data
+import pytest
+
+from etude.errors import EtudeError
+from etude.families.planner.paths import REFERENCE_SCENES
+from etude.families.planner.scenes.files import load_scene, write_scene
+from tests.families.planner.arms import SCENE, URDF, write_crane
+
+ROOM = "workspace: {min: [0, 0], max: [4, 2]}\n"
+
+
+@pytest.mark.parametrize(("theirs", "ours"), REFERENCE_SCENES.items())
+def test_built_in_scenes_have_the_references_obstacles(shared, theirs, ours):
+    facts = json.loads((shared / f"scenes/{theirs}.json").read_text())
+    plain, extra = load_scene(ours), load_scene(f"{ours}-extra")
+    for kind in ("spheres", "boxes"):
+        own, more = ([s["center"] for s in facts[k][kind]] for k in ("obstacles", "extra_obstacles"))
+        assert [list(shape.center) for shape in getattr(plain, kind)] == own
+        assert [list(shape.center) for shape in getattr(extra, kind)] == own + more
+    assert (plain.end_distance, plain.end_clearance) == (facts["min_start_goal_distance"], 0.05)
+
+
+def test_a_written_scene_needs_no_other_file(tmp_path):
+    scene = load_scene(write_crane(tmp_path))
+    write_scene(tmp_path / "copy.yaml", scene)
+    (tmp_path / "crane.urdf").unlink()
+    copy = load_scene(tmp_path / "copy.yaml")
+    assert (copy, copy.name) == (scene, "yard")
+    assert copy.joint_names == ["slew", "luff", "extend", "wrist"]
+    assert (copy.lower, copy.velocity) == ((-math.pi, -1.5, 0, -3), (1, 0.5, 0.2, 3))
+
+
+def test_a_scene_extends_another(tmp_path):
+    text = "extends: dense2d\nlimits: {velocity: [2, 3]}\nboxes:\n- {center: [0, 0], size: [1e-1, 1]}"
+    (tmp_path / "more.yaml").write_text(text.replace("\n", "\r\n"), encoding="utf-16")
+    scene, base = load_scene(tmp_path / "more.yaml"), load_scene("dense2d")
+    assert (scene.boxes[:-1], scene.spheres) == (base.boxes, base.spheres)
+    assert (scene.boxes[-1].size, scene.velocity) == ((0.1, 1), (2, 3))
+
+
+def test_a_published_urdf_takes_spheres_from_a_file(tmp_path):
+    urdf = Path(pybullet_data.getDataPath()) / "franka_panda/panda.urdf"
+    spheres = "collision_spheres:\n  panda_hand:\n  - {center: [0, 0, 0], radius: 0.1}"
+    (tmp_path / "spheres.yml").write_text(spheres)
+    robot = f"robot: {{urdf: {urdf}, spheres: spheres.yml}}\n"
+    (tmp_path / "cell.yaml").write_text(robot + "workspace: {min: [-2, -2, -2], max: [2, 2, 2]}")
+    assert load_scene(tmp_path / "cell.yaml").joint_names == load_scene("panda-spheres").joint_names
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("spheres: []", "no workspace"),
+        (ROOM + "sphere: []", "Did you mean spheres"),
+        (ROOM + "spheres: [{center: [1, 1, 1], radius: 1}]", "needs 2 numbers"),
+        (ROOM + "spheres: [{center: [1, .nan], radius: 1}]", "finite"),
+        (ROOM + "spheres: [{center: [1, 1], radius: -1}]", "radius must be above 0"),
+        (ROOM + "boxes: [{center: [1, 1], size: [1, 1], rounding: 0.6}]", "from 0 to 0.5"),
+        (ROOM + "boxes: [{center: [1, 1]}]", "boxes.0.size"),
+        (ROOM + "limits: {velocity: [1, 0]}", "y needs"),
+        (ROOM + "robot: ur5", "robot must be"),
+        (ROOM + "robot: panda", "3 numbers"),
+        (ROOM + "format_version: 2", "Upgrade"),
+        ("extends: scene.yaml", "extends itself"),
+        ("workspace: {min: [0, 0], max: [0, 1]}", "larger max"),
+    ],
+)
+def test_a_wrong_scene_is_explained(tmp_path, text, message):
+    (tmp_path / "scene.yaml").write_text(text)
+    with pytest.raises(EtudeError, match=rf"scene\.yaml.*{message}"):
+        load_scene(tmp_path / "scene.yaml")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('<sphere radius="0.05"/>', '<mesh filename="boom.stl"/>', "boom .* no sphere"),
+        ('xyz="0.2 0 0"', 'xyz="0,2 0 0"', "decimal points"),
+        ('xyz="0.2 0 0"', 'xyz="${length} 0 0"', "xacro"),
+        ("</robot>", "", "not valid XML"),
+        ('type="prismatic"', 'type="floating"', "extend must be"),
+        ('<parent link="rod"/>', '<parent link="mast"/>', "side branch"),
+        ('<parent link="base"/>', '<parent link="hook"/>', "loop"),
+        ('velocity="0.5"', "", "luff needs"),
+        ("[[mast, hook]]", "[[mast, hok]]", "Did you mean hook"),
+        ("[[mast, hook]]", "[[base, hook]]", "base has no spheres"),
+    ],
+)
+def test_a_wrong_arm_is_explained(tmp_path, old, new, message):
+    with pytest.raises(EtudeError, match=message):
+        load_scene(write_crane(tmp_path, URDF.replace(old, new), SCENE.replace(old, new)))
