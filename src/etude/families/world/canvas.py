@@ -28,12 +28,16 @@ class Canvas:
             before = self._decode(tokenizer.quantizer.codes(tokens))
             self.kept = [before, frame.movedim(-1, 1) - self._enlarge(before)]
 
-    def draw(self, codes: Tensor) -> Tensor:
-        """(batch, rows, columns, channels) to floats near 0 to 1, (batch, height, width, 3)."""
+    def draw(self, codes: Tensor, of: np.ndarray | slice = slice(None)) -> Tensor:
+        """(batch, rows, columns, channels) to floats near 0 to 1, (batch, height, width, 3).
+
+        Args:
+            of: Which of the canvas's futures the codes belong to.
+        """
         decoded = self._decode(codes)
         picture = self._enlarge(decoded)
         if self.kept:
-            before, detail = self.kept
+            before, detail = (part[of] for part in self.kept)
             change = (decoded - before).square().mean(dim=1, keepdim=True)
             change = F.avg_pool2d(change, 3, stride=1, padding=1, count_include_pad=False)
             unchanged = 1 / (1 + change / _NOTICEABLE_CHANGE**2)
@@ -43,6 +47,9 @@ class Canvas:
     def replace(self, rows: np.ndarray, other: "Canvas") -> None:
         for mine, theirs in zip(self.kept, other.kept, strict=True):
             mine[rows] = theirs
+
+    def keep(self, rows: np.ndarray) -> None:
+        self.kept = [part[rows] for part in self.kept]
 
     def _decode(self, codes: Tensor) -> Tensor:
         """With colours before rows and columns, where resizing wants them and is fastest."""

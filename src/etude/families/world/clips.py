@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,8 +18,10 @@ from etude.errors import DataError
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.tokens import Tokens
 from etude.families.world.config import HORIZON, PROMPT, WorldSpec
-from etude.families.world.labels import Labels, label_of
+from etude.families.world.labels import KnownStates, Labels, label_of
 from etude.families.world.shapes import cameras_in
+
+_STATES = {"state", "judged_state"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Clips:
     labels: dict[str, Tensor] = field(default_factory=dict)
     """What followed each frame's actions: the next state, the total reward, whether any of them
     succeeded or ended the episode. NaN where that is not known."""
+    judged_state: Tensor | None = None
+    """As `state`, of the keys that the judge follows. NaN where the data lacks them."""
+    first: Tensor | None = None
+    """The tokens of each episode's first frame, without an axis of time."""
 
     @classmethod
     def of(cls, batch: Mapping[str, Tensor], stride: int) -> "Clips":
@@ -54,11 +61,13 @@ class Clips:
         for name in OUTCOME_KEYS.keys() & batch.keys():
             total = (grouped(batch[name]) * steps).sum(dim=2)
             labels[name] = total.masked_fill(~real, torch.nan)
-        if (state := batch.get("state")) is not None:
-            known = state.masked_fill(~real[..., None], torch.nan)
-            labels["state"] = torch.cat([known[:, 1:], torch.nan * known[:, :1]], dim=1)
+        for name in _STATES & batch.keys():
+            known = batch[name].masked_fill(~real[..., None], torch.nan)
+            labels[name] = torch.cat([known[:, 1:], torch.nan * known[:, :1]], dim=1)
         tokens = torch.cat(of_cameras("tokens") or [real[..., None][..., :0]], dim=2)
-        return cls(grouped(actions), real, tokens, of_cameras("frames"), state, labels)
+        frames, state, judged = of_cameras("frames"), batch.get("state"), batch.get("judged_state")
+        first = torch.cat(of_cameras("first"), dim=2)[:, 0] if "first 0" in batch else None
+        return cls(grouped(actions), real, tokens, frames, state, labels, judged, first)
 
     def during(self, start: int, stop: int) -> "Clips":
         span = (slice(None), slice(start, stop))
@@ -69,6 +78,8 @@ class Clips:
             [frames[span] for frames in self.frames],
             None if self.state is None else self.state[span],
             {name: values[span] for name, values in self.labels.items()},
+            None if self.judged_state is None else self.judged_state[span],
+            self.first,
         )
 
 
@@ -94,11 +105,18 @@ def clips_of(
         found: dict[str, Derived] = {"actions": Actions(dataset)}
         for number, camera in enumerate(cameras_in(dataset, spec.cameras)):
             if tokenizer:
-                found[f"tokens {number}"] = Tokens(dataset, camera, tokenizer)
+                found[f"tokens {number}"] = tokens = Tokens(dataset, camera, tokenizer)
+                if spec.judge or spec.network.recall:
+                    found[f"first {number}"] = _AtFirstStep(tokens)
             if with_frames:
                 found[f"frames {number}"] = Frames(dataset, camera, spec.tokenizer.image_size)
+        if spec.judge:
+            found["success"] = Labels(dataset, "success", spec.success, lenient=True)
+        if spec.judge and spec.judge.state:
+            found["judged_state"] = KnownStates(dataset, spec.judge.state)
         for label in map(label_of, spec.trained_heads):
-            found[label] = States(dataset) if label == "state" else Labels(dataset, label)
+            is_state = label == "state"
+            found[label] = States(dataset) if is_state else Labels(dataset, label, spec.success)
         return found
 
     stride, steps = spec.stride, length * spec.stride
@@ -109,8 +127,26 @@ def clips_of(
         steps,
         hop=hop,
         pad=(real[0] * stride, steps - 1 - real[-1] * stride),
-        steps=dict.fromkeys([*seen, "state"], range(0, steps, stride)),
+        steps=dict.fromkeys([*seen, *sorted(_STATES)], range(0, steps, stride))
+        | {f"first {number}": range(1) for number in range(len(spec.cameras))},
     )
+
+
+class _AtFirstStep(Derived):
+    """At every step, another field's value at the start of the episode. It stores nothing."""
+
+    def __init__(self, field: Derived) -> None:
+        super().__init__(field.dataset, field.kind, ("first", field.key), field.shape, field.dtype)
+        self.field, self.step_bytes = field, 0
+
+    def compute(self, index: int, start: int, stop: int) -> np.ndarray:
+        return self.field.read(index, 0, 1).repeat(stop - start, axis=0)
+
+    def read(self, index: int, start: int, stop: int) -> np.ndarray:
+        return self.compute(index, start, stop)
+
+    def prepare(self) -> None:
+        pass
 
 
 def frame_counts(corpus: Corpus, stride: int) -> list[int]:

@@ -1,5 +1,6 @@
 """The world model's settings and presets."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -34,6 +35,9 @@ class NetworkConfig(Settings):
     """Share of each layer's output dropped in training."""
     expansion: int = 2
     """One-pass: how many times wider the inside of a layer is."""
+    recall: bool = False
+    """One-pass: also remember an episode's first frame, so that what an object has covered comes
+    back whole. For a fixed camera."""
     attention_heads: int = 4
     """Token-by-token: heads of attention."""
     context: int = 20
@@ -44,6 +48,7 @@ class NetworkConfig(Settings):
         self.require_positive("width", "layers", "expansion", "attention_heads")
         self.require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
         self.require("context", self.context >= 2, "at least 2")
+        self.require("recall", self.is_one_pass or not self.recall, "off for token-by-token")
         divides = self.is_one_pass or self.width % self.attention_heads == 0
         self.require("attention_heads", divides, f"a divisor of the width, {self.width}")
 
@@ -78,6 +83,14 @@ class WorldConfig(PresetConfig):
     """Steps of the data from one frame to the next. The model is given all actions in between."""
     heads: tuple[Head, ...] = ()
     """What to predict besides frames. `reward` is the number, and `reward_sign` −1, 0 or 1."""
+    judge: bool = free(True)
+    """If the data says which episodes succeeded, also train the judge that `etude rank` needs. It
+    changes no imagined frame. A run that has begun keeps what it began with."""
+    labels: tuple[str, ...] = free(())
+    """CSV files with the columns `episode` and `success`: one for each of --data and then of
+    --val-data, or `none`."""
+    success_reward: float | None = None
+    """Count a step as a success if its reward is at least this."""
     keep_detail: bool = True
     """Wherever nothing is predicted to move, show the prompt's own pixels, not decoded ones."""
     unroll: int = 4
@@ -92,6 +105,7 @@ class WorldConfig(PresetConfig):
         super().__post_init__()
         self.require_positive("stride", "unroll")
         self.require("corruption", 0 <= self.corruption <= 1, "from 0 to 1")
+        self.require("success_reward", math.isfinite(self.success_reward or 0), "a finite number")
         for name in ("cameras", "heads"):
             values = getattr(self, name)
             self.require(name, len(set(values)) == len(values), "free of repeats")
@@ -112,6 +126,22 @@ class ActionSpace(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SuccessSpec(Settings):
+    """What says which steps succeeded, in place of the data's own flags."""
+
+    marks: dict[str, dict[str, bool]] = field(default_factory=dict)
+    """From --labels: by a data set's fingerprint, and then by episode."""
+    reward: float | None = None
+    """The least reward of a step that succeeded."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeSpec(Settings):
+    state: dict[str, int] = field(default_factory=dict)
+    """The width of each key of the state that it follows."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class WorldSpec(Settings):
     """All that it takes to rebuild a trained world model."""
 
@@ -127,6 +157,8 @@ class WorldSpec(Settings):
     """Those of `heads` that the data had no labels for. They are stored, but never used."""
     state: dict[str, int] = field(default_factory=dict)
     """The width of each key that the state head predicts."""
+    judge: JudgeSpec | None = None
+    success: SuccessSpec = SuccessSpec()
     keep_detail: bool = False
     read: ReadConfig = ReadConfig()
     """How the training data was read."""
@@ -134,6 +166,11 @@ class WorldSpec(Settings):
     @property
     def trained_heads(self) -> tuple[Head, ...]:
         return tuple(head for head in self.heads if head not in self.unlabelled_heads)
+
+    @property
+    def followed_state(self) -> dict[str, int]:
+        """The width of each key of the state that a policy can be shown."""
+        return self.judge.state if self.judge else self.state
 
 
 _TINY = WorldConfig(

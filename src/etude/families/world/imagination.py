@@ -56,6 +56,8 @@ class Imagination:
             )
         used = 2 if spec.network.is_one_pass else spec.network.context - 1
         seen = [frames[:, -used:] for frames in prompt.frames]
+        if spec.network.recall and prompt.frames[0].shape[1] > used:
+            seen = [frames[:, [0, -2, -1]] for frames in prompt.frames]
         views = [self._encode(frames) for frames in seen]
         self.canvases = [
             Canvas(
@@ -65,6 +67,10 @@ class Imagination:
         ]
         tokens = torch.cat(views, dim=2)
         actions = self._tensor(prompt.actions[:, prompt.actions.shape[1] + 1 - tokens.shape[1] :])
+        self.codes = tokenizer.quantizer.codes(tokens[:, -1])
+        """Of the latest frame, (batch, cameras × rows, columns, channels)."""
+        self.first = tokenizer.quantizer.codes(tokens[:, 0])
+        """The same of the earliest frame in memory."""
         self.memory: Any
         if isinstance(network, OnePassNetwork):
             self.memory = OnePassMemory(network, tokenizer.quantizer.codes(tokens), actions)
@@ -76,12 +82,22 @@ class Imagination:
     @torch.no_grad()
     def step(self, actions: np.ndarray) -> Outcome:
         """Take each future's actions up to its next frame, (batch, stride[, width])."""
-        codes, summary = self._advance(self._tensor(actions))
-        views = zip(self.canvases, codes.chunk(len(self.canvases), dim=1), strict=True)
-        frames = [to_uint8(canvas.draw(part)) for canvas, part in views]
+        guesses = self.advance(actions)
+        return Outcome(self.draw(), guesses)
+
+    @torch.no_grad()
+    def advance(self, actions: np.ndarray) -> dict[str, np.ndarray]:
+        """The same without drawing the frames. Returns the heads' answers."""
+        self.codes, summary = self._advance(self._tensor(actions))
         guesses = {} if self.state is None else self.model.heads(summary, self.state)
         self.state = guesses.get("state", self.state)
-        return Outcome(frames, {k: v.cpu().numpy().copy() for k, v in guesses.items()})
+        return {name: values.cpu().numpy().copy() for name, values in guesses.items()}
+
+    @torch.no_grad()
+    def draw(self, rows: np.ndarray | slice = slice(None)) -> list[np.ndarray]:
+        """The latest frames of some futures, as `Outcome.frames`."""
+        views = zip(self.canvases, self.codes[rows].chunk(len(self.canvases), dim=1), strict=True)
+        return [to_uint8(canvas.draw(part, rows)) for canvas, part in views]
 
     def videos(self, actions: np.ndarray) -> list[np.ndarray]:
         """For each camera, the frames that follow actions of shape (batch, time, ...)."""
@@ -91,12 +107,21 @@ class Imagination:
     def replace(self, rows: np.ndarray, other: "Imagination") -> None:
         """Start some futures anew, as those of another batch."""
         self.memory.replace(rows, other.memory)
+        self.first[rows], self.codes[rows] = other.first, other.codes
         for mine, theirs in zip(self.canvases, other.canvases, strict=True):
             mine.replace(rows, theirs)
         if self.state is not None and other.state is not None:
             self.state[rows] = other.state
         for row, generator in zip(rows, other.generators, strict=True):
             self.generators[row] = generator
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Go on with only some of the futures."""
+        for part in (self.memory, *self.canvases):
+            part.keep(rows)
+        self.first, self.codes = self.first[rows], self.codes[rows]
+        self.state = None if self.state is None else self.state[rows]
+        self.generators = [self.generators[row] for row in rows] if self.generators else []
 
     def _encode(self, frames: np.ndarray) -> Tensor:
         tokenizer = self.model.tokenizer

@@ -21,6 +21,7 @@ from etude.families.world.clips import Clips, clips_of, horizon_of
 from etude.families.world.config import PROMPT
 from etude.families.world.head_metrics import head_figures
 from etude.families.world.imagination import Imagination, Prompt
+from etude.families.world.judge_metrics import judge_figures
 from etude.families.world.model import WorldModel
 from etude.families.world.token_metrics import token_figures
 from etude.nn.image_quality import psnr
@@ -49,7 +50,10 @@ _BASELINES = {
 
 
 @torch.no_grad()
-def evaluate(model: WorldModel, corpus: Corpus, options: EvaluationOptions) -> Evaluation:
+def evaluate(
+    model: WorldModel, corpus: Corpus, options: EvaluationOptions, enough: int = _ENOUGH_CLIPS
+) -> Evaluation:
+    """`enough` is about how many clips are scored."""
     spec = model.spec
     shapes.check_suits(corpus.datasets, spec)
     horizon = horizon_of(corpus, spec.stride)
@@ -59,7 +63,7 @@ def evaluate(model: WorldModel, corpus: Corpus, options: EvaluationOptions) -> E
         length = PROMPT + horizon
         return clips_of(corpus, spec, length, real=range(length), with_frames=True, hop=hop)
 
-    examples = examples_every(math.ceil(len(examples_every(1)) / _ENOUGH_CLIPS))
+    examples = examples_every(math.ceil(len(examples_every(1)) / enough))
     counts = np.concatenate([part.counts for part in examples.parts])
     chosen = _readable(examples, len(examples), corpus)
     episodes = np.arange(len(counts)).repeat(counts)[chosen]
@@ -75,6 +79,8 @@ def evaluate(model: WorldModel, corpus: Corpus, options: EvaluationOptions) -> E
         figures += token_figures(model, _batches(model, examples, chosen))
     if spec.trained_heads:
         figures += head_figures(model, _batches(model, *_every_step_once(model, corpus, horizon)))
+    if spec.judge:
+        figures += judge_figures(model, corpus)
     by_horizon = [
         {"horizon": ahead + 1} | {f.key: f.series[ahead] for f in figures if f.series}
         for ahead in range(horizon)

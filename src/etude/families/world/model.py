@@ -18,6 +18,7 @@ from etude.families.world.config import WorldSpec
 from etude.families.world.env import ImaginedEnv, ImaginedVectorEnv
 from etude.families.world.heads import Heads
 from etude.families.world.imagination import Imagination, Prompt
+from etude.families.world.judge import Judge
 from etude.families.world.one_pass import OnePassNetwork
 from etude.families.world.token_by_token import TokenByTokenNetwork
 from etude.nn.sampling import Sampler
@@ -49,6 +50,7 @@ class WorldModel(Model):
             self.heads = Heads(spec, self.network.summary_width)
             initialize_like_gpt(self.network)
             initialize_like_gpt(self.heads)
+        self.judge = Judge(spec, grid, self.tokenizer.channels) if spec.judge else None
 
     @property
     def fps(self) -> float | None:

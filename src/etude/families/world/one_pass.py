@@ -16,6 +16,8 @@ from etude.nn.blocks import NeighbourMixing
 
 _SMALLEST_SCALE = 1e-3
 """For a camera in which nothing moves."""
+_SHUT = -3
+"""The logit of an untrained gate."""
 
 
 class Layer(nn.Module):
@@ -57,9 +59,11 @@ class OnePassNetwork(nn.Module):
     def __init__(self, spec: WorldSpec, grid: tuple[int, int], channels: int) -> None:
         super().__init__()
         width = spec.network.width
-        self.summary_width = 3 * width
+        self.summary_width, self.recalls = 3 * width, spec.network.recall
         self.actions = ActionFeatures(spec.actions, spec.stride)
-        self.embed_frames = nn.Conv2d(2 * channels, width, kernel_size=3, padding=1)
+        self.embed_frames = nn.Conv2d(
+            (2 + self.recalls) * channels, width, kernel_size=3, padding=1
+        )
         self.embed_action = nn.Sequential(
             nn.Linear(self.actions.width, 2 * width), nn.GELU(), nn.Linear(2 * width, 2 * width)
         )
@@ -67,7 +71,7 @@ class OnePassNetwork(nn.Module):
         self.reach = nn.Embedding.from_pretrained(_plane_waves(grid, width), freeze=False)
         self.layers = nn.ModuleList(Layer(spec.network) for _ in range(spec.network.layers))
         # An untrained network repeats the last frame.
-        self.head = _zeroed(nn.Linear(width, channels))
+        self.head = _zeroed(nn.Linear(width, channels + self.recalls))
         self.register_buffer("mean", torch.zeros(*grid, channels))
         for name in ("spread", "change", "limit"):
             self.register_buffer(name, torch.ones(1))
@@ -79,40 +83,53 @@ class OnePassNetwork(nn.Module):
         for scale, values in [(self.spread, codes - self.mean), (self.change, codes.diff(dim=1))]:
             scale.copy_(values.square().mean().sqrt().clamp_min(_SMALLEST_SCALE))
 
-    def forward(self, prompt: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, prompt: Tensor, actions: Tensor, first: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Continue two frames, given t actions from the first of them on.
 
         Predictions are fed back unrounded, so that slow motion adds up.
+
+        Args:
+            first: The codes of the frame to recall. By default the prompt's first.
 
         Returns:
             t − 1 further codes, and the summary of each step, (batch, t − 1, summary_width).
         """
         previous, current = prompt.unbind(dim=1)
+        first = previous if first is None else first
         imagined, summaries = [], []
         for action in self.embed_action(self.actions(actions)).unbind(dim=1):
-            following, summary = self._next(previous, current, action)
+            following, summary = self._next(first, previous, current, action)
             previous, current = current, following
             imagined.append(following)
             summaries.append(summary)
         return torch.stack(imagined, dim=1), torch.stack(summaries, dim=1)
 
-    def _next(self, previous: Tensor, current: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        seen = torch.cat(
-            [(current - self.mean) / self.spread, (current - previous) / (2 * self.change)], dim=-1
-        )
-        grid = self.embed_frames(seen.movedim(-1, 1)).movedim(1, -1)
+    def _next(
+        self, first: Tensor, previous: Tensor, current: Tensor, action: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        seen = [(current - self.mean) / self.spread, (current - previous) / (2 * self.change)]
+        if self.recalls:
+            seen.append((first - self.mean) / self.spread)
+        grid = self.embed_frames(torch.cat(seen, dim=-1).movedim(-1, 1)).movedim(1, -1)
         # One half of the action acts everywhere alike; the other paints a map over the frame.
         everywhere, painted = action.chunk(2, dim=-1)
         places = torch.addcmul(self.position.weight, painted[:, None], self.reach.weight)
         grid = grid + places.view(grid.shape)
         for layer in self.layers:
             grid = layer(grid, everywhere[:, None, None])
-        following = (current + self.head(grid) * (self.change / 2)).clamp(-self.limit, self.limit)
+        change = self.head(grid)
+        if self.recalls:
+            # A gate copies the first frame exactly, which a sum of learned changes never would.
+            change, gate = change[..., :-1], (change[..., -1:] + _SHUT).sigmoid()
+            current = current + gate * (first - current)
+        following = (current + change * (self.change / 2)).clamp(-self.limit, self.limit)
         return following, torch.cat([grid.mean(dim=(1, 2)), grid.amax(dim=(1, 2)), everywhere], -1)
 
 
 class OnePassMemory:
-    """The last two frames' codes and the actions between them.
+    """The codes of the first frame and of the last two, and the actions between those.
 
     Args:
         codes: Of p true frames.
@@ -122,6 +139,7 @@ class OnePassMemory:
     def __init__(self, network: OnePassNetwork, codes: Tensor, actions: Tensor) -> None:
         self.network = network
         self.at_rest = torch.full((len(codes),), codes.shape[1] == 1, device=codes.device)
+        self.first = codes[:, 0].clone()
         self.codes = codes[:, [max(0, codes.shape[1] - 2), -1]]
         self.action = actions[:, -1:].sum(dim=1)
 
@@ -130,14 +148,19 @@ class OnePassMemory:
         # As at the start of a training episode, the first action stands in for those before it.
         at_rest = self.at_rest.view(-1, *[1] * (action.ndim - 1))
         before = torch.where(at_rest, action[:, :1], self.action)
-        following, summary = self.network(self.codes, torch.stack([before, action], dim=1))
+        actions = torch.stack([before, action], dim=1)
+        following, summary = self.network(self.codes, actions, self.first)
         self.codes = torch.cat([self.codes[:, 1:], following], dim=1)
         self.action, self.at_rest = action.clone(), torch.zeros_like(self.at_rest)
         return following[:, 0], summary[:, 0]
 
     def replace(self, rows: np.ndarray, other: "OnePassMemory") -> None:
         self.codes[rows], self.action[rows] = other.codes, other.action
-        self.at_rest[rows] = other.at_rest
+        self.first[rows], self.at_rest[rows] = other.first, other.at_rest
+
+    def keep(self, rows: np.ndarray) -> None:
+        self.codes, self.action = self.codes[rows], self.action[rows]
+        self.first, self.at_rest = self.first[rows], self.at_rest[rows]
 
 
 def _zeroed(layer: nn.Linear) -> nn.Linear:

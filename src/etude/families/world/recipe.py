@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from torch.utils.data import default_collate
 from etude.data.corpus import Corpus
 from etude.data.order import order_of
 from etude.data.split import Split
+from etude.engine.config import OptimizerConfig
 from etude.engine.recipe import Batch, Phase, Recipe
 from etude.engine.timeline import Timeline
 from etude.errors import BadSampleError
@@ -24,6 +27,7 @@ from etude.families.world import shapes
 from etude.families.world.clips import Clips, clips_of, frame_counts, horizon_of
 from etude.families.world.config import HORIZON, PROMPT, WorldConfig, WorldSpec
 from etude.families.world.dream import comparison
+from etude.families.world.judging import NO_FILE, success_and_judge
 from etude.families.world.metrics import imagined_frames, true_frames
 from etude.families.world.model import WorldModel, check_vocabulary
 from etude.families.world.one_pass import OnePassNetwork
@@ -40,6 +44,9 @@ _SMOOTHING = 1e-3
 """Keeps the root's gradient finite on frames in which nothing moves."""
 _HEAD_WEIGHT = 0.2
 """A small network has little to spare from its frames."""
+_JUDGE_OPTIMIZER = OptimizerConfig(name="muon", betas=(0.9, 0.99), weight_decay=0.1)
+_JUDGE_LR = 0.01
+"""The judge is the same small network in every preset, so it has its own rate."""
 
 
 class WorldRecipe(Recipe):
@@ -57,18 +64,55 @@ class WorldRecipe(Recipe):
         return Clips.of(batch, self.config.stride)
 
     def phases(self) -> Mapping[str, Phase]:
-        heads = self.model.heads
-        return {"main": Phase([self.model.network, *(heads.networks[n] for n in heads.trained)])}
+        heads, judge = self.model.heads, self.model.judge
+        main = Phase([self.model.network, *(heads.networks[n] for n in heads.trained)])
+        if judge is None:
+            return {"main": main}
+        return {"main": main, "judge": Phase([judge], _JUDGE_OPTIMIZER, _JUDGE_LR)}
+
+    def forward(self, batch: Batch, phase: str, step: int) -> dict[str, Tensor]:
+        if phase == "main":
+            return self.learn_frames(batch, step)
+        assert self.model.judge is not None
+        clips, codes = self.clips(batch), self.model.tokenizer.quantizer.codes
+        losses = self.model.judge.losses(codes(clips.first), codes(clips.tokens), clips)
+        # Under names of their own, since `counts` weights those of the heads.
+        named = {f"{name}_loss": values for name, values in losses.items()}
+        return {"loss": torch.stack(list(losses.values())).sum(dim=0)} | named
+
+    def learn_frames(self, batch: Batch, step: int) -> dict[str, Tensor]:
+        raise NotImplementedError
 
     def fit(self, dataset: Any) -> None:
         datasets = [part.dataset for part in dataset.parts]
         self.model.network.actions.fit(lambda: shapes.actions_of(datasets))
         self.model.heads.fit(datasets)
+        network, judge = self.model.network, self.model.judge
+        codes = self._some_codes(dataset) if judge or isinstance(network, OnePassNetwork) else None
+        if isinstance(network, OnePassNetwork) and codes is not None:
+            network.fit(codes)
+        if judge:
+            judge.actions.fit(lambda: shapes.actions_of(datasets))
+            judge.fit(datasets, codes)
+
+    def _some_codes(self, dataset: Any) -> Tensor | None:
+        sample = []
+        for index in order_of(dataset, 0).indices(0, min(len(dataset), _CLIPS_IN_SCALES)).tolist():
+            # Training meets the same fault, and applies --bad-samples to it.
+            with suppress(BadSampleError):
+                sample.append(dataset[index])
+        if not sample:
+            return None
+        tokens = self.clips(default_collate(sample)).tokens.to(self.model.device)
+        # A token-by-token model's clips are long, and its codes can be wide.
+        kept = tokens if self.config.network.is_one_pass else tokens[:, :1]
+        return self.model.tokenizer.quantizer.codes(kept)
 
     def inherit(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """The tokenizer stays the one that was named, which may have a better decoder."""
-        others = {k: v for k, v in weights.items() if not k.startswith("tokenizer.")}
-        return others | self.model.tokenizer.state_dict(prefix="tokenizer.")
+        others = {k: v for k, v in weights.items() if not k.startswith(("tokenizer.", "judge."))}
+        judge = self.model.judge.inherited(weights, "judge.") if self.model.judge else {}
+        return others | judge | self.model.tokenizer.state_dict(prefix="tokenizer.")
 
     def report(self, batch: Batch) -> Mapping[str, Video]:
         clips, tokenizer = self.clips(batch), self.model.tokenizer
@@ -104,18 +148,7 @@ class OnePassRecipe(WorldRecipe):
         # Every step of an episode, the first and the last too, is some example's first to predict.
         return PROMPT + config.unroll, range(PROMPT - 1, PROMPT)
 
-    def fit(self, dataset: Any) -> None:
-        super().fit(dataset)
-        sample = []
-        for index in order_of(dataset, 0).indices(0, min(len(dataset), _CLIPS_IN_SCALES)).tolist():
-            # Training meets the same fault, and applies --bad-samples to it.
-            with suppress(BadSampleError):
-                sample.append(dataset[index])
-        if sample:
-            tokens = self.clips(default_collate(sample)).tokens.to(self.model.device)
-            self.network.fit(self.model.tokenizer.quantizer.codes(tokens))
-
-    def forward(self, batch: Batch, phase: str, step: int) -> dict[str, Tensor]:
+    def learn_frames(self, batch: Batch, step: int) -> dict[str, Tensor]:
         # Early on, a second imagined frame teaches less than a second example would.
         config = self.config
         ahead = 1 + config.unroll * step // self.steps if config.grow_unroll else config.unroll
@@ -136,7 +169,8 @@ class OnePassRecipe(WorldRecipe):
         prompt = codes[:, :PROMPT]
         if noise:  # The same in both frames, as drift is.
             prompt = prompt + noise * torch.randn_like(prompt[:, :1])
-        imagined, summary = self.network(prompt, clips.actions[:, :-1])
+        first = self.model.tokenizer.quantizer.codes(clips.first) if self.network.recalls else None
+        imagined, summary = self.network(prompt, clips.actions[:, :-1], first)
 
         error = ((imagined - codes[:, PROMPT:]) / self.network.change).square().mean(dim=(2, 3, 4))
         loss = ((error + _SMOOTHING).sqrt() * clips.real[:, PROMPT:]).mean(dim=1)
@@ -164,7 +198,7 @@ class TokenByTokenRecipe(WorldRecipe):
         known = {"tokens": _scored(clips)} | self.model.heads.known(clips)
         return {name: mask.sum() for name, mask in known.items()}
 
-    def forward(self, batch: Batch, phase: str, step: int) -> dict[str, Tensor]:
+    def learn_frames(self, batch: Batch, step: int) -> dict[str, Tensor]:
         clips = self.clips_in_context(batch)
         seen = self._corrupt(clips.tokens) if self.training else clips.tokens
         logits, summary = self.model.network(seen, clips.actions)
@@ -186,6 +220,12 @@ class TokenByTokenRecipe(WorldRecipe):
 def _scored(clips: Clips) -> Tensor:
     """Which tokens after the very first are not padding, bool (batch, tokens − 1)."""
     return clips.real[..., None, None].expand_as(clips.tokens).flatten(1)[:, 1:]
+
+
+def settle(config: WorldConfig) -> WorldConfig:
+    """So that the stored config means the same from any folder."""
+    files = (f if f == NO_FILE else str(Path(f).expanduser().absolute()) for f in config.labels)
+    return replace(config, labels=tuple(files))
 
 
 def check(config: WorldConfig, split: Split) -> None:
@@ -229,18 +269,21 @@ def _shapes(config: WorldConfig, split: Split) -> dict[str, Any]:
     train, datasets = split.train.datasets, split.datasets
     actions = shapes.action_space(datasets)
     cameras = shapes.chosen_cameras(config, train[0])
-    unlabelled = shapes.unlabelled_heads(config.heads, train)
+    success, judge = success_and_judge(config, split)
+    unlabelled = shapes.unlabelled_heads(config.heads, train, success)
     state = max(map(shapes.state_widths, train), key=len) if "state" in config.heads else {}
     for dataset in datasets:
         shapes.cameras_in(dataset, cameras)
         shapes.check_state(dataset, state)
-    found = {"actions": actions, "cameras": cameras, "state": state}
-    return found | {"fps": split.train.fps, "unlabelled_heads": unlabelled}
+    found = {"actions": actions, "cameras": cameras, "state": state, "success": success}
+    return found | {"fps": split.train.fps, "unlabelled_heads": unlabelled, "judge": judge}
 
 
 def _announce(spec: WorldSpec, corpus: Corpus) -> None:
     if others := [camera for camera in corpus.datasets[0].cameras if camera not in spec.cameras]:
         log.info(f"Imagining {', '.join(spec.cameras)}. --cameras all adds {', '.join(others)}.")
+    if spec.success.reward is not None:
+        log.info(f"A step with a reward of {spec.success.reward:g} or more counts as a success.")
     if spec.unlabelled_heads:
         names = " and ".join(spec.unlabelled_heads)
         log.info(f"The data has no labels for {names}, which stay untrained and unused.")

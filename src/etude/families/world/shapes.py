@@ -8,8 +8,15 @@ import numpy as np
 from etude.data.episode import Dataset
 from etude.data.keys import OUTCOME_KEYS, full_name
 from etude.errors import DataError, suggest
-from etude.families.world.config import REFERENCE_HEADS, ActionSpace, Head, WorldConfig, WorldSpec
-from etude.families.world.labels import has_label, label_of
+from etude.families.world.config import (
+    REFERENCE_HEADS,
+    ActionSpace,
+    Head,
+    SuccessSpec,
+    WorldConfig,
+    WorldSpec,
+)
+from etude.families.world.labels import OWN_FLAGS, has_label, label_of
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +47,13 @@ def cameras_in(dataset: Dataset, cameras: Sequence[str]) -> list[str]:
     return dataset.cameras[: len(cameras)]
 
 
-def unlabelled_heads(heads: Sequence[Head], datasets: Sequence[Dataset]) -> tuple[Head, ...]:
+def unlabelled_heads(
+    heads: Sequence[Head], datasets: Sequence[Dataset], success: SuccessSpec = OWN_FLAGS
+) -> tuple[Head, ...]:
     """Refuses a head that was asked for in vain."""
-    lacking = [head for head in heads if not any(has_label(d, label_of(head)) for d in datasets)]
+    lacking = [
+        head for head in heads if not any(has_label(d, label_of(head), success) for d in datasets)
+    ]
     for head in lacking:
         if head not in REFERENCE_HEADS:
             names = f" under {', '.join(OUTCOME_KEYS[head])}" if head in OUTCOME_KEYS else ""

@@ -111,6 +111,11 @@ class TokenByTokenMemory:
         self.cache.replace(rows, other.cache)
         self.tokens[rows], self.leading[rows] = other.tokens, other.leading
 
+    def keep(self, rows: np.ndarray) -> None:
+        cache = KeyValueCache(self.cache.entries[:, :, rows])
+        cache.lengths[:] = self.cache.lengths[rows]
+        self.cache, self.tokens, self.leading = cache, self.tokens[rows], self.leading[rows]
+
     def _filled(self, tokens: Tensor, leading: Tensor, frames: int) -> KeyValueCache:
         """A new cache with room for so many frames."""
         network = self.network

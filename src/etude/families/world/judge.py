@@ -1,0 +1,167 @@
+"""Reading from a frame what a policy's trial needs besides pictures: success, and the state.
+
+The judge has weights of its own and learns from true frames. So it takes nothing from the network
+that imagines, and serves either kind.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from etude.data.episode import Dataset
+from etude.data.normalizer import Normalizer
+from etude.errors import BadSampleError
+from etude.families.world.actions import ActionEmbedding
+from etude.families.world.clips import Clips
+from etude.families.world.config import WorldSpec
+from etude.families.world.labels import KnownStates, Labels
+from etude.nn.blocks import FeedForward, NeighbourMixing
+
+LIKELY = 0.5
+"""An episode has succeeded once the chance that any of its steps did is above this."""
+
+_WIDTH = 32
+_KEYPOINTS = 4
+_HIDDEN = 64
+_CODE_NOISE = 0.2
+"""In standard deviations of the codes. Imagined frames are never as clean as true ones."""
+_STATE_NOISE = 0.1
+"""In standard deviations. It teaches the judge to correct the last state from the picture."""
+
+
+class Verdict(NamedTuple):
+    logit: Tensor
+    """That the frame's actions bring success, (batch,)."""
+    state: Tensor
+    """After those actions, normalised, (batch, width)."""
+
+
+class Judge(nn.Module):
+    mean: Tensor
+    spread: Tensor
+    places: Tensor
+    outcomes: Tensor
+    """How many training episodes failed, and how many succeeded."""
+    longest: Tensor
+    """The steps of the longest."""
+
+    def __init__(self, spec: WorldSpec, grid: tuple[int, int], channels: int) -> None:
+        super().__init__()
+        assert spec.judge is not None
+        self.spec, self.widths = spec, spec.judge.state
+        state = sum(self.widths.values())
+        self.actions = ActionEmbedding(spec.actions, spec.stride, 2 * _WIDTH)
+        self.look = nn.Conv2d(channels, _WIDTH, kernel_size=3, padding=1)
+        self.recall = nn.Conv2d(channels, _WIDTH, kernel_size=3, padding=1, bias=False)
+        self.position = nn.Embedding.from_pretrained(torch.zeros(grid[0] * grid[1], _WIDTH), False)
+        self.neighbours = NeighbourMixing(_WIDTH)
+        self.think = FeedForward(_WIDTH, _WIDTH)
+        self.points = nn.Linear(_WIDTH, 3 * _KEYPOINTS)
+        summary = 2 * _WIDTH + 2 * _KEYPOINTS
+        self.success = _head(summary, 1)
+        self.change = _head(summary + state, state) if state else None
+        self.state = Normalizer(state)
+        places = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid))
+        self.register_buffer("places", places, persistent=False)
+        self.register_buffer("mean", torch.zeros(*grid, channels))
+        self.register_buffer("spread", torch.ones(1))
+        self.register_buffer("outcomes", torch.zeros(2, dtype=torch.int64))
+        self.register_buffer("longest", torch.zeros(1, dtype=torch.int64))
+
+    def fit(self, datasets: Sequence[Dataset], codes: Tensor | None) -> None:
+        """`codes` are those of some training clips, (clips, time, rows, columns, channels)."""
+        if codes is not None:
+            self.mean.copy_(codes.mean(dim=(0, 1)))
+            self.spread.copy_((codes - self.mean).square().mean().sqrt().clamp_min(1e-3))
+        states = [KnownStates(data, self.widths) for data in datasets if self.widths]
+        known = (part[np.isfinite(part).all(axis=1)] for s in states for part in s.episodes())
+        if first := [part for part in [next(filter(len, known), ())] if len(part)]:
+            self.state.fit(part for parts in (first, known) for part in parts)
+        for labels in _success_labels(datasets, self.spec):
+            self.longest.clamp_(min=len(labels))
+            if np.isfinite(labels).any():
+                self.outcomes[int((labels > 0).any())] += 1
+
+    def inherited(self, weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+        """Another model's judge if it has a like one, and else this one as it is."""
+        own = self.state_dict(prefix=prefix)
+        if not all(name in weights and weights[name].shape == own[name].shape for name in own):
+            return own
+        taken = {name: weights[name] for name in own}
+        for name, join in ((f"{prefix}outcomes", torch.add), (f"{prefix}longest", torch.maximum)):
+            taken[name] = join(taken[name], own[name].cpu())
+        return taken
+
+    def forward(self, first: Tensor, codes: Tensor, actions: Tensor, state: Tensor) -> Verdict:
+        """A verdict on each frame of some episodes, with batch and time as one axis.
+
+        Args:
+            first: The codes of each episode's first frame, (batch, rows, columns, channels). It
+                still shows a goal that has since been covered, or that imagining has worn away.
+            codes: (batch, time, rows, columns, channels).
+            actions: Those taken after each frame, (batch, time, stride[, width]).
+            state: At each frame, normalised, (batch, time, width).
+        """
+        seen, state = ((codes - self.mean) / self.spread).flatten(0, 1), state.flatten(0, 1)
+        if self.training:
+            noise = _CODE_NOISE * torch.rand_like(seen[:, :1, :1, :1])
+            seen = seen + noise * torch.randn_like(seen)
+            state = state + _STATE_NOISE * torch.randn_like(state)
+        local, overall = self.actions(actions).flatten(0, 1).chunk(2, dim=-1)
+        before = self.recall(((first - self.mean) / self.spread).movedim(-1, 1)).movedim(1, -1)
+        now = self.look(seen.movedim(-1, 1)).movedim(1, -1).unflatten(0, codes.shape[:2])
+        grid = F.gelu(now + before[:, None]).flatten(0, 1)
+        grid = (grid + self.neighbours(grid)).flatten(1, 2)
+        grid = grid + self.think(grid + self.position.weight + local[:, None])
+
+        # A keypoint is a weighted mean of places, each moved by what its patch shows.
+        points = self.points(grid).float().unflatten(-1, (_KEYPOINTS, 3))
+        weights = points[..., :1].softmax(dim=1)
+        keypoints = (weights * (self.places[:, None] + points[..., 1:] / 8)).sum(dim=1)
+        summary = torch.cat([grid.amax(dim=1), 2 * keypoints.flatten(1), overall], dim=-1)
+        if self.change is not None:
+            state = state + self.change(torch.cat([summary, state], dim=-1)).float() / 4
+        return Verdict(self.success(summary).float()[:, 0], state)
+
+    def losses(self, first: Tensor, codes: Tensor, clips: Clips) -> dict[str, Tensor]:
+        """For each clip, a mean over its frames. Those without a label count as 0."""
+        success = clips.labels["success"].flatten()
+        last = after = codes.new_zeros(*codes.shape[:2], 0)
+        if self.widths:
+            last, after = self.state(clips.judged_state), self.state(clips.labels["judged_state"])
+        verdict = self(first, codes, clips.actions, last.nan_to_num(0, 0, 0))
+        last, after = last.flatten(0, 1), after.flatten(0, 1)
+        happened = (success > 0).float()
+        surprise = F.binary_cross_entropy_with_logits(verdict.logit, happened, reduction="none")
+        losses = {"success": surprise * success.isfinite()}
+        if self.widths:
+            error = (verdict.state - after.nan_to_num(0, 0, 0)).square().mean(dim=-1)
+            losses["state"] = (error + 1e-5).sqrt() * (last + after).isfinite().all(dim=-1)
+        return {name: loss.view(len(codes), -1).mean(dim=1) for name, loss in losses.items()}
+
+    @torch.no_grad()
+    def read(
+        self, first: Tensor, codes: Tensor, actions: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The chance of success and the next state, in the data's units, for one frame of each."""
+        last = self.state(state).nan_to_num(0, 0, 0)
+        verdict = self(first, codes[:, None], actions[:, None], last[:, None])
+        return verdict.logit.sigmoid(), self.state.restore(verdict.state, clip=True)
+
+
+def _head(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, _HIDDEN), nn.GELU(), nn.Linear(_HIDDEN, outputs))
+
+
+def _success_labels(datasets: Sequence[Dataset], spec: WorldSpec) -> Iterator[np.ndarray]:
+    for dataset in datasets:
+        labels = Labels(dataset, "success", spec.success, lenient=True)
+        for index, length in enumerate(labels.lengths.tolist()):
+            try:
+                yield labels.read(index, 0, length)
+            except BadSampleError:  # Training meets the same fault, and applies --bad-samples.
+                continue
