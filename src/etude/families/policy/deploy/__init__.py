@@ -1,0 +1,1 @@
+"""Putting a policy on a robot: behind a WebSocket, or as an ONNX file."""
