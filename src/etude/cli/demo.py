@@ -9,15 +9,21 @@ from etude.cli.parsing import parse
 
 @dataclass(frozen=True)
 class Arguments:
-    """Record the built-in pushing task, train a world model on it and write a report."""
+    """Record the built-in pushing task, train a policy and a world model, and rank the policy's
+    checkpoints in imagination and in the simulator."""
 
     out: Path = Path("runs/demo")
-    """The run folder. The recording goes into its data/."""
+    """The world model's run folder. The recordings and the policy's run go into it."""
 
 
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "etude demo")
 
+    from etude.cli.rank import print_ranking
+    from etude.report.ranking import FOLDER, Ranking
     from etude.workflows.demo import run_demo
 
-    console.print(f"Report: {run_demo(arguments.out).resolve()}")
+    report = run_demo(arguments.out.expanduser())
+    if ranking := Ranking.read(report.parent / FOLDER):
+        print_ranking(ranking)
+    console.print(f"Report: {report.resolve()}")

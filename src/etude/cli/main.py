@@ -9,7 +9,7 @@ from etude.engine.logs import show_messages
 from etude.errors import ConfigError, EtudeError, suggest
 
 COMMANDS = {
-    "demo": "Record a small task, train a world model on it and write a report.",
+    "demo": "Record a small task, train a policy and a world model, and rank in imagination.",
     "presets": "List what can be trained.",
     "inspect": "Say what a data set holds, and what is wrong with it.",
     "collect": "Make data: episodes in a simulator, planned trajectories or rendered views.",
@@ -18,9 +18,12 @@ COMMANDS = {
     "import": "Turn another program's checkpoint into a model folder.",
     "tokenize": "Write the tokens of every image in some data.",
     "dream": "Write a video of what a world model imagines.",
+    "rank": "Compare policies inside a world model, without the robot.",
+    "serve": "Answer a robot's observations with a policy, over a WebSocket.",
+    "export": "Write a policy as an ONNX file.",
     "plan": "Find a collision-free trajectory from a start to a goal.",
     "elevation": "Say how high the camera sits in each picture.",
-    "report": "Write a run's report.html.",
+    "report": "Write a run's report.html, or compare several runs.",
     "cache": "Show or clear the cache.",
 }
 

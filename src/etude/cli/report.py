@@ -12,18 +12,31 @@ from etude.errors import ConfigError
 
 @dataclass(frozen=True)
 class Arguments:
-    """Write each run's report.html, from what it has logged so far."""
+    """Write each run's report.html, from what it has logged so far. Several are also compared."""
 
     runs: Positional[tuple[Path, ...]]
     """Run folders, finished or not."""
+    out: Path | None = None
+    """The page that compares them. By default comparison.html in the first run."""
 
 
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "etude report")
-    if not arguments.runs:
+    runs, out = list({run.resolve(): run for run in arguments.runs}.values()), arguments.out
+    if not runs:
         raise ConfigError("Name a run folder: etude report RUN")
+    if out and len(runs) < 2:
+        raise ConfigError("--out names the page that compares runs. Name two runs or more.")
+    if out and (out.is_dir() or out.suffix.lower() not in (".html", ".htm")):
+        raise ConfigError(f"--out must be a file ending in .html, not {out}.")
 
-    from etude.report.page import write_report
+    from etude.report.comparison import COMPARISON, write_comparison
+    from etude.report.page import read_config, write_report
 
-    for run in arguments.runs:
+    for run in runs:
+        read_config(run)
+    for run in runs:
         console.print(f"Report: {write_report(run)}")
+    if len(runs) > 1:
+        path = out.expanduser() if out else runs[0] / COMPARISON
+        console.print(f"Comparison: {write_comparison(runs, path)}")

@@ -2,15 +2,18 @@
 
 import base64
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from etude.errors import RunError
-from etude.report.curves import Row, draw_charts, read_rows
+from etude.report.curves import Chart, Row, draw_agreement, draw_charts, read_rows
 from etude.report.evaluation import Evaluation, Figure
+from etude.report.ranking import FOLDER, STILLS, Ranking
 from etude.storage.atomic import write_text
 from etude.storage.config_files import read_yaml
 
@@ -28,11 +31,28 @@ class Exhibit:
 
 def write_report(run: Path) -> Path:
     """Write `report.html` into a run folder, finished or not, and return its path."""
-    if not (run / "config.yaml").is_file() or not (run / "run.json").is_file():
-        raise RunError(f"{run} is not a run folder. Give the --out of an `etude train`.")
-    config, rows = read_yaml(run / "config.yaml"), read_rows(run / "metrics.jsonl")
+    config, rows = read_config(run), read_rows(run / "metrics.jsonl")
     shown = max((run / "media").glob("step-*/captions.json"), default=None)
-    charts = [Exhibit(c.title, _data_url(c.svg, "image/svg+xml")) for c in draw_charts(rows)]
+    return render(
+        "page.html",
+        run / REPORT,
+        name=run.resolve().name,
+        facts=facts_of(run, config, rows),
+        evaluation=figures_of(run, rows),
+        media=_media(shown) if shown else [],
+        media_step=int(shown.parent.name.removeprefix("step-")) if shown else None,
+        charts=charted(draw_charts(rows)),
+        config=(run / "config.yaml").read_text("utf-8"),
+        **_ranking(run / FOLDER),
+    )
+
+
+def write_ranking(folder: Path) -> Path:
+    """Write `report.html` into the folder of a ranking."""
+    return render("ranking_page.html", folder / REPORT, name="Ranking", **_ranking(folder))
+
+
+def render(template: str, path: Path, **values: Any) -> Path:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("etude.report", "."),
         autoescape=True,
@@ -40,20 +60,26 @@ def write_report(run: Path) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    page = templates.get_template("page.html").render(
-        name=run.resolve().name,
-        facts=_facts(run, config, rows),
-        evaluation=Evaluation.read(run) or _last_validation(rows),
-        media=_media(shown) if shown else [],
-        media_step=int(shown.parent.name.removeprefix("step-")) if shown else None,
-        charts=charts,
-        config=(run / "config.yaml").read_text("utf-8"),
-    )
-    write_text(run / REPORT, page)
-    return run / REPORT
+    write_text(path, templates.get_template(template).render(**values))
+    return path
 
 
-def _facts(run: Path, config: dict, rows: list[Row]) -> dict[str, str]:
+def read_config(run: Path) -> dict[str, Any]:
+    if not (run / "config.yaml").is_file() or not (run / "run.json").is_file():
+        raise RunError(f"{run} is not a run folder. Give the --out of an `etude train`.")
+    return read_yaml(run / "config.yaml")
+
+
+def charted(charts: Iterable[Chart]) -> list[Exhibit]:
+    return [Exhibit(chart.title, _data_url(chart.svg, "image/svg+xml")) for chart in charts]
+
+
+def figures_of(run: Path, rows: list[Row]) -> Evaluation | None:
+    """Those of the finished run, or else of its last validation."""
+    return Evaluation.read(run) or _last_validation(rows)
+
+
+def facts_of(run: Path, config: dict, rows: list[Row]) -> dict[str, str]:
     machine = json.loads((run / "run.json").read_text("utf-8"))
     last = rows[-1] if rows else {}
     facts = {
@@ -87,6 +113,24 @@ def _media(index: Path) -> list[Exhibit]:
         for name, caption in captions.items()
         if (path := present.get(name))
     ]
+
+
+def _ranking(folder: Path) -> dict[str, Any]:
+    if (ranking := Ranking.read(folder)) is None:
+        return {"ranking": None}
+    present = {path.name: path for path in folder.iterdir() if path.suffix in _TYPES}
+    files = [(STILLS, "The first episode of the policy that ranks first.")]
+    for number, place in enumerate(ranking.order, 1):
+        files.append((ranking.policies[place].video or "", f"{number}. {ranking.names[place]}"))
+    return {
+        "ranking": ranking,
+        "agreement": charted(filter(None, [draw_agreement(ranking)])),
+        "rollouts": [
+            Exhibit(caption, _data_url(path.read_bytes(), _TYPES[path.suffix]), caption)
+            for name, caption in files
+            if (path := present.get(name))
+        ],
+    }
 
 
 def _data_url(content: bytes, kind: str) -> str:

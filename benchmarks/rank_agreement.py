@@ -1,0 +1,174 @@
+"""How well success imagined by `etude rank` agrees with real success on push.
+
+python benchmarks/rank_agreement.py --out runs/agreement
+
+Ten policies play the same 100 layouts, in the simulator and in each of four world models. Three of
+those differ in their seed, and the fourth learns from shuffled actions. Five policies lend episodes
+to the world models' data, and five, from other runs, lend none. The same command again resumes.
+"""
+
+import argparse
+import contextlib
+import io
+import json
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import torch
+
+import etude
+from etude.cli.main import main as command
+from etude.data.recording import Recording, write_lerobot
+from etude.report.ranking import mmrv, pearson
+from etude.sim.push import LAYOUT
+from etude.sim.rollouts import Expert, Rollouts
+from etude.sim.tasks import find_tasks
+from etude.storage.atomic import staged, write_json
+
+EPISODES = 100
+QUIETLY = "--threads 1 --eval-every 0 --tracking.no-tensorboard"
+POLICY = (
+    "--batch-size 64 --lr 3e-3 --network.width 128 --chunk.length 8 --parent.chunk.length 8 "
+    f"--val-fraction 0 --save-every 100 --checkpoints.keep-last None {QUIETLY}"
+)
+ONE = "--senses.history 1 --augment.state-noise 0"
+TWO = "--senses.history 2 --augment.state-noise 0.1"
+RECORDED = f"policy-small --steps 800 --parent.steps 600 {ONE}", (100, 200, 300, 400, 800)
+UNSEEN = {
+    "mlp": (f"policy-mlp --steps 400 --seed 1 {TWO}", (100, 400)),
+    "10-demos": (f"policy-small --steps 400 --seed 2 --pick.per-task 10 {ONE}", (400,)),
+    "30-demos": (f"policy-small --steps 400 --seed 3 --pick.per-task 30 {TWO}", (400,)),
+    "60-demos": (f"policy-small --steps 400 --seed 4 --pick.per-task 60 {ONE}", (400,)),
+}
+"""Each run's flags, and the steps of its checkpoints that are ranked."""
+WORLD = f"world-demo --steps 2500 --network.recall --corruption 0.02 {QUIETLY}"
+WORLDS = {"seed-1": 1, "seed-2": 2, "shuffled": 1, "seed-3": 3}
+
+
+def run(flags, *paths):
+    """Run a command in this process, and return what it printed."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        if command([*flags.split(), *map(str, paths)]):
+            raise SystemExit(2)
+    return printed.getvalue()
+
+
+def kept(path, measure):
+    if not path.exists():
+        began = time.process_time()
+        write_json(path, measure() | {"cpu_minutes": (time.process_time() - began) / 60})
+    return json.loads(path.read_text())
+
+
+def collect(out, flags, *paths):
+    if not out.exists():
+        run(f"collect episodes --env push {flags}", *paths, "--out", out)
+    return out
+
+
+def train_policy(out, flags, steps, *paths):
+    run(f"train {flags} {POLICY}", *paths, "--out", out)
+    return [out / f"checkpoints/step-{step:08d}" for step in steps]
+
+
+def record_layouts(out):
+    """The expert, on the layouts that `etude eval` scores. Only first frames start a ranking."""
+
+    def recording(attempt):
+        seen = attempt.observations[:-1]
+        columns = {key: np.array([step[key] for step in seen]) for key in seen[0]}
+        return Recording(attempt.task.instruction, columns | {"action": np.array(attempt.actions)})
+
+    if not out.exists():
+        played = Rollouts(
+            tasks=find_tasks("push"), player=Expert(), count=EPISODES, purpose="scoring", noise=0.3
+        )
+        write_lerobot(out, map(recording, played.play()), fps=10, robot_type="push")
+    return out
+
+
+def layouts_of(*folders):
+    return {e[LAYOUT][0].tobytes() for folder in folders for e in etude.open_dataset(folder)}
+
+
+def with_shuffled_actions(data, out):
+    """A copy in which each step has the action of a random other one."""
+    if not out.exists():
+        with staged(out) as draft:
+            shutil.copytree(data, draft)
+            for path in draft.glob("data/*/*.parquet"):
+                table = pq.read_table(path)
+                actions = table["action"].take(np.random.default_rng(0).permutation(len(table)))
+                place = table.column_names.index("action")
+                pq.write_table(table.set_column(place, table.field(place), actions), path)
+    return out
+
+
+def imagine(out, name, data, policies, layouts):
+    if name == "shuffled":
+        data = [with_shuffled_actions(each, out / "shuffled-data" / each.name) for each in data]
+    world = ["--tokenizer", out / "tokenizer", "--data", *data, "--out", out / name]
+    run(f"train {WORLD} --seed {WORLDS[name]}", *world)
+    ranking = ["--world", out / name / "model", "--data", layouts, "--count", EPISODES]
+    return json.loads(run("rank", *policies, *ranking, "--steps", 100, "--json"))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--worlds", nargs="*", choices=WORLDS, default=list(WORLDS))
+    options = parser.parse_args()
+    out = options.out
+    torch.set_num_threads(1)
+
+    shown = collect(out / "data/expert", "--count 200 --seed 1")
+    data = [shown, collect(out / "data/noisy", "--count 200 --noise 0.7 --seed 2")]
+    policies = train_policy(out / "recorded", *RECORDED, "--data", shown)
+    for number, policy in enumerate(policies):
+        flags = f"--count 50 --seed {10 + number}"
+        data.append(collect(out / f"data/{policy.name}", flags, "--policy", policy))
+    for name, (flags, steps) in UNSEEN.items():
+        skills = ["--skills", out / "recorded/skills"] * flags.startswith("policy-small")
+        policies += train_policy(out / name, flags, steps, "--data", shown, *skills)
+    run(f"train tokenizer-demo {QUIETLY}", "--data", *data, "--out", out / "tokenizer")
+
+    layouts = record_layouts(out / "layouts")
+    assert len(layouts_of(layouts) - layouts_of(*data)) == EPISODES
+
+    def really():
+        trial = ["--env", "push", "--count", EPISODES, "--json"]
+        return {"rates": [json.loads(run("eval", p, *trial))["success_rate"] for p in policies]}
+
+    rankings = {
+        name: kept(out / f"{name}.json", lambda n=name: imagine(out, n, data, policies, layouts))
+        for name in options.worlds
+    }
+    if rankings:
+        report(out, policies, kept(out / "real.json", really)["rates"], rankings)
+
+
+def report(out, policies, real, rankings):
+    rates = {n: [p["imagined_success"] for p in r["policies"]] for n, r in rankings.items()}
+    unseen = slice(len(RECORDED[1]), None)
+    print(f"{'':42}{'real':>6}" + "".join(f"{name:>10}" for name in rates))
+    for place, policy in enumerate(policies):
+        cells = "".join(f"{each[place]:10.2f}" for each in rates.values())
+        print(f"{policy.relative_to(out)!s:42}{real[place]:6.2f}{cells}")
+    print(f"Real success spans {100 * np.ptp(real):.0f} points.")
+    for name, imagined in rates.items():
+        print(
+            f"{name}: r {pearson(real, imagined):.3f}, MMRV {mmrv(real, imagined):.3f}, mean error "
+            f"{np.abs(np.subtract(real, imagined)).mean():.3f}; r of the unseen five "
+            f"{pearson(real[unseen], imagined[unseen]):.3f}; trusted {rankings[name]['trusted']}; "
+            f"{rankings[name]['cpu_minutes']:.1f} CPU-minutes"
+        )
+    if true := [imagined for name, imagined in rates.items() if name != "shuffled"]:
+        r, violation = (np.mean([f(real, each) for each in true]) for f in (pearson, mmrv))
+        print(f"Mean of {len(true)} world models: r {r:.3f}, MMRV {violation:.3f}")
+
+
+if __name__ == "__main__":
+    main()

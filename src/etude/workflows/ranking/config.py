@@ -1,0 +1,40 @@
+"""How policies are ranked. Nothing here imports torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from etude.sim.config import PaceConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankConfig(PaceConfig):
+    world: str
+    """A world model that has learned which episodes succeed."""
+    data: tuple[str, ...] = ()
+    """Start from this data's first frames. By default those that the world model's run held out."""
+    held_out: bool = False
+    """--data is where the run's own data lies now. Use only its held-out episodes."""
+    env: str | None = None
+    """Also try each policy in this simulator, such as push, and say how well the two agree."""
+    same_starts: bool = False
+    """With --env: imagine the very episodes that the simulator plays, from its first frames."""
+    count: int = 100
+    """The most episodes to imagine for each policy, and how many to play of each task of --env."""
+    steps: int | None = None
+    """The time limit. By default the length of the world model's longest training episode."""
+    out: Path | None = None
+    """The folder for videos and a report. By default ranking/ in the world model's run, or here."""
+    clips: int = 4
+    """Episodes in each policy's video. 0 writes no videos."""
+    temperature: float = 0.0
+    """Above 0, a token-by-token world model samples its futures."""
+    seed: int = 0
+    """Decides samples, and the layouts of --env."""
+    device: str = "auto"
+    """cpu, cuda, cuda:N or mps."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("count", "steps")
+        self.require_not_negative("clips", "temperature", "seed")
+        self.require("same_starts", bool(self.env) or not self.same_starts, "given with --env")

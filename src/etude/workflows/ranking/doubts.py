@@ -1,0 +1,71 @@
+"""Reasons not to trust a ranking, each as a sentence with its remedy."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from etude.data.corpus import Corpus
+from etude.families.family import EvaluationOptions
+from etude.families.world.closed_loop import Imagined
+from etude.families.world.labels import Labels
+from etude.families.world.metrics import evaluate
+from etude.families.world.model import WorldModel
+
+_CLIPS = 64
+_LEAST_GAIN = 0.5
+"""In dB. A model that ignores its actions comes within a few tenths of both baselines."""
+_LEAST_ACCURACY = 0.6
+_MOST_UNFAMILIAR = 0.05
+
+
+def doubts_of_world(model: WorldModel, corpus: Corpus) -> Iterator[str]:
+    """`corpus` is data that the model has not been trained on."""
+    failures, successes = model.judge.outcomes.tolist() if model.judge else _outcomes(model, corpus)
+    if not failures:
+        yield (
+            "The world model's data has no failures, so it may imagine success whatever a policy "
+            "does. Add some, as from `etude collect episodes --policy`."
+        )
+    if not successes:
+        yield (
+            "The world model's data has no successes, so it has not learned what one looks like. "
+            "Mark them with --labels or --success-reward."
+        )
+
+    scores = evaluate(model, corpus, EvaluationOptions(), _CLIPS).as_json()
+    for key, baseline in (
+        ("psnr_repeat_last", "repeating the last frame"),
+        ("psnr_shuffled_actions", "its own guess from another clip's actions"),
+    ):
+        if not scores["psnr"] - scores[key] >= _LEAST_GAIN:
+            yield (
+                f"The world model does not clearly beat {baseline}: {scores['psnr']:.1f} dB "
+                f"against {scores[key]:.1f}. Train it for longer, or on more varied actions."
+            )
+    if scores.get("judge_accuracy", 1) < _LEAST_ACCURACY:
+        yield (
+            f"The world model judges {scores['judge_accuracy']:.0%} of true episodes rightly, and "
+            "chance is 50%. Train it for longer, or on more successes and failures."
+        )
+    if not model.judge and scores.get("success_f1", 1) <= scores.get("success_f1_baseline", 0):
+        yield "The world model's success head does not beat always saying so. Train it for longer."
+
+
+def doubts_of_policy(folder: Path, episodes: Sequence[Imagined]) -> Iterator[str]:
+    share = sum(one.unfamiliar for one in episodes) / sum(one.steps for one in episodes)
+    if share > _MOST_UNFAMILIAR:
+        yield (
+            f"{share:.0%} of the actions of {folder} lie outside the range that the world model "
+            "has seen. Add that policy's own episodes to its data."
+        )
+
+
+def _outcomes(model: WorldModel, corpus: Corpus) -> tuple[int, int]:
+    """A model with only a success head has no record of its data, so these episodes stand in."""
+    labels = (Labels(data, "success", model.spec.success, lenient=True) for data in corpus.datasets)
+    known = (
+        episode for each in labels for episode in each.episodes() if np.isfinite(episode).any()
+    )
+    outcomes = [bool((episode > 0).any()) for episode in known]
+    return outcomes.count(False), outcomes.count(True)

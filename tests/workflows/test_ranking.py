@@ -1,0 +1,209 @@
+"""Ranking policies that were trained, in a world that was learned, against the real task."""
+
+import json
+
+import numpy as np
+import pytest
+
+import etude
+from etude.data.corpus import Corpus
+from etude.families.world.closed_loop import ClosedLoop
+from etude.families.world.starts import recorded_starts
+from etude.report.ranking import mmrv, pearson
+from etude.workflows.ranking.candidates import PolicyAgent
+from tests.report.test_page import Page
+from tests.workflows.dial import CAMERA, STATE, record, train
+
+ACTORS = {
+    "eager": lambda turn, rng: 0.9 + rng.normal(0, 0.02),
+    # It depends on what it sees: below the middle it gives up.
+    "moody": lambda turn, rng: 0.8 * np.sign(turn - 0.35),
+    "timid": lambda turn, rng: np.clip(4 * (0.5 - turn), -0.9, 0.9),
+}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_charts():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("etude.report.page.draw_charts", lambda rows: [])
+        yield
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory, no_charts):
+    root = tmp_path_factory.mktemp("rank")
+    data = record(root / "data", count=60)
+    settings = {"parent.steps": 60, "parent.quantizer.levels": [31] * 3, "batch_size": 16}
+    train("world-tiny", data, root / "world", steps=120, val_fraction=0.3, **settings)
+    for name, actor in ACTORS.items():
+        shown = record(root / f"{name}-data", actor, count=16)
+        train("policy-tiny", shown, root / name, steps=60, batch_size=32, save_every=30)
+    return root
+
+
+@pytest.fixture
+def rank(cli, root, tmp_path):
+    def run(*flags, policies=("eager/model",), world=root / "world", code=0):
+        named = [root / policy for policy in policies]
+        out = ["--out", tmp_path / "out"] * ("--out" not in flags)
+        result = cli("rank", *named, "--world", world, "--json", *out, *flags)
+        assert result.code == code, result.err
+        return json.loads(result.out) if code == 0 else result.err
+
+    return run
+
+
+def test_imagined_success_follows_real_success(rank, cli, root):
+    policies = [f"{name}/model" for name in ("moody", "timid", "eager")]
+    trial = ["--env", "Dial-v0", "--count", 24, "--workers", 0]
+    ranking = rank(*trial, "--same-starts", "--out", root / "world/ranking", policies=policies)
+    moody, timid, eager = entries = ranking["policies"]
+
+    assert [entry["path"] for entry in entries] == [str(root / name) for name in policies]
+    assert (eager["real_success"], timid["real_success"]) == (1, 0)
+    assert 0.2 < moody["real_success"] < 0.8
+    for entry in entries:
+        assert entry["imagined_success"] == pytest.approx(entry["real_success"], abs=0.2)
+        assert entry["interval"][0] <= entry["imagined_success"] <= entry["interval"][1]
+    assert [entry["rank"] for entry in entries] == [2, 3, 1]
+    assert (ranking["pearson"] > 0.9, ranking["mmrv"], ranking["trusted"]) == (True, 0, True)
+
+    scored = json.loads(cli("eval", root / policies[0], *trial, "--json").out)
+    assert scored["success_rate"] == moody["real_success"]
+    for page in map(Page, (root / "world/report.html", root / "world/ranking/report.html")):
+        assert page.text.index("1. eager") < page.text.index("2. moody")
+        assert sum(source.startswith("data:video") for source in page.sources) >= 3
+
+
+def test_a_run_stands_for_its_checkpoints_and_starts_are_held_out(rank, root, tmp_path):
+    ranking = rank(policies=["eager", "timid/model", "eager/checkpoints/step-00000060"])
+    steps = [f"eager/checkpoints/step-000000{step}" for step in (30, 60)]
+    paths = [str(root / name) for name in [*steps, "timid/model"]]
+    assert [entry["path"] for entry in ranking["policies"]] == paths
+    assert "pearson" not in ranking
+    assert 14 <= ranking["policies"][0]["episodes"] <= 22
+    assert len(list(tmp_path.glob("out/*.mp4"))) == 3
+
+    # The same layouts twice are no further evidence, and the earlier videos are not this ranking's.
+    [entry] = rank("--data", root / "eager-data", root / "timid-data", "--clips", 0)["policies"]
+    assert (entry["episodes"], entry["video"], list(tmp_path.glob("out/*.mp4"))) == (16, None, [])
+
+
+class Recorded:
+    """Lets a policy act, and notes what it saw and did."""
+
+    def __init__(self, agent):
+        self.agent, self.history, self.notes = agent, agent.history, {}
+
+    def plan(self, seen, episodes):
+        actions = self.agent.plan(seen, episodes)
+        for row, number in enumerate(episodes):
+            frames = [step[CAMERA][row] for step in seen]
+            self.notes.setdefault(number, []).append((frames, actions[row]))
+        return actions
+
+
+@pytest.mark.parametrize("preset", ["world-tiny", "world-tokens-tiny"])
+def test_a_policy_sees_what_imagine_makes_of_its_own_actions(root, tmp_path, preset):
+    run = root / "world"
+    if preset != "world-tiny":
+        run = train(preset, root / "data", tmp_path, steps=2, val_fraction=0)
+    world, policy = etude.load(run), etude.load(root / "moody")
+    if preset != "world-tiny":  # Its judge has learned nothing, so here the first frame decides.
+        bars = iter(np.arange(100)[::-1])
+        read = world.judge.read
+        world.judge.read = lambda *given: (
+            (np.arange(len(given[0])) == next(bars) % 3) + 0 * read(*given)[0],
+            given[3],
+        )
+    starts = recorded_starts(Corpus([etude.open_dataset(root / "data")]), world.spec, 8)
+    agent = Recorded(PolicyAgent(policy, world.spec, starts, "none"))
+    agent.history = 2
+    agent.agent.plan = lambda seen, rows, plan=agent.agent.plan: plan(list(seen)[-1:], rows)
+    episodes = ClosedLoop(model=world, starts=starts, steps=10, filmed=8).play(agent)
+
+    assert len({episode.steps for episode in episodes}) > 2
+    for number, (start, episode) in enumerate(zip(starts, episodes, strict=True)):
+        seen, actions = zip(*agent.notes[number], strict=True)
+        taken = np.concatenate(actions)[: episode.steps].clip(*world.network.actions.bounds())
+        alone = np.concatenate([start.frames, world.imagine(start.frames, taken)]).astype(int)
+        np.testing.assert_allclose(episode.frames, alone, atol=1)
+        for plan, frames in enumerate(seen):
+            np.testing.assert_allclose(frames, alone[max(2 * plan - 1, 0) : 2 * plan + 1], atol=1)
+
+
+def test_a_policy_gets_frames_as_its_camera_gives_them(root):
+    """However the world model's data was mirrored as it was read."""
+    world, policy = etude.load(root / "world"), etude.load(root / "moody")
+    starts = recorded_starts(Corpus([etude.open_dataset(root / "data")]), world.spec, 1)
+    live = {CAMERA: starts[0].frames[0], STATE: starts[0].state}
+    read = {CAMERA: live[CAMERA][None, ::-1], STATE: live[STATE][None]}
+    [planned] = PolicyAgent(policy, world.spec, starts, "vertical").plan([read], np.arange(1))
+    np.testing.assert_array_equal(planned, policy.chunk(live))
+    assert (planned != policy.chunk(live | {CAMERA: read[CAMERA][0]})).any()
+
+
+def test_a_world_without_failures_or_skill_is_not_trusted(rank, cli, root, tmp_path):
+    world = train("world-tiny", root / "eager-data", tmp_path / "world", steps=1, lr=1e-6)
+    ranking = rank("--clips", 0, world=world, policies=["timid/model"])
+    assert not ranking["trusted"]
+    for reason in (
+        "no failures",
+        "repeating the last frame",
+        "another clip's",
+        "outside the range",
+    ):
+        assert reason in " ".join(ranking["warnings"])
+    shown = cli("rank", root / "timid/model", "--world", world, "--clips", 0).out
+    assert "cannot be trusted" in shown
+    assert "cannot be trusted" in Page(world / "report.html").text
+
+
+def test_a_model_with_only_heads_ranks_too(rank, root, tmp_path):
+    settings = {"judge": False, "heads": ["state", "success"], "init_partial": True}
+    world = train(
+        "world-tiny", root / "data", tmp_path / "w", steps=100, init=str(root / "world"), **settings
+    )
+    ranking = rank(
+        "--clips", 0, "--steps", 10, world=world, policies=["eager/model", "timid/model"]
+    )
+    eager, timid = (entry["imagined_success"] for entry in ranking["policies"])
+    assert eager > timid + 0.5
+
+
+@pytest.mark.parametrize(
+    ("recorded", "trained", "message"),
+    [
+        ({"rename": {CAMERA: "observation.images.wrist"}}, {}, "camera observation.images.wrist"),
+        ({"rename": {STATE: "qpos"}}, {}, "state qpos (1 numbers)"),
+        ({}, {"read.action": f"action+{STATE}"}, "are 2 wide, but the world model's action is 1"),
+        ({}, {"read.action": STATE}, f"are {STATE}, but the world model's are action"),
+        ({"fps": 20}, {}, "acts 20 times a second"),
+    ],
+)
+def test_a_policy_of_another_robot_is_refused_by_name(rank, tmp_path, recorded, trained, message):
+    data = record(tmp_path / "data", count=2, **recorded)
+    other = train("policy-tiny", data, tmp_path / "other", steps=1, **trained)
+    said = rank(policies=["eager/model", other], code=2)
+    assert (message in said, str(other) in said) == (True, True), said
+    assert not (tmp_path / "out").exists()
+
+
+def test_other_mistakes_are_explained(rank, root, tmp_path):
+    assert "Name a world model" in rank(world=root / "eager", code=2)
+    assert "Name a policy model" in rank(policies=["world"], code=2)
+    assert "with --env" in rank("--same-starts", code=2)
+    assert "takes no temperature" in rank("--temperature", 1, code=2)
+    assert "holds no ranking" in rank("--out", root / "timid", code=2)
+    unmarked = record(tmp_path / "data", count=3, outcome=None)
+    world = train("world-tiny", unmarked, tmp_path / "world", steps=1, val_fraction=0)
+    assert "--labels" in rank(world=world, code=2)
+
+
+def test_agreement_is_measured_as_published():
+    real, imagined = [0.1, 0.5, 0.9, 0.6], [0.2, 0.7, 0.8, 0.3]
+    # Only the second and the last are swapped, and they truly lie 0.1 apart.
+    assert mmrv(real, imagined) == pytest.approx(0.2 / 4)
+    assert (mmrv(real, real), mmrv([0, 1], [1, 0]), mmrv([0, 1], [0.5, 0.5])) == (0, 1, 0.5)
+    assert pearson([0, 1, 2], [0, 0, 3]) == pytest.approx(3**0.5 / 2)
+    assert np.isnan(pearson(real, [0.3] * 4))
