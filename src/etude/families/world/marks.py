@@ -51,7 +51,7 @@ def _rows(path: Path) -> list[tuple[str, str]]:
     episode, success = (next(filter(cells.__contains__, n), None) for n in (_EPISODE, _SUCCESS))
     if episode and success:
         return list(zip(cells[episode], cells[success], strict=True))
-    if len(cells) == 2 and (headings == ["0", "1"] or _verdict(headings[1]) is not None):
+    if len(cells) == 2 and not episode and _verdict(headings[1]) is not None:
         # There is no header. A first row with text in it was taken for one.
         first = [] if headings == ["0", "1"] else [(headings[0], headings[1])]
         return first + list(zip(*cells.values(), strict=True))
