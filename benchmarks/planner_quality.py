@@ -42,7 +42,10 @@ def main(run, problems):
             print(f"  {figure.label} {figure.shown}{others}")
         # With a single sample, repair and the fallback get work to do.
         for samples in (100, 1):
-            print(f"  Plans from {samples}: {plans(model, scene, Path(problems), samples)}", flush=True)
+            print(
+                f"  Plans from {samples}: {plans(model, scene, Path(problems), samples)}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -68,7 +68,9 @@ def least_clearance(scene, positions, step=1e-3):
             for a, b in pairwise(np.asarray(positions, float))
         ]
     )
-    return min(clearances(scene, part).min() for part in np.array_split(dense, len(dense) // 512 + 1))
+    return min(
+        clearances(scene, part).min() for part in np.array_split(dense, len(dense) // 512 + 1)
+    )
 
 
 def faults(plan, scene, start, goal, step=1e-3):

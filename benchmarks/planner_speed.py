@@ -125,7 +125,9 @@ def main(run, scene, problems, count=100, *chosen):
     first = np.array(next(iter(rows.values())))[:, 0].mean()
     for name, values in rows.items():
         seconds, paths, length, roughness = np.array(values).T
-        line = f"{name:16}{seconds.mean():8.3f}{np.median(seconds):10.3f}{seconds.mean() / first:8.1f}"
+        line = (
+            f"{name:16}{seconds.mean():8.3f}{np.median(seconds):10.3f}{seconds.mean() / first:8.1f}"
+        )
         if name != "reference-unet":
             line += f"{np.count_nonzero(paths):8}{paths.mean():12.1f}"
             line += f"{length[paths > 0].mean():8.2f}{roughness[paths > 0].mean():12.2f}"

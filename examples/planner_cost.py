@@ -20,7 +20,10 @@ def main(run):
         """From (..., waypoints, 7) to each waypoint's 1 − cosine of the hand's angle from down."""
         return 1 + model.robot.pose(positions, "panda_hand")[..., 2, 2]
 
-    for name, cost in {"Without": None, "With": lambda positions: tilt(positions).sum(1) / 2}.items():
+    for name, cost in {
+        "Without": None,
+        "With": lambda positions: tilt(positions).sum(1) / 2,
+    }.items():
         plan = model.plan(START, GOAL, cost=cost)
         free = torch.from_numpy(plan.samples[plan.free])
         degrees = (1 - tilt(free)).acos().rad2deg().amax(dim=1).median()

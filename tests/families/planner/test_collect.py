@@ -22,8 +22,9 @@ def positions(data):
 
 
 def test_neither_processes_nor_resuming_change_a_bit(cli, tmp_path):
+    two = tmp_path / "two"
     assert cli(*command(tmp_path / "one", "--processes", 1)).code == 0
-    assert cli(*command(two := tmp_path / "two", "--processes", 2)).code == 0
+    assert cli(*command(two, "--processes", 2)).code == 0
     assert np.array_equal(positions(tmp_path / "one"), positions(two))
 
     (two / "pairs-000002-000003.npz").rename(two / ".partial-0-pairs-000002-000003.npz")

@@ -12,7 +12,7 @@ from etude.families.planner.geometry.space import space_of
 from etude.families.planner.paths import REFERENCE_SCENES
 from etude.families.planner.reference import loose_check
 from etude.families.planner.scenes.files import load_scene
-from etude.families.planner.scenes.spec import Box, Scene, Workspace
+from etude.families.planner.scenes.spec import Box, Robot, Scene, Sphere, Workspace
 from tests.families.planner.arms import SCENE, write_crane
 
 SCENES = ["dense2d-extra", "panda-spheres-extra", "crane"]
@@ -44,7 +44,9 @@ def test_distances_match_the_references_probes(shared, theirs, ours):
 def test_the_panda_matches_the_references_probes(shared):
     probes = json.loads((shared / "scenes/panda.json").read_text())["fk_probes"]
     arm, q = space_of(load_scene("panda-spheres")).robot, torch.tensor(probes["q"])
-    np.testing.assert_allclose(arm.pose(q, "ee_link"), np.array(probes["ee_pose"])[:, :3], atol=2e-6)
+    np.testing.assert_allclose(
+        arm.pose(q, "ee_link"), np.array(probes["ee_pose"])[:, :3], atol=2e-6
+    )
     centers = arm.place(q.T).centers.permute(2, 1, 0)
     np.testing.assert_allclose(centers, probes["sphere_centers"], atol=2e-6)
 
@@ -102,6 +104,17 @@ def test_a_wall_thinner_than_any_step_is_found():
     space = space_of(Scene(workspace=Workspace(min=(-1, -1), max=(1, 1)), boxes=(foil,)))
     paths = torch.tensor([[[-0.9, y], [0.9, y]] for y in (0.0, 0.499, 0.501, torch.nan, 1.5)])
     assert space.is_free(paths).tolist() == [False, False, True, False, False]
+
+
+def test_a_draft_may_graze_but_never_passes_through():
+    disc = Sphere(center=(0.0, 0.0), radius=1e-3)
+    square = Workspace(min=(-1, -1), max=(1, 1))
+    space = space_of(Scene(robot=Robot(radius=0.05), workspace=square, spheres=(disc,)))
+    paths = torch.tensor(
+        [[[-x, y], [x, y]] for x, y in [(0.03, 0.052), (0.03, 0.045), (0.9, 0.02)]]
+    )
+    assert space.is_free(paths).tolist() == [True, False, False]
+    assert space.is_free(paths, graze=0.03).tolist() == [True, True, False]
 
 
 def test_the_strict_check_knows_radii_and_self_collision():

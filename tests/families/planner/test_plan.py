@@ -31,7 +31,8 @@ def walls(*gaps):
 
 
 @pytest.mark.parametrize(
-    ("fixture", "name", "count"), [("model", "narrow2d-extra", 8), ("panda", "panda-spheres-extra", 2)]
+    ("fixture", "name", "count"),
+    [("model", "narrow2d-extra", 8), ("panda", "panda-spheres-extra", 2)],
 )
 def test_every_solvable_problem_is_solved_and_passes_a_recheck(request, fixture, name, count):
     model, scene = request.getfixturevalue(fixture), load_scene(name)
@@ -119,7 +120,10 @@ def test_a_cost_of_ones_own_steers_the_samples(model, sampler):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--start 0.42 -0.66 --goal 0.9 0.9", "start collides in simple2d: the robot is 0.129 deep"),
+        (
+            "--start 0.42 -0.66 --goal 0.9 0.9",
+            "start collides in simple2d: the robot is 0.129 deep",
+        ),
         ("--start 0.9 0.9 --goal 0.45 -0.1 --scene simple2d-extra", "goal collides"),
         ("--start 0.9 0.9 --goal 0.995 0", "a wall"),
         ("--start 0.9 0.9 --goal 0 1.5", "goal is out of range: y is 1.5"),
@@ -139,7 +143,9 @@ def test_a_wrong_problem_is_refused_by_name(run, cli, flags, message):
 
 def test_a_colliding_arm_is_refused_by_its_link(panda):
     ready = [0, -0.785, 0, -2.356, 0, 1.571, 0.785]
-    with pytest.raises(ConfigError, match=r"start .* panda_link\d .* sphere at \[-0.25, 0.0, 0.75\]"):
+    with pytest.raises(
+        ConfigError, match=r"start .* panda_link\d .* sphere at \[-0.25, 0.0, 0.75\]"
+    ):
         panda.plan(ready, ready, "panda-spheres-extra")
 
 

@@ -98,7 +98,9 @@ def test_the_loss_is_the_references_without_its_floor(imported, golden):
 
 def test_an_import_brings_its_scene_and_range_and_plans(imported):
     assert imported.scene == load_scene("simple2d")
-    close(imported.denoiser.normalizer(torch.tensor([0.9, -0.8, 1, -2])), torch.tensor([1.0, -1] * 2))
+    close(
+        imported.denoiser.normalizer(torch.tensor([0.9, -0.8, 1, -2])), torch.tensor([1.0, -1] * 2)
+    )
     for name in ("few-step", "reference"):
         plan = imported.plan([-0.9, -0.9], [0.9, -0.9], samples=2, sampler={"name": name})
         assert plan.success

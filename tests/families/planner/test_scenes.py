@@ -18,7 +18,9 @@ def test_built_in_scenes_have_the_references_obstacles(shared, theirs, ours):
     facts = json.loads((shared / f"scenes/{theirs}.json").read_text())
     plain, extra = load_scene(ours), load_scene(f"{ours}-extra")
     for kind in ("spheres", "boxes"):
-        own, more = ([s["center"] for s in facts[k][kind]] for k in ("obstacles", "extra_obstacles"))
+        own, more = (
+            [s["center"] for s in facts[k][kind]] for k in ("obstacles", "extra_obstacles")
+        )
         assert [list(shape.center) for shape in getattr(plain, kind)] == own
         assert [list(shape.center) for shape in getattr(extra, kind)] == own + more
     assert (plain.end_distance, plain.end_clearance) == (facts["min_start_goal_distance"], 0.05)
@@ -35,7 +37,9 @@ def test_a_written_scene_needs_no_other_file(tmp_path):
 
 
 def test_a_scene_extends_another(tmp_path):
-    text = "extends: dense2d\nlimits: {velocity: [2, 3]}\nboxes:\n- {center: [0, 0], size: [1e-1, 1]}"
+    text = (
+        "extends: dense2d\nlimits: {velocity: [2, 3]}\nboxes:\n- {center: [0, 0], size: [1e-1, 1]}"
+    )
     (tmp_path / "more.yaml").write_text(text.replace("\n", "\r\n"), encoding="utf-16")
     scene, base = load_scene(tmp_path / "more.yaml"), load_scene("dense2d")
     assert (scene.boxes[:-1], scene.spheres) == (base.boxes, base.spheres)

@@ -47,9 +47,11 @@ def test_both_networks_learn_under_autocast_and_compile_whole(run, changes):
 
     with torch.device("meta"):  # A tensor made without naming the batch's device would land here.
         assert recipe(batch, "main", 0)["loss"].is_cpu
-    block = recipe.blocks()[0]
-    block.forward = torch.compile(block.forward, backend="eager", fullgraph=True)
-    assert recipe(batch, "main", 0)["loss"].isfinite().all()
+    losses = []
+    for forward in (recipe, torch.compile(recipe, backend="eager", fullgraph=True)):
+        torch.manual_seed(2)
+        losses.append(forward(batch, "main", 0)["loss"])
+    torch.testing.assert_close(*losses)
 
 
 def test_ends_are_at_physical_rest_and_reversal_negates_velocities(run):

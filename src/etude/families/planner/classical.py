@@ -64,12 +64,14 @@ def rrt_connect(
     rng: np.random.Generator,
     *,
     margin: float = 0.0,
+    graze: float = 0.0,
     iterations: int = 1000,
     enough: int | None = None,
 ) -> dict[int, Tensor]:
     """The corners of a free path, (corners, dof), for each row that was solved.
 
     Args:
+        graze: As for `Space.is_free`.
         enough: Stop when this many are solved. By default all.
     """
     lower, upper = space.lower.numpy(), space.upper.numpy()
@@ -78,8 +80,8 @@ def rrt_connect(
     searching, paths = np.arange(len(starts)), {}
 
     def are_free(first: np.ndarray, last: np.ndarray) -> np.ndarray:
-        edges = np.stack([first, (first + last) / 2, last], axis=-2).reshape(-1, 3, len(lower))
-        return space.is_free(torch.from_numpy(edges), margin).numpy().reshape(first.shape[:-1])
+        edges = np.stack([first, (first + last) / 2, last], axis=1)
+        return space.is_free(torch.from_numpy(edges), margin, graze).numpy()
 
     for iteration in range(iterations):
         if len(paths) >= (enough or len(starts)):
@@ -91,7 +93,8 @@ def rrt_connect(
         targets = rng.uniform(lower, upper, (len(trees), len(lower))).astype(np.float32)
         parents, near = growing.nearest(trees, targets)
         distances = np.linalg.norm(targets - near, axis=1).clip(min=1e-20)
-        new = near + (targets - near) * (steps.repeat(len(searching)) / distances).clip(max=1)[:, None]
+        shares = (steps.repeat(len(searching)) / distances).clip(max=1)
+        new = near + (targets - near) * shares[:, None]
         free = np.flatnonzero(are_free(near, new))
         trees, first = np.unique(trees[free], return_index=True)
         if len(trees) == 0:
@@ -100,7 +103,11 @@ def rrt_connect(
 
         parents, near = other.nearest(trees, new)
         stops = near[:, None] * (1 - pieces[:, None]) + new[:, None] * pieces[:, None]
-        reached = are_free(stops[:, :-1], stops[:, 1:]).cumprod(axis=1).sum(axis=1)
+        # Nothing beyond the first stop that collides is worth proving.
+        clear = space.clearance(torch.from_numpy(stops[:, 1:]), margin).numpy() > margin
+        clear = np.logical_and.accumulate(clear, axis=1)
+        clear[clear.copy()] = are_free(stops[:, :-1][clear], stops[:, 1:][clear])
+        reached = clear.cumprod(axis=1).sum(axis=1)
         moved = np.flatnonzero(reached)
         other.add(trees[moved], parents[moved], stops[moved, reached[moved]])
         for tree in trees[reached == _PIECES].tolist():
@@ -108,6 +115,11 @@ def rrt_connect(
             paths[tree] = torch.from_numpy(corners)
         searching = np.setdiff1d(searching, trees[reached == _PIECES], assume_unique=True)
     return dict(sorted(paths.items()))
+
+
+def draft_graze(space: Space, margin: float) -> float:
+    """No sphere's center enters an obstacle, so that smoothing pushes it out on the right side."""
+    return margin + float(space.robot.radii.min())
 
 
 def smooth(space: Space, spline: Spline, paths: list[Tensor], rng: np.random.Generator) -> Tensor:
@@ -136,12 +148,13 @@ def prune(space: Space, corners: Tensor) -> Tensor:
 
 def _cut_short(space: Space, paths: Tensor, rng: np.random.Generator) -> Tensor:
     rows, places = torch.arange(len(paths)), torch.arange(paths.shape[1])
+    margin = space.scene.aimed_clearance / 2
     for _ in range(_SHORTCUTS):
         drawn = np.sort(rng.integers(paths.shape[1], size=(2, len(paths))), axis=0)
         first, last = torch.from_numpy(drawn)
         a, b = paths[rows, first, None], paths[rows, last, None]
         edges = torch.lerp(a, b, torch.linspace(0, 1, 5)[:, None])
-        free = space.is_free(edges, space.scene.aimed_clearance / 2)
+        free = space.is_free(edges, margin, draft_graze(space, margin))
         share = (places - first[:, None]) / (last - first).clamp(min=1)[:, None]
         replaced = free[:, None] & (share > 0) & (places < last[:, None])
         paths = torch.where(replaced[..., None], torch.lerp(a, b, share[..., None]), paths)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from etude.data.formats import trajectories as layout
 from etude.engine.run_folder import locked
 from etude.engine.signals import die_with
 from etude.errors import DataError
-from etude.families.planner.classical import rrt_connect, smooth
+from etude.families.planner.classical import draft_graze, rrt_connect, smooth
 from etude.families.planner.config import PathConfig
 from etude.families.planner.geometry.space import space_of
 from etude.families.planner.problems import draw_ends, require_progress
@@ -58,18 +59,16 @@ class _Part:
 
     def write(self) -> int:
         space, config = space_of(self.scene), PathConfig()
-        spline, margin = (
-            spline_of(config.control_points, config.horizon),
-            self.scene.aimed_clearance,
-        )
+        spline = spline_of(config.control_points, config.horizon)
+        margin = self.scene.aimed_clearance
+        search = partial(rrt_connect, margin=margin / 4, graze=draft_graze(space, margin / 4))
         rng = np.random.default_rng([self.seed, self.pairs.start])
         by_pair: list[torch.Tensor] = []
         vain = 0
         while (missing := len(self.pairs) - len(by_pair)) > 0:
             ends = draw_ends(space, int(_SPARE * missing) + 2, margin, rng)
             starts, goals = ends.repeat_interleave(self.per_pair, dim=0).unbind(1)
-            enough = int(_ENOUGH * len(starts))
-            found = rrt_connect(space, starts, goals, rng, margin=margin / 4, enough=enough)
+            found = search(space, starts, goals, rng, enough=int(_ENOUGH * len(starts)))
             vain += 1
             if found:
                 paths = spline.waypoints(smooth(space, spline, list(found.values()), rng))

@@ -67,15 +67,10 @@ def score(
         blocked[number] = blocked[number] if mark is None else mark
 
     def with_baselines(key: str, label: str, source: str, among: np.ndarray) -> list[Figure]:
-        return [
-            Figure(
-                key + suffix,
-                name,
-                _mean(values[source + suffix][among]),
-                "",
-                suffix and key or None,
-            )
-            for suffix, name in ({"": label} | _BASELINES).items()
+        own = Figure(key, label, _mean(values[source][among]))
+        return [own] + [
+            Figure(key + suffix, name, _mean(values[source + suffix][among]), baseline_for=key)
+            for suffix, name in _BASELINES.items()
         ]
 
     def alone(key: str, label: str, unit: str = "") -> Figure:

@@ -32,11 +32,15 @@ class Space:
         self.touch = 1e-4 * max(map(abs, scene.workspace.min + scene.workspace.max))
         """Anything nearer counts as a collision. It is a hundred times float32's rounding."""
 
-    def is_free(self, paths: Tensor, margin: float = 0.0) -> Tensor:
+    def is_free(self, paths: Tensor, margin: float = 0.0, graze: float = 0.0) -> Tensor:
         """Prove that paths, (n, waypoints, dof), keep a margin along all their straight segments.
 
         Nothing can be hit on a segment whose two ends together have more clearance than any sphere
         travels along it (Schwarzer, Saha and Latombe 2005). Any other segment is cut up.
+
+        Args:
+            graze: How far the margin may be broken between two checked points. It saves most of
+                the work on a draft that will be smoothed and proved later.
         """
         free = ((paths >= self.lower) & (paths <= self.upper)).flatten(1).all(dim=1)
         owners = free.nonzero()[:, 0]
@@ -45,7 +49,7 @@ class Space:
         room = self._clearance(q.flatten(1), margin).view(q.shape[1:]) - margin
         while True:
             free[owners[(room <= self.touch).any(dim=0)]] = False
-            doubtful = free[owners] & (room[:-1] + room[1:] < travel + self.touch)
+            doubtful = free[owners] & (room[:-1] + room[1:] < travel + self.touch - 2 * graze)
             segment, stretch = doubtful.nonzero().unbind(1)
             if len(segment) == 0:
                 return free
@@ -54,7 +58,9 @@ class Space:
             shares = torch.linspace(0, 1, parts + 1)[:, None]
             q = torch.lerp(q[:, None, segment, stretch], q[:, None, segment + 1, stretch], shares)
             inner = self._clearance(q[:, 1:-1].flatten(1), margin).view(parts - 1, -1) - margin
-            room = torch.cat([room[None, segment, stretch], inner, room[None, segment + 1, stretch]])
+            room = torch.cat(
+                [room[None, segment, stretch], inner, room[None, segment + 1, stretch]]
+            )
             owners, travel = owners[stretch], (travel[segment, stretch] / parts).expand(parts, -1)
 
     def clearance(self, positions: Tensor, exact_to: float = torch.inf) -> Tensor:
