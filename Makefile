@@ -26,4 +26,6 @@ $(BIN)/python:
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
+	@# It pins an old numpy that it does not need.
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps openpi-client
 	@touch $@ .venv/core

@@ -13,8 +13,15 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from stand_ins import data_for
+
 from etude.cli.main import main as etude
-from etude.sim.collect import collect_episodes
+
+_PRELOADED = [
+    "etude.workflows.training",
+    "matplotlib.figure",
+    "transformers.models.dinov2_with_registers.modeling_dinov2_with_registers",
+]
 
 
 @dataclass
@@ -36,7 +43,7 @@ def train_quietly(arguments, log):
 def start(preset, data, out, workers):
     # Forking from a server that has imported torch puts the kills in etude's code, not in imports.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["etude.workflows.training", "matplotlib.figure"])
+    context.set_forkserver_preload(_PRELOADED)
     flags = f"--save-every 7 --log-every 3 --workers {workers} --device cpu".split()
     arguments = ["train", preset, "--data", str(data), "--out", str(out), *flags]
     process = context.Process(target=train_quietly, args=(arguments, out.with_suffix(".log")))
@@ -49,10 +56,11 @@ def outcome(out):
     results = {}
     for run in (path.parent for path in out.rglob("metrics.jsonl")):
         rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+        figures = json.loads((run / "evaluation.json").read_text())["figures"]
         results[run.relative_to(out)] = (
             [{k: v for k, v in row.items() if not k.startswith("time/")} for row in rows],
             [(run / name / "model.safetensors").read_bytes() for name in ("model", "best")],
-            (run / "evaluation.json").read_bytes(),
+            [figure for figure in figures if not figure["key"].startswith("seconds")],
             (run / "report.html").exists(),
         )
     return results
@@ -104,8 +112,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder) / "data"
-        collect_episodes("push", data, count=8)
+        data = data_for(options.preset, Path(folder))
         tally = kill_repeatedly(options.preset, data, Path(folder), options.kills, options.seed)
     print(
         f"{tally.kills} kills, {tally.during_a_save} of them during a save. "

@@ -1,6 +1,6 @@
 """Success on fresh layouts: the skill policy beside plain behaviour cloning on the same data.
 
-python benchmarks/policy_quality.py BENCHMARK... --out FOLDER [--pusht PATH] [--only skills|mlp]
+python benchmarks/policy_quality.py BENCHMARK... --out FOLDER [--pusht PATH] [--g1 PATH]
 
 The same command again resumes. `ml45-test` goes on from the runs of `ml45-train`.
 """
@@ -15,17 +15,16 @@ from pathlib import Path
 
 # MetaWorld's state repeats the step before. A policy can lean on that and ignore the objects.
 PRESENT = "--read.state observation.state[0:18] observation.state[36:39]"
+SHOWN = "success_rate success_interval coverage tasks_solved action_error action_error_baseline"
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    env: str
+    env: str | None
     recorded: int
-    """Episodes of each task to record. 0 takes --pusht."""
+    """Episodes of each task to record. 0 takes the path of the option with its name."""
     scored: int
     flags: str = ""
-    skills_flags: str = ""
-    mlp_flags: str = ""
     after: str | None = None
 
 
@@ -36,7 +35,8 @@ BENCHMARKS = {
         "metaworld/ml45-train",
         100,
         10,
-        f"--pick.successes {PRESENT} --steps 12000 --network.width 192",
+        f"--pick.successes {PRESENT} --steps 8000 --batch-size 256 --network.width 192 "
+        "--eval-every 2000",
     ),
     "ml45-test": Benchmark(
         "metaworld/ml45-test",
@@ -45,6 +45,15 @@ BENCHMARKS = {
         f"--pick.successes --pick.per-task 5 {PRESENT}",
         after="ml45-train",
     ),
+    "pusht": Benchmark(
+        "pusht",
+        0,
+        100,
+        "--cameras none --read.state agent_pos keypoint --senses.differences 96 "
+        "--augment.state-noise 0.02 --steps 4000 --batch-size 256 --acting.execute 8 "
+        "--eval-every 4000",
+    ),
+    "g1": Benchmark(None, 0, 0),
 }
 
 
@@ -63,22 +72,23 @@ def etude(*arguments):
 
 def measure(name, kind, options):
     benchmark, run = BENCHMARKS[name], options.out / f"{name}-{kind}"
-    data = options.out / "data" / name if benchmark.recorded else options.pusht
+    data = options.out / "data" / name if benchmark.recorded else getattr(options, name)
     if benchmark.recorded and not data.exists():
         recording = ["--env", benchmark.env, "--count", benchmark.recorded, "--out", data]
         etude("collect", "episodes", *recording)
     preset = ["policy-small" if kind == "skills" else "policy-mlp"]
     if benchmark.after:
         preset = ["policy-fewshot", "--init", options.out / f"{benchmark.after}-{kind}"]
-    flags = f"{benchmark.flags} {getattr(benchmark, f'{kind}_flags')} --threads 1".split()
+    flags = [*benchmark.flags.split(), "--threads", 1]
     _, minutes = etude("train", *preset, "--data", data, "--out", run, *flags)
+    scoring = ["--env", benchmark.env, "--count", benchmark.scored] if benchmark.env else []
     if options.train_only:
         return {"cpu_minutes": round(minutes, 1)}
-    scoring = ["--env", benchmark.env, "--count", benchmark.scored, "--workers", 0, "--json"]
-    figures = json.loads(etude("eval", run, *scoring)[0])
+    figures = json.loads(etude("eval", run, *scoring, "--workers", 0, "--json")[0])
     (run / "scored.json").write_text(json.dumps(figures, indent=2))
-    shown = ("success_rate", "success_interval", "coverage", "episodes", "tasks_solved", "step")
-    return {"cpu_minutes": round(minutes, 1)} | {k: figures[k] for k in shown if k in figures}
+    return {"cpu_minutes": round(minutes, 1)} | {
+        k: figures[k] for k in SHOWN.split() if k in figures
+    }
 
 
 def main():
@@ -86,6 +96,7 @@ def main():
     parser.add_argument("benchmarks", nargs="+", choices=BENCHMARKS)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--pusht", type=Path, help="Diffusion Policy's PushT data, as zarr")
+    parser.add_argument("--g1", type=Path, help="The G1 recording, as a LeRobot data set")
     parser.add_argument("--only", choices=["skills", "mlp"])
     parser.add_argument("--train-only", action="store_true")
     options = parser.parse_args()

@@ -16,6 +16,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module")
+def no_charts():
+    """Drawing them would take longer than tiny runs do. The report has its own tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("etude.report.page.draw_charts", lambda rows: [])
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public sample data and golden files."""
@@ -25,6 +33,12 @@ def shared():
         reason = f"no sample data at {folder}; set ETUDE_TEST_DATA"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return folder
+
+
+@pytest.fixture(scope="session")
+def data_root(tmp_path_factory):
+    """Where `stand_ins` keeps what it makes."""
+    return tmp_path_factory.mktemp("stand-ins")
 
 
 @pytest.fixture(scope="session")

@@ -3,8 +3,9 @@
 import shutil
 
 import pytest
+from kills import kill_repeatedly
+from stand_ins import data_for
 
-from benchmarks.kills import kill_repeatedly
 from etude.cli.main import main
 from etude.engine.cluster import join
 from etude.engine.launch import launch
@@ -17,11 +18,12 @@ SHARDINGS = ["ddp", "zero3"]
 
 
 @pytest.mark.parametrize("preset", TINY)
-def test_sigkill_at_any_moment_changes_no_bit(preset, push_data, tmp_path):
-    assert kill_repeatedly(preset, push_data, tmp_path, kills=3).kills == 3
+def test_sigkill_at_any_moment_changes_no_bit(preset, data_root, tmp_path):
+    assert kill_repeatedly(preset, data_for(preset, data_root), tmp_path, kills=3).kills == 3
 
 
-def train(preset, data, out, *flags):
+def train(preset, data_root, out, *flags):
+    data = data_for(preset, data_root)
     # Adam turns the rounding in a gradient near zero into a whole step, unless its eps is large.
     budget = ["--steps", "6", "--log-every", "1", "--optimizer.eps", "1e-3", "--device", "cpu"]
     if family_of(resolve(preset)).parent:
@@ -29,28 +31,28 @@ def train(preset, data, out, *flags):
     assert main(["train", preset, "--data", str(data), "--out", str(out), *budget, *flags]) == 0
 
 
-def train_all(data, root):
+def train_all(data_root, root):
     page.draw_charts = lambda rows: []
     for preset in TINY:
         for sharding in SHARDINGS:
-            train(preset, data, root / preset / sharding, "--sharding", sharding)
+            train(preset, data_root, root / preset / sharding, "--sharding", sharding)
     return join().size
 
 
 @pytest.fixture(scope="module")
-def root(push_data, tmp_path_factory):
+def root(data_root, tmp_path_factory):
     root = tmp_path_factory.mktemp("runs")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(page, "draw_charts", lambda rows: [])
         for preset in TINY:
-            train(preset, push_data, root / preset / "one")
+            train(preset, data_root, root / preset / "one")
             # The same parent for all, since a parent that differs by rounding may change a token.
             if parent := family_of(resolve(preset)).parent:
                 for sharding in SHARDINGS:
                     shutil.copytree(
                         root / preset / "one" / parent, root / preset / sharding / parent
                     )
-    assert launch(2, train_all, push_data, root) == 2
+    assert launch(2, train_all, data_root, root) == 2
     return root
 
 

@@ -29,13 +29,13 @@ class Arguments(Settings):
     kind: str | None = None
     """Which model to take from a file that holds several, such as an agent's `tokenizer`."""
     size: tuple[int, int] | None = None
-    """For a tokenizer: the height and width to bring data sets to. By default its resolution."""
+    """For a tokenizer or a policy: the height and width to bring pictures to."""
     pixel_range: Literal["unit", "signed"] | None = None
     """For a tokenizer: pixels from 0 to 1, or from −1 to 1. By default as its code base has it."""
     tokenizer: str | None = None
     """For a world model that comes without one: its tokenizer, already imported."""
     heads: int | None = None
-    """For a world model: the number of attention heads, which its weights do not show."""
+    """The number of attention heads, which weights do not show, if it is not the usual one."""
     data: str | None = None
     """For a planner: the trajectories that it was trained on, whose range its weights omit."""
     scene: str | None = None

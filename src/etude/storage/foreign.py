@@ -28,6 +28,8 @@ _SUFFIXES = (".safetensors", ".ckpt", ".bin", ".pt", ".pth", ".tar")
 _SUBFOLDERS = ("", "vqvae", "checkpoints", "ckpts")
 _PREFERRED = "ema_model_current_state_dict.pth"
 """What Motion Planning Diffusion plans with, among the many files of its `checkpoints/`."""
+_RUN_STATE = re.compile(r"(optimizer|scheduler|scaler|sampler|dl_state_dict)(_\d+)?")
+"""What Accelerate saves beside the weights."""
 _CONTAINERS = ("state_dict", "model_state_dict", "model", "module")
 _WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+|(?<=\.)_orig_mod\.")
 """What DDP and torch.compile add to names."""
@@ -88,6 +90,7 @@ def _locate(source: str) -> Path:
         if (folder / _PREFERRED).is_file():
             return folder / _PREFERRED
         files = [file for suffix in _SUFFIXES for file in sorted(folder.glob(f"[!.]*{suffix}"))]
+        files = [file for file in files if not _RUN_STATE.fullmatch(file.stem)]
         # `model.fp16.safetensors` and `pytorch_model.bin` are copies of `model.safetensors`.
         copies = r"^(diffusion_)?pytorch_|\.(fp16|bf16)$"
         if len({re.sub(copies, "", file.stem) for file in files}) == 1:

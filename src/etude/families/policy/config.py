@@ -19,7 +19,7 @@ class NetworkConfig(Settings):
     architecture: Literal["dense", "transformer", "mlp"] = "dense"
     """`dense` and `transformer` (QueST's) predict skill tokens one after another. `mlp` is the
     baseline: the layers of `dense` regress the actions themselves."""
-    width: int = 192
+    width: int = 128
     """Size of the hidden vectors."""
     layers: int = 3
     """Residual layers."""
@@ -28,7 +28,7 @@ class NetworkConfig(Settings):
     components: int = 4
     """Describe a token by a mixture of this many peaks over its channels, which knows that near
     codes are alike. 0 gives each token a logit of its own, as VQ skills always do."""
-    attention_heads: int = 6
+    attention_heads: int = 4
     """Transformer: heads of attention."""
 
     def __post_init__(self) -> None:
@@ -71,7 +71,8 @@ class AugmentConfig(Settings):
     colour: float = 0.0
     """How far to change the brightness, contrast, saturation and hue of nine pictures in ten."""
     state_noise: float = 0.0
-    """Added to the state, in its standard deviations."""
+    """Added to each feature of the state, in its standard deviations. Small differences stay
+    sharper than places do, so the policy learns to go by them."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -174,15 +175,17 @@ class PolicySpec(Settings):
 
 
 _SMALL = PolicyConfig(
-    steps=12_000,
-    batch_size=256,
-    lr=2e-3,
-    eval_every=2000,
-    save_every=2000,
-    log_every=200,
+    steps=3000,
+    batch_size=128,
+    lr=3e-3,
+    eval_every=250,
+    save_every=1000,
+    log_every=50,
     optimizer=OptimizerConfig(betas=(0.9, 0.99), weight_decay=0.1),
     ema=EmaConfig(decay=0.99, every=10),
-    validation=ValidationConfig(metric="action_error", max_examples=2048),
+    validation=ValidationConfig(metric="action_error", max_examples=1024),
+    senses=SensesConfig(history=2),
+    augment=AugmentConfig(state_noise=0.1),
 )
 _TINY = replace(
     _SMALL,
@@ -213,7 +216,12 @@ _BASE = PolicyConfig(
     parent=_parent("skills-base"),
     text_encoder=CLIP,
     network=NetworkConfig(
-        architecture="transformer", width=384, layers=6, dropout=0.1, components=0
+        architecture="transformer",
+        width=384,
+        layers=6,
+        attention_heads=6,
+        dropout=0.1,
+        components=0,
     ),
     senses=SensesConfig(encoder="resnet", image_size=128, differences=0, state_embedding=128),
     augment=AugmentConfig(shift=2, colour=0.3),

@@ -1,6 +1,6 @@
 """From cameras and state to one vector of features for each step that is seen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -65,8 +65,26 @@ class Differences(nn.Module):
         self.gains.copy_((1 / (_FINE * sizes)).where((best > _LEAST_AFFINITY) & (sizes > 1e-6), 0))
 
     def forward(self, state: Tensor) -> Tensor:
-        apart = (state[..., self.pairs[0]] - state[..., self.pairs[1]]) * self.gains
-        return apart.sign() * apart.abs().log1p() / 1.5
+        apart = state[..., self.pairs[0]] - state[..., self.pairs[1]]
+        return _compressed(apart * self.gains) / 1.5
+
+
+class Motion(nn.Module):
+    """How far each earlier state lies from the next, in units of a usual step.
+
+    One step changes a state by so little of its range that a network would hardly notice.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.normalizer = Normalizer(width)
+
+    def fit(self, episodes: Iterable[np.ndarray]) -> None:
+        self.normalizer.fit(np.diff(states, axis=0, prepend=states[:1]) for states in episodes)
+
+    def forward(self, state: Tensor) -> Tensor:
+        """(batch, history, width) to (batch, history − 1, width)."""
+        return _compressed(self.normalizer(state[:, 1:] - state[:, :-1]))
 
 
 class Senses(nn.Module):
@@ -76,6 +94,7 @@ class Senses(nn.Module):
         encoder = _ENCODERS[senses.encoder]
         self.cameras = nn.ModuleList(encoder() for _ in spec.cameras)
         self.normalizer = Normalizer(width)
+        self.motion = Motion(width) if senses.history > 1 else None
         pairs = min(senses.differences, width * (width - 1) // 2)
         self.differences = Differences(pairs)
         embedded = spec.state.values() if senses.state_embedding else ()
@@ -88,6 +107,8 @@ class Senses(nn.Module):
             return
         fields = [states_for(dataset, self.spec.state) for dataset in datasets]
         self.normalizer.fit(episode for field in fields for episode in field.episodes())
+        if self.motion:
+            self.motion.fit(episode for field in fields for episode in field.episodes())
         if len(self.differences.gains):
             sample = [step for field in fields for step in _some_steps(field)]
             self.differences.fit(torch.from_numpy(np.concatenate(sample)))
@@ -103,18 +124,28 @@ class Senses(nn.Module):
         if not self.spec.state:
             return torch.cat(parts, dim=2)
 
-        if changes and changes.state_noise:
-            spreads = self.normalizer.scale * ~self.normalizer.constant
-            state = state + changes.state_noise * spreads * torch.randn_like(state)
+        noise = changes.state_noise if changes else 0.0
         normalised = self.normalizer(state)
+        if self.motion:
+            normalised = torch.cat([self.motion(state), normalised[:, -1:]], dim=1)
+        normalised = _blurred(normalised, noise)
         if self.embeddings:
             by_key = normalised.split(list(self.spec.state.values()), dim=2)
             parts += [embed(key) for embed, key in zip(self.embeddings, by_key, strict=True)]
         else:
             parts.append(normalised)
         if len(self.differences.gains):
-            parts.append(self.differences(state))
+            parts.append(_blurred(self.differences(state), noise))
         return torch.cat(parts, dim=2)
+
+
+def _compressed(values: Tensor) -> Tensor:
+    """Linear near 0, and logarithmic far from it."""
+    return values.sign() * values.abs().log1p()
+
+
+def _blurred(features: Tensor, noise: float) -> Tensor:
+    return features + noise * torch.randn_like(features) if noise else features
 
 
 def _some_steps(states: States) -> Iterator[np.ndarray]:

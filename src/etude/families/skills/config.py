@@ -21,7 +21,7 @@ NORM_GROUPS = 8
 class ChunkConfig(Settings):
     """The actions that are predicted together."""
 
-    length: int = 8
+    length: int = 16
     """Steps in a chunk."""
     relative_to: str | None = "auto"
     """A state key to subtract from the first so many dimensions of each action. `auto` subtracts,
@@ -145,10 +145,10 @@ class SkillsSpec(Settings):
 
 
 _SMALL = SkillsStage(
-    steps=2000,
+    steps=1500,
     batch_size=256,
     lr=1e-2,
-    eval_every=1000,
+    eval_every=500,
     validation=ValidationConfig(max_examples=2048),
 )
 STAGES = {
@@ -160,6 +160,7 @@ STAGES = {
         eval_every=15,
         ema=EmaConfig(decay=0.9),
         validation=ValidationConfig(max_examples=16),
+        chunk=ChunkConfig(length=8),
         network=NetworkConfig(width=32, dropout=0.1),
         quantizer=QuantizerConfig(levels=(8, 5, 5)),
     ),
@@ -188,7 +189,7 @@ STAGES = {
 }
 _SUMMARIES = {
     "skills-tiny": "Seconds on a CPU, for tests.",
-    "skills-small": "Under a minute on a CPU: 8 actions as 2 fine tokens.",
+    "skills-small": "Under a minute on a CPU: 16 actions as 2 fine tokens.",
     "skills-base": "QueST's autoencoder, 32 actions as 8 tokens of 1,000, for GPUs.",
 }
 

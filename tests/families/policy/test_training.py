@@ -1,0 +1,202 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import etude
+from etude.families.policy import text
+from etude.families.policy.augment import augment
+from etude.families.policy.config import AugmentConfig
+from etude.families.policy.senses import Differences, Inputs, Motion
+from tests.engine.recipes import assert_same_run
+from tests.families.policy.reach import record_reach, success, train
+
+AT = {"hand": [420.0, 580.0], "mark": [570.0, 450.0]}
+BRIEF = {"steps": 4, "parent.steps": 4}
+QUEST = {
+    "network": {"architecture": "transformer", "attention_heads": 2, "components": 0, "layers": 2},
+    "parent.network": {"architecture": "transformer", "tokens": 4, "dropout": 0.3},
+    "parent.quantizer.levels": [5, 4],
+}
+
+
+def changed(before, after):
+    old, new = (etude.load(run / "model", "cpu").state_dict() for run in (before, after))
+    return {name for name in old if not torch.equal(old[name], new[name])}
+
+
+@pytest.fixture(scope="module")
+def new_data(tmp_path_factory):
+    return record_reach(tmp_path_factory.mktemp("new") / "data", ["Go beyond."], count=12)
+
+
+@pytest.fixture(scope="module")
+def quest_run(reach_data, tmp_path_factory):
+    return train(reach_data, tmp_path_factory.mktemp("quest"), **BRIEF, **QUEST)
+
+
+def test_a_few_demonstrations_teach_a_new_task_beyond_the_old_range(reach_run, new_data, tmp_path):
+    changes = {"init": str(reach_run), "steps": 200, "lr": 5e-3, "batch_size": 32}
+    policy = etude.load(train(new_data, tmp_path, "policy-fewshot", **changes), "cpu")
+
+    assert policy.spec.tasks == ("Go to it.", "Go opposite.", "Go beyond.")
+    assert policy.chunk({"hand": [680, 680], "mark": [590, 590]}, "Go beyond.")[-1, 0] > 720
+    assert not any(name.startswith("skills") for name in changed(reach_run, tmp_path))
+
+
+def test_the_decoder_loss_trains_the_decoders_layers_alone_and_resumes(
+    quest_run, new_data, tmp_path
+):
+    start = shutil.copytree(quest_run / "model", tmp_path / "start")
+    changes = {"init": str(start), "steps": 4, "decoder_loss": 10, "batch_size": 8}
+    changes["val_fraction"] = 0.2
+    train(new_data, tmp_path / "straight", "policy-fewshot", **changes)
+    train(new_data, tmp_path / "paused", "policy-fewshot", stop_after=2, **changes)
+    shutil.rmtree(start)
+    train(new_data, tmp_path / "paused", "policy-fewshot", **changes)
+
+    assert_same_run(tmp_path / "straight", tmp_path / "paused")
+    moved = {name for name in changed(quest_run, tmp_path / "paused") if name.startswith("skills")}
+    assert {".".join(name.split(".")[:3]) for name in moved} == {"skills.network.decoder"}
+
+
+def test_the_cache_changes_no_token(quest_run):
+    policy = etude.load(quest_run, "cpu")
+    inputs = Inputs([], 500 + 50 * torch.randn(6, 1, 4), torch.arange(6) % 2)
+    features, task = policy.senses(inputs), policy.tasks(inputs.task)
+    tokens = policy.choose_tokens(features, task, torch.zeros(6, 4))
+
+    whole = policy.network(features, task, tokens, policy.skills.quantizer)
+    assert torch.equal(whole.argmax(dim=2), tokens)
+
+
+def test_the_frozen_skills_stay_as_they_were_trained(quest_run):
+    alone, within = etude.load(quest_run / "skills", "cpu"), etude.load(quest_run, "cpu").skills
+
+    torch.testing.assert_close(within.state_dict(), alone.state_dict(), rtol=0, atol=0)
+
+
+def test_the_baseline_needs_no_skills_and_takes_new_tasks_too(reach_data, new_data, tmp_path):
+    small = {"network.width": 32, "network.layers": 1, "batch_size": 64, "lr": 0.01}
+    small |= {"senses.history": 1, "augment.state_noise": 0, "chunk.length": 8}
+    run = train(reach_data, tmp_path / "mlp", "policy-mlp", steps=400, **small)
+    more = train(new_data, tmp_path / "more", "policy-fewshot", init=str(run), steps=2)
+
+    assert not (run / "skills").exists()
+    assert success(etude.load(run), "Go opposite.", 10) >= 0.8
+    assert etude.load(more).act(AT, "Go beyond.").shape == (3,)
+
+
+def test_vq_skills_serve_a_policy(reach_data, tmp_path):
+    vq = {"parent.quantizer": {"method": "vq", "codes": 32}}
+    policy = etude.load(train(reach_data, tmp_path, **BRIEF, **vq))
+
+    assert policy.head.size == 32
+    assert np.isfinite(policy.act(AT, "Go to it.")).all()
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    """A whole CLIP as the hub stores it, but tiny and random."""
+    import tokenizers
+    import transformers
+
+    folder = tmp_path_factory.mktemp("clip")
+    words = ["?", "Go", "to", "it", "opposite", "beyond", "elsewhere", "."]
+    split = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({w: n for n, w in enumerate(words)}, "?")
+    )
+    split.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=split).save_pretrained(folder)
+    size = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    size["num_hidden_layers"] = 1
+    ends = {"vocab_size": 8, "bos_token_id": 1, "eos_token_id": 7}
+    config = transformers.CLIPConfig(text_config=size | ends, vision_config=size, projection_dim=6)
+    model = transformers.CLIPModel(config).eval()
+    model.save_pretrained(folder)
+    return folder, model
+
+
+def test_known_texts_need_no_encoder_and_new_ones_do(clip, reach_data, new_data, tmp_path):
+    encoder = shutil.copytree(clip[0], tmp_path / "clip")
+    run = train(reach_data, tmp_path / "run", text_encoder=str(encoder), **BRIEF)
+    more = train(new_data, tmp_path / "more", "policy-fewshot", init=str(run), steps=1)
+    policy = etude.load(more, "cpu")
+    theirs = clip[1].text_model(input_ids=torch.tensor([[1, 5, 7]])).pooler_output
+
+    torch.testing.assert_close(policy.tasks.texts[2], clip[1].text_projection(theirs)[0])
+    assert torch.equal(policy.tasks.texts[:2], etude.load(run, "cpu").tasks.texts)
+    assert policy.act(AT, "Go elsewhere.").shape == (3,)
+
+    shutil.rmtree(encoder)
+    text._loaded.cache_clear()
+    assert policy.act(AT, "Go beyond.").shape == (3,)
+    with pytest.raises(etude.EtudeError, match="Cannot load the text encoder"):
+        policy.act(AT, "Go.  Go.")
+
+
+@pytest.mark.parametrize("name", ["gr1_sim_v20", "franka_stack_hdf5"])
+def test_it_trains_on_public_data_and_keeps_constant_dimensions(shared, name, tmp_path):
+    data = shared / "data" / name
+    picked = {"pick.episodes": [episode.id for episode in etude.open_dataset(data)][:2]}
+    run = train(data, tmp_path, **BRIEF, **picked, **{"read.state": []})
+    policy, episode = etude.load(run), etude.open_dataset(data)[0]
+    chunk = policy.chunk({key: episode[key][9] for key in episode.columns}, episode.task)
+
+    constant = policy.demonstrated.constant.numpy()
+    assert np.isfinite(chunk).all()
+    assert constant.sum() >= (25 if name == "gr1_sim_v20" else 0)
+    np.testing.assert_allclose(chunk[:, constant], episode.actions[:8, constant], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("policy-fewshot", "--init"),
+        ("policy-tiny --cameras tpo", "no camera 'tpo'"),
+        ("policy-tiny --rollouts.env Reach-v0", "needs observation.images.top"),
+        ("policy-tiny --rollouts.env psuh", "Did you mean push?"),
+        ("policy-tiny --parent.chunk.relative-to hand", "must be a state key"),
+        ("policy-small --network.components 0", "fewer levels"),
+        ("policy-mlp --decoder-loss 1", "no skills"),
+        ("skills-base --chunk.length 24", "power of 2"),
+    ],
+)
+def test_a_mistake_is_found_before_anything_is_trained(cli, push_data, tmp_path, flags, message):
+    result = cli("train", *flags.split(), "--data", push_data, "--out", tmp_path / "run")
+
+    assert result.code == 2
+    assert message in result.err
+    assert not (tmp_path / "run").exists()
+
+
+def test_each_picture_draws_its_own_changes():
+    torch.manual_seed(0)
+    pictures = torch.rand(1, 8, 8, 3).expand(200, -1, -1, -1)
+    recoloured = augment(pictures, AugmentConfig(colour=0.3))
+    untouched = (recoloured - pictures).abs().amax(dim=(1, 2, 3)) < 1e-6
+
+    assert 8 < untouched.sum() < 35
+    assert len(recoloured[~untouched].unique(dim=0)) == (~untouched).sum()
+    assert len(augment(pictures, AugmentConfig(shift=1)).unique(dim=0)) == 9
+
+
+def test_differences_pair_what_comes_together():
+    torch.manual_seed(0)
+    states = torch.rand(1000, 5)
+    states[:500, 3] = states[:500, 1] + 0.01 * torch.randn(500)
+    states[:, 4] = 2
+    differences = Differences(4)
+    differences.fit(states)
+
+    assert differences.pairs.T[differences.gains > 0].tolist() == [[1, 3]]
+
+
+def test_motion_is_in_units_of_a_usual_step_wherever_the_state_is():
+    steps = np.random.default_rng(0).normal(size=(1000, 2)) * [1e-3, 10]
+    motion = Motion(2)
+    motion.fit([steps.cumsum(axis=0)])
+
+    seen = motion(torch.tensor([[[0.0, 500.0], [1e-3, 490.0]]]))
+    np.testing.assert_allclose(seen[0, 0], [np.log(2), -np.log(2)], atol=0.05)

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+import etude
+from etude.sim.adapters.graphics import choose_graphics
+from etude.sim.config import PaceConfig
+from etude.sim.rollouts import Expert, Rollouts
+from etude.sim.tasks import find_task, find_tasks
+
+
+def test_the_suites_are_those_of_the_paper():
+    names = {
+        suite: [task.instruction for task in find_tasks(f"metaworld/{suite}")]
+        for suite in ("mt10", "ml45-train", "ml45-test", "mt50", "reach-v2")
+    }
+
+    assert [len(tasks) for tasks in names.values()] == [10, 45, 5, 50, 1]
+    assert sorted(names["ml45-train"] + names["ml45-test"]) == sorted(names["mt50"])
+    assert "stick-pull-v3" in names["ml45-test"]
+    assert names["reach-v2"] == ["reach-v3"]
+
+
+def test_metaworlds_expert_sees_a_new_goal_each_time_whatever_came_before():
+    def played(parallel):
+        tasks, pace = find_tasks("metaworld/push"), PaceConfig(parallel=parallel, workers=0)
+        options = {"count": 2, "purpose": "recording", "noise": 0.2, "pace": pace}
+        return list(Rollouts(tasks=tasks, player=Expert(), **options).play())
+
+    in_turn, together = played(1), played(2)
+    goals = [[seen["observation.state"][36:] for seen in one.observations] for one in in_turn]
+
+    assert all(attempt.success for attempt in in_turn)
+    assert np.abs(in_turn[0].actions).max() <= 1
+    assert [len(np.unique(steps, axis=0)) for steps in goals] == [1, 1]
+    assert (goals[0][0] != goals[1][0]).any()
+    np.testing.assert_array_equal(in_turn[1].actions, together[1].actions)
+
+
+def test_metaworld_is_recorded_with_a_camera(cli, tmp_path):
+    if not choose_graphics():
+        pytest.skip("neither OSMesa nor EGL")
+    flags = ["--cameras", "corner2", "--size", 32, "--count", 1, "--workers", 1]
+    result = cli("collect", "episodes", "--env", "metaworld/reach", "--out", tmp_path / "a", *flags)
+    assert result.code == 0, result.err
+    episode = etude.open_dataset(tmp_path / "a")[0]
+    frames = episode["observation.images.corner2"][:]
+
+    assert (episode.task, episode.success, frames.shape[1:]) == ("reach-v3", True, (32, 32, 3))
+    assert (frames[0] != frames[-1]).any()
+
+
+def test_pusht_replays_the_human_demonstrations(shared):
+    episode = etude.open_dataset(shared / "data/pusht_human")[0]
+    with find_task("pusht").make({"img": (96, 96)}) as env:
+        env.reset(seed=0)
+        x, y, *block, angle = episode["state"][0].tolist()
+        inner = env.unwrapped
+        inner.agent.position, inner.block.angle, inner.block.position = (x, y), angle, block
+        for action in episode.actions[:40]:
+            observation, *_ = env.step(action)
+
+    for key in ("state", "keypoint"):
+        np.testing.assert_allclose(observation[key], episode[key][40], atol=1)
+    assert np.abs(observation["img"] - episode["img"][40].astype(float)).mean() < 0.5
+
+
+def test_a_plain_gymnasium_observation_gets_a_key():
+    with find_task("Pendulum-v1").make() as env:
+        assert list(env.reset(seed=0)[0]) == ["observation.state"]
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ("metaworld/mt11", "Did you mean metaworld/mt10?"),
+        ("Pendulum-v1", "no scripted expert"),
+        ("CartPole-v1", "must be a Box"),
+        ("no_such_module:Env-v0", "Cannot import no_such_module"),
+        ("libero/100", "Did you mean libero/10?"),
+    ],
+)
+def test_a_mistake_is_explained_and_writes_nothing(cli, tmp_path, env, message):
+    result = cli("collect", "episodes", "--env", env, "--out", tmp_path / "data", "--count", 2)
+
+    assert result.code == 2
+    assert message in result.err
+    assert not (tmp_path / "data").exists()
