@@ -65,7 +65,7 @@ def on_data(loaded, data):
     """On the run's held-out objects, or else all of `data`."""
     model = loaded.model
     scored = score_corpus(model, evaluation_data(loaded, data))
-    names = map(scored.views.object_of, scored.indices)
+    names = [scored.views.object_of(index).id for index in scored.indices]
     answer = scored.answer
     return table(model, names, scored.labels, answer.degrees, model.calibration(answer))
 

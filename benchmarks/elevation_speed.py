@@ -75,9 +75,16 @@ if __name__ == "__main__":
         data = (str(folder / "views"),)
         config = replace(
             resolve("elevation-small"),
-            **{"data": data, "out": folder / "run", "device": "cpu", "threads": 1},
-            **{"val_fraction": 0, "calibration_fraction": 0, "built_in_views": 0},
-            **{"epochs": EPOCHS, "log_every": "4ep", "eval_every": 0},
+            data=data,
+            out=folder / "run",
+            device="cpu",
+            threads=1,
+            val_fraction=0,
+            calibration_fraction=0,
+            built_in_views=0,
+            epochs=EPOCHS,
+            log_every="4ep",
+            eval_every=0,
         )
         cached = cached_epoch(config)
         model = etude.load(config.out, "cpu")
@@ -87,6 +94,8 @@ if __name__ == "__main__":
             f"{VIEWS / fresh:.1f} for recomputing them: {fresh / cached:.0f}× as fast"
         )
         whole = AutoModel.from_pretrained(config.backbone.name).eval()
-        pictures = [view for episode in etude.open_dataset(data[0])[:4] for view in episode["image"][:]]
+        pictures = [
+            view for episode in etude.open_dataset(data[0])[:4] for view in episode["image"][:]
+        ]
         race(model, whole, pictures[:1], rounds=10)
         race(model, whole, pictures, rounds=3)

@@ -57,3 +57,13 @@ def test_labels_and_decoding_stay_float32_under_autocast(kind):
         losses, answer = head.losses(torch.ones(2, 2, 4), torch.tensor([70.55, 70.7]))
     assert answer.degrees.dtype == losses["loss"].dtype == torch.float32
     assert losses["loss"][0] != losses["loss"][1]
+
+
+def test_copies_of_one_object_do_not_outvote_the_others():
+    torch.manual_seed(0)
+    (answer, labels, _), groups = overconfident(400), torch.arange(400) // 20
+    labels[:20] = answer.degrees[:20]  # An easy object, which is then there 30 times more.
+    rows = torch.cat([torch.arange(400), torch.arange(600) % 20])
+    repeated = Answer(answer.logits[rows], answer.degrees[rows]), labels[rows], groups[rows]
+    once, often = (Calibration(SPAN).fitted(*each) for each in [(answer, labels, groups), repeated])
+    torch.testing.assert_close(once, often, rtol=0.03, atol=0)

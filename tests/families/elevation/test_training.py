@@ -10,9 +10,13 @@ from PIL import Image
 import etude
 from etude.data.config import DataConfig
 from etude.data.split import open_split
+from etude.engine.config import OptimizerConfig
 from etude.families.elevation.augment import augment
 from etude.families.elevation.backbone import Backbone
+from etude.families.elevation.config import BackboneSpec, ElevationSpec, HeadConfig
 from etude.families.elevation.examples import set_aside
+from etude.families.elevation.model import ElevationModel
+from etude.families.elevation.objective import ElevationRecipe
 from tests.engine.recipes import assert_same_run, rows, weights
 from tests.families.elevation.boxes import train
 
@@ -105,6 +109,36 @@ def test_the_backbone_learns_at_a_tenth_of_the_rate(box_data, dinov2, tmp_path, 
     )
     for name, rate in {"backbone.dinov2.layernorm.bias": 1e-3, "head.output.4.bias": 1e-2}.items():
         assert (moved[name] - still[name]).abs().max() == pytest.approx(rate, rel=0.01)
+
+
+def test_the_gradient_is_really_clipped(box_data, tmp_path, no_plots):
+    """Plain descent at a rate of 1 moves the weights by the gradient itself."""
+    settings = {"steps": 1, "size": 14, "ema.decay": None, "backbone.lr_factor": 1}
+    settings |= {"optimizer.name": "sgd", "optimizer.weight_decay": 0, "optimizer.clip": 0.01}
+    settings |= {"calibration_fraction": 0, "val_fraction": 0}
+    still, moved = (
+        weights(train(box_data, tmp_path / str(lr), FINE_TUNE, lr=lr, **settings)) for lr in (0, 1)
+    )
+    change = torch.cat([(moved[name].float() - still[name].float()).flatten() for name in still])
+    assert change.norm() == pytest.approx(0.01, rel=0.01)
+
+
+@pytest.mark.parametrize("kind", ["distribution", "reference"])
+def test_a_step_is_one_graph_that_follows_the_device(kind):
+    """On the meta device, a tensor made on the CPU fails, and so does reading any value."""
+    backbone = BackboneSpec(width=16, layers=1, attention_heads=2, registers=1)
+    head = HeadConfig(kind=kind, width=16, grid=2)
+    spec = ElevationSpec(backbone=backbone, head=head, size=56, trim=True, frozen=False)
+    recipe = ElevationRecipe(
+        ElevationModel(spec), OptimizerConfig(), augments=True, calibration=None, shown=None
+    )
+    batch = {"pixels": torch.rand(2, 3, 56, 56), "elevation": torch.tensor([10.0, -20.0])}
+    compiled = torch.compile(recipe, backend="eager", fullgraph=True)
+    assert compiled(batch, "main", 0)["loss"].isfinite().all()
+
+    recipe, batch = recipe.to("meta"), {name: value.to("meta") for name, value in batch.items()}
+    values = recipe(batch, "main", 0) | recipe.evaluate(batch)
+    assert all(value.is_meta for value in (*values.values(), *recipe.counts(batch).values()))
 
 
 def test_a_second_run_finds_the_features_cached(box_data, box_run, tmp_path, monkeypatch, no_plots):

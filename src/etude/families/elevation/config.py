@@ -54,7 +54,7 @@ class HeadConfig(Settings):
     """Distribution: patches are averaged into this many cells each way."""
     width: int = 256
     """Distribution: size of the hidden vectors."""
-    dropout: float = 0.2
+    dropout: float = 0.4
     """Distribution: share of the features and of the hidden values dropped in training."""
     offset_weight: float = 1.0
     """Reference: the weight of the offset's squared error, in degrees."""
@@ -179,13 +179,14 @@ _TINY = ElevationConfig(
     lr=3e-3,
     eval_every=20,
     backbone=BackboneConfig(name=UNTRAINED, layers=None),
-    head=HeadConfig(width=32, grid=2),
+    head=HeadConfig(width=32, grid=2, dropout=0.2),
     size=56,
     built_in_views=8,
 )
 _FINETUNE_TINY = replace(
     _TINY,
     steps=20,
+    microbatch_size=2,  # So that even two processes accumulate.
     eval_every=10,
     ema=EmaConfig(decay=0.9),
     backbone=replace(_TINY.backbone, fine_tune=True),
@@ -211,7 +212,8 @@ _BASE = ElevationConfig(
     save_every=2000,
     optimizer=OptimizerConfig(betas=(0.9, 0.95), weight_decay=0.05),
     schedule=ScheduleConfig(warmup=1000),
-    validation=ValidationConfig(metric="error", max_examples=8192),
+    val_fraction=0.01,  # Of G-Objaverse that is 95,000 views, and each validation scores them all.
+    validation=ValidationConfig(metric="error"),
     backbone=BackboneConfig(
         name="facebook/dinov2-with-registers-base", layers=None, fine_tune=True
     ),
@@ -222,7 +224,11 @@ _BASE = ElevationConfig(
     calibration_fraction=0.01,
 )
 _FINETUNE = replace(
-    _BASE, ema=EmaConfig(decay=0.999), head=HeadConfig(width=512), trim=True, augment=True
+    _BASE,
+    ema=EmaConfig(decay=0.999),
+    head=HeadConfig(width=512, dropout=0.2),
+    trim=True,
+    augment=True,
 )
 
 FAMILY = Family(

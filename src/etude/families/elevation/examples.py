@@ -11,7 +11,7 @@ import torch
 
 from etude.data.corpus import Corpus, subset
 from etude.data.derived import Derived, id_hash
-from etude.data.episode import Dataset, typical_columns
+from etude.data.episode import Dataset, Episode, typical_columns
 from etude.data.formats.views.poses import ELEVATION
 from etude.data.mixture import Mixture
 from etude.data.split import units
@@ -161,9 +161,9 @@ class AllViews(Mixture):
         number, place = self._locate(index)
         return self.parts[number], place
 
-    def object_of(self, index: int) -> str:
+    def object_of(self, index: int) -> Episode:
         part, place = self.find(index)
-        return part.dataset[part.locate(place)[0]].id
+        return part.dataset[part.locate(place)[0]]
 
     def prepare(self) -> None:
         super().prepare()

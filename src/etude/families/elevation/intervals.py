@@ -17,7 +17,7 @@ _HALVINGS = 16
 class Calibration(nn.Module):
     temperature: Tensor
     objects: Tensor
-    """How many it was fitted on. 0 if it never was."""
+    """How many it was fitted on, a group counting as one. 0 if it never was."""
     limits: Tensor
     """The lowest and the highest elevation in training, which an interval stays within."""
     typical: Tensor
@@ -46,13 +46,14 @@ class Calibration(nn.Module):
         """The baseline's interval around the same answers."""
         return self._around(degrees, degrees - self.half_width, degrees + self.half_width)
 
-    def fitted(self, answer: Answer, labels: Tensor, objects: Tensor) -> dict[str, Tensor]:
+    def fitted(self, answer: Answer, labels: Tensor, groups: Tensor) -> dict[str, Tensor]:
         """New values for the buffers.
 
         Args:
-            objects: The number of each view's object. Every object counts alike.
+            groups: The number of each view's group. Every group counts alike, since ten
+                near-identical cups say no more about new objects than one does.
         """
-        _, owners, counts = objects.unique(return_inverse=True, return_counts=True)
+        _, owners, counts = groups.unique(return_inverse=True, return_counts=True)
         weights = 1 / (counts[owners] * len(counts))
         # No temperature reaches a label beyond the head's bins.
         weights = weights * ((labels >= self.span[0]) & (labels <= self.span[1]))

@@ -39,7 +39,7 @@ def evaluate(model: ElevationModel, corpus: Corpus, options: EvaluationOptions) 
     if out_of_range:
         method += f" Scored, though beyond the model's range: {counted(out_of_range, 'view')}."
     if model.calibration.is_fitted:
-        count = counted(int(model.calibration.objects), "object")
+        count = counted(int(model.calibration.objects), "distinct object")
         method += f" The intervals were calibrated on {count} kept out of training."
     else:
         method += " The intervals are not calibrated."

@@ -84,7 +84,7 @@ class ElevationRecipe(Recipe):
         if self.calibration is None:
             return {}
         scored = score(self.model, self.calibration, _VIEWS_IN_CALIBRATION)
-        fitted = self.model.calibration.fitted(scored.answer, scored.labels, scored.objects()[1])
+        fitted = self.model.calibration.fitted(scored.answer, scored.labels, scored.groups())
         return {f"model.calibration.{name}": value for name, value in fitted.items()}
 
     def report(self, batch: Batch) -> Mapping[str, Picture]:

@@ -1,6 +1,6 @@
 """A model's answers to many views."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -35,8 +35,16 @@ class Scored:
 
     def objects(self) -> tuple[list[str], Tensor]:
         """The objects' names, and the place among them of each view's."""
+        return self._numbered(self.views.object_of(index).id for index in self.indices)
+
+    def groups(self) -> Tensor:
+        """A number for each view, which near-identical objects share."""
+        objects = map(self.views.object_of, self.indices)
+        return self._numbered(each.group or each.id for each in objects)[1]
+
+    def _numbered(self, names: Iterable[str]) -> tuple[list[str], Tensor]:
         places: dict[str, int] = {}
-        owners = [places.setdefault(self.views.object_of(i), len(places)) for i in self.indices]
+        owners = [places.setdefault(name, len(places)) for name in names]
         return list(places), torch.tensor(owners, device=self.labels.device)
 
 
