@@ -1,0 +1,71 @@
+"""What version 1 of each format holds still opens, and gives the same answers.
+
+Each archive is a tiny run, paused at step 2 of 4, with `answers.npz`: what its model answered
+then, and what it answered once finished. They are never made again. A new version adds its own.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import etude
+from etude.engine.checkpoint import FILES
+from etude.families.table import FAMILIES
+from etude.storage.checksums import file_checksum
+from tests.released.data import write_data
+from tests.workflows.answers import answer
+
+CHECKPOINT = "checkpoints/step-00000002"
+pytestmark = pytest.mark.usefixtures("no_charts")
+
+
+def unpacked(kind, folder):
+    with tarfile.open(Path(__file__).parent / f"version-1/{kind}.tar.xz") as archive:
+        archive.extractall(folder / "run", filter="data")
+    return folder / "run", dict(np.load(folder / "run/answers.npz"))
+
+
+@pytest.mark.parametrize("kind", [*FAMILIES, "policy-with-camera"])
+def test_a_model_answers_as_it_did(kind, tmp_path):
+    run, expected = unpacked(kind, tmp_path)
+
+    for folder in (run, *run.glob("checkpoints/*")):
+        np.testing.assert_allclose(answer(etude.load(folder, "cpu")), expected["paused"], atol=5e-3)
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_a_checkpoint_resumes_to_the_same_end(kind, tmp_path, cli):
+    run, expected = unpacked(kind, tmp_path)
+    data = write_data(kind, tmp_path)
+    result = cli("train", run / "config.yaml", "--data", data, "--out", run, "--stop-after", "None")
+
+    assert "Resuming from step 2" in result.err
+    assert np.abs(expected["finished"] - expected["paused"]).max() > 0.02
+    np.testing.assert_allclose(answer(etude.load(run, "cpu")), expected["finished"], atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    "name", ["run.json", "config.yaml", "model/config.json", f"{CHECKPOINT}/state.json"]
+)
+def test_a_newer_version_is_refused_and_left_alone(name, tmp_path, cli):
+    run, _ = unpacked("skills", tmp_path)
+    stored = (run / name).read_text()
+    if name.endswith(".json"):
+        (run / name).write_text(json.dumps(json.loads(stored) | {"format_version": 2}))
+    else:
+        (run / name).write_text(stored.replace("format_version: 1", "format_version: 2"))
+    sums = {file: file_checksum(run / CHECKPOINT / file) for file in FILES}
+    (run / CHECKPOINT / "checksums.json").write_text(json.dumps(sums))
+    before = {path: path.read_bytes() for path in run.rglob("*.*") if path.suffix != ".lock"}
+
+    data = ["--data", write_data("skills", tmp_path)]
+    resume = ["train", run / "config.yaml", *data, "--out", run, "--stop-after", "None"]
+    result = cli(*(["eval", run, *data] if name.startswith("model") else resume))
+
+    assert result.code == 2
+    assert "format version 2" in result.err
+    assert "Upgrade etude" in result.err
+    assert {path: path.read_bytes() for path in before} == before
