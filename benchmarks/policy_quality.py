@@ -29,7 +29,7 @@ class Benchmark:
 
 
 BENCHMARKS = {
-    "push": Benchmark("push", 1000, 200),
+    "push": Benchmark("push", 500, 200, "--steps 1000"),
     "mt10": Benchmark("metaworld/mt10", 50, 20, "--pick.successes"),
     "ml45-train": Benchmark(
         "metaworld/ml45-train",
@@ -50,8 +50,8 @@ BENCHMARKS = {
         0,
         100,
         "--cameras none --read.state agent_pos keypoint --senses.differences 96 "
-        "--augment.state-noise 0.02 --steps 4000 --batch-size 256 --acting.execute 8 "
-        "--eval-every 4000",
+        "--augment.state-noise 0.02 --steps 2500 --batch-size 256 --acting.execute 8 "
+        "--eval-every 2500",
     ),
     "g1": Benchmark(None, 0, 0),
 }

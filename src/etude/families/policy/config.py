@@ -46,6 +46,8 @@ class SensesConfig(Settings):
 
     history: int = 1
     """The steps that are seen: the present one, and those just before it."""
+    motion: bool = True
+    """Of the earlier steps' state, give how it changed in place of what it was."""
     encoder: Literal["patches", "resnet"] = "patches"
     """For each camera. `resnet` is QueST's half of a ResNet-18, and needs a GPU to train."""
     image_size: int = 64
@@ -223,7 +225,9 @@ _BASE = PolicyConfig(
         dropout=0.1,
         components=0,
     ),
-    senses=SensesConfig(encoder="resnet", image_size=128, differences=0, state_embedding=128),
+    senses=SensesConfig(
+        motion=False, encoder="resnet", image_size=128, differences=0, state_embedding=128
+    ),
     augment=AugmentConfig(shift=2, colour=0.3),
     acting=ActingConfig(execute=8, temperature=1, top_k=5),
 )

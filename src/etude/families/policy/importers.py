@@ -102,6 +102,7 @@ def _spec(checkpoint: Foreign, parent: SkillsSpec, options: ImportOptions) -> Po
     cameras = _inputs(checkpoint, "image_encoders.", "rgb")
     senses = SensesConfig(
         history=setting(checkpoint, "frame_stack", 1),
+        motion=False,
         encoder="resnet",
         image_size=max(size),
         differences=0,

@@ -94,7 +94,7 @@ class Senses(nn.Module):
         encoder = _ENCODERS[senses.encoder]
         self.cameras = nn.ModuleList(encoder() for _ in spec.cameras)
         self.normalizer = Normalizer(width)
-        self.motion = Motion(width) if senses.history > 1 else None
+        self.motion = Motion(width) if senses.motion and senses.history > 1 else None
         pairs = min(senses.differences, width * (width - 1) // 2)
         self.differences = Differences(pairs)
         embedded = spec.state.values() if senses.state_embedding else ()
