@@ -6,10 +6,8 @@ from tests.families.elevation.boxes import train, write_boxes
 
 
 @pytest.fixture(autouse=True, scope="module")
-def no_charts():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("etude.report.page.draw_charts", lambda rows: [])
-        yield
+def always_without_charts(no_charts):
+    pass
 
 
 @pytest.fixture(scope="session")

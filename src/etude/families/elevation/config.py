@@ -237,7 +237,7 @@ FAMILY = Family(
     presets={
         "elevation-tiny": Preset("Seconds on a CPU and no download, for tests.", _TINY),
         "elevation-finetune-tiny": Preset("The same, training the backbone too.", _FINETUNE_TINY),
-        "elevation-small": Preset("Ten minutes on a CPU, over a frozen DINOv2.", _SMALL),
+        "elevation-small": Preset("Minutes on a CPU, over a frozen DINOv2.", _SMALL),
         "elevation-base": Preset("ElevEst: a fine-tuned ViT-B, -10° to 40°, for GPUs.", _BASE),
         "elevation-finetune": Preset("The same ViT-B over the whole range, with EMA.", _FINETUNE),
     },
