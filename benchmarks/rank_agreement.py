@@ -44,7 +44,7 @@ UNSEEN = {
     "60-demos": (f"policy-small --steps 400 --seed 4 --pick.per-task 60 {ONE}", (400,)),
 }
 """Each run's flags, and the steps of its checkpoints that are ranked."""
-WORLD = f"world-demo --steps 2500 --network.recall --corruption 0.02 {QUIETLY}"
+WORLD = f"world-demo --steps 1800 --unroll 3 --network.recall --corruption 0.02 {QUIETLY}"
 WORLDS = {"seed-1": 1, "seed-2": 2, "shuffled": 1, "seed-3": 3}
 
 

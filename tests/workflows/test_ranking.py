@@ -1,9 +1,11 @@
 """Ranking policies that were trained, in a world that was learned, against the real task."""
 
 import json
+from itertools import count
 
 import numpy as np
 import pytest
+import torch
 
 import etude
 from etude.data.corpus import Corpus
@@ -20,13 +22,6 @@ ACTORS = {
     "moody": lambda turn, rng: 0.8 * np.sign(turn - 0.35),
     "timid": lambda turn, rng: np.clip(4 * (0.5 - turn), -0.9, 0.9),
 }
-
-
-@pytest.fixture(autouse=True, scope="module")
-def no_charts():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("etude.report.page.draw_charts", lambda rows: [])
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -109,12 +104,11 @@ def test_a_policy_sees_what_imagine_makes_of_its_own_actions(root, tmp_path, pre
     if preset != "world-tiny":
         run = train(preset, root / "data", tmp_path, steps=2, val_fraction=0)
     world, policy = etude.load(run), etude.load(root / "moody")
-    if preset != "world-tiny":  # Its judge has learned nothing, so here the first frame decides.
-        bars = iter(np.arange(100)[::-1])
-        read = world.judge.read
-        world.judge.read = lambda *given: (
-            (np.arange(len(given[0])) == next(bars) % 3) + 0 * read(*given)[0],
-            given[3],
+    if preset != "world-tiny":  # Its judge has learned nothing, so episodes end by turns.
+        turns = count()
+        world.judge.read = lambda first, codes, actions, state: (
+            (torch.arange(len(codes)) == next(turns) % 3).float(),
+            state,
         )
     starts = recorded_starts(Corpus([etude.open_dataset(root / "data")]), world.spec, 8)
     agent = Recorded(PolicyAgent(policy, world.spec, starts, "none"))

@@ -28,9 +28,27 @@ NOISE = 0.7
 """Enough for the expert to miss and fail, so that the actions cannot be guessed from the scene."""
 
 _CHECKPOINTS = 5
-_POLICY = {"steps": 500, "batch_size": 64, "lr": 3e-3, "network.width": 128, "parent.steps": 600}
+_POLICY = {
+    "steps": 500,
+    "batch_size": 64,
+    "lr": 3e-3,
+    "network.width": 128,
+    "senses.history": 1,
+    "augment.state_noise": 0,
+    "parent.steps": 600,
+    "parent.chunk.length": 8,
+}
 """So short a run that its checkpoints go from hopeless to good."""
-_TOKENIZER_STEPS = 1400
+_WORLD = {
+    "steps": 1800,
+    "eval_every": 600,
+    "unroll": 3,
+    "corruption": 0.02,
+    "network.recall": True,
+    "parent.steps": 1400,
+    "parent.eval_every": 0,
+}
+"""Changes to `world-demo`, which leave time for the rest."""
 
 
 def run_demo(out: Path, preset: str = "world-demo", episodes: int = EPISODES) -> Path:
@@ -49,7 +67,7 @@ def run_demo(out: Path, preset: str = "world-demo", episodes: int = EPISODES) ->
         return train_preset(world).folder / REPORT
     world = replace(world, data=(str(noisy), str(shown), str(tried)))
     if preset == "world-demo":
-        world = override(world, {"parent.steps": _TOKENIZER_STEPS, "parent.eval_every": 0})
+        world = override(world, _WORLD)
     check_folder(world, {})
 
     log.info("1 of 4: recording the scripted expert")

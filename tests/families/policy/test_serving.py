@@ -25,6 +25,8 @@ from etude.nn.sampling import Sampler
 from etude.sim.push import CAMERA, STATE, PushEnv
 from tests.families.policy.reach import train
 
+pytestmark = pytest.mark.filterwarnings("ignore:connect.. must be used as a context manager")
+
 
 @pytest.fixture(scope="module")
 def client():

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from etude.families.world.imagination import GREEDY, Imagination, Prompt
-from etude.families.world.judge import LIKELY
 from etude.families.world.model import WorldModel
 from etude.families.world.starts import Start
 from etude.nn.sampling import Sampler
@@ -52,7 +51,7 @@ class Imagined:
 
     @property
     def success(self) -> bool:
-        return self.chance > LIKELY
+        return self.chance > 0.5
 
 
 @dataclass(frozen=True, kw_only=True)

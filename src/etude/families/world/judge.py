@@ -5,6 +5,7 @@ that imagines, and serves either kind.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +22,6 @@ from etude.families.world.config import WorldSpec
 from etude.families.world.labels import KnownStates, Labels
 from etude.nn.blocks import FeedForward, NeighbourMixing
 
-LIKELY = 0.5
-"""An episode has succeeded once the chance that any of its steps did is above this."""
-
 _WIDTH = 32
 _KEYPOINTS = 4
 _HIDDEN = 64
@@ -31,6 +29,8 @@ _CODE_NOISE = 0.2
 """In standard deviations of the codes. Imagined frames are never as clean as true ones."""
 _STATE_NOISE = 0.1
 """In standard deviations. It teaches the judge to correct the last state from the picture."""
+_WEIGHTS = {"success": 1.0, "state": 0.3, "sight": 0.1}
+"""Success is rare, so its loss is small, and the others would crowd it out."""
 
 
 class Verdict(NamedTuple):
@@ -38,6 +38,8 @@ class Verdict(NamedTuple):
     """That the frame's actions bring success, (batch,)."""
     state: Tensor
     """After those actions, normalised, (batch, width)."""
+    sighted: Tensor
+    """The state before them, from the picture alone."""
 
 
 class Judge(nn.Module):
@@ -63,7 +65,10 @@ class Judge(nn.Module):
         self.points = nn.Linear(_WIDTH, 3 * _KEYPOINTS)
         summary = 2 * _WIDTH + 2 * _KEYPOINTS
         self.success = _head(summary, 1)
-        self.change = _head(summary + state, state) if state else None
+        if state:
+            self.sight = nn.Linear(2 * _KEYPOINTS, state)
+            self.trust = nn.Parameter(torch.zeros(state))
+            self.change = _head(summary + state, state)
         self.state = Normalizer(state)
         places = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid))
         self.register_buffer("places", places, persistent=False)
@@ -79,8 +84,8 @@ class Judge(nn.Module):
             self.spread.copy_((codes - self.mean).square().mean().sqrt().clamp_min(1e-3))
         states = [KnownStates(data, self.widths) for data in datasets if self.widths]
         known = (part[np.isfinite(part).all(axis=1)] for s in states for part in s.episodes())
-        if first := [part for part in [next(filter(len, known), ())] if len(part)]:
-            self.state.fit(part for parts in (first, known) for part in parts)
+        if (some := next(filter(len, known), None)) is not None:
+            self.state.fit(chain([some], known))
         for labels in _success_labels(datasets, self.spec):
             self.longest.clamp_(min=len(labels))
             if np.isfinite(labels).any():
@@ -120,12 +125,17 @@ class Judge(nn.Module):
 
         # A keypoint is a weighted mean of places, each moved by what its patch shows.
         points = self.points(grid).float().unflatten(-1, (_KEYPOINTS, 3))
-        weights = points[..., :1].softmax(dim=1)
-        keypoints = (weights * (self.places[:, None] + points[..., 1:] / 8)).sum(dim=1)
-        summary = torch.cat([grid.amax(dim=1), 2 * keypoints.flatten(1), overall], dim=-1)
-        if self.change is not None:
+        weights = (3 * points[..., :1]).softmax(dim=1)
+        keypoints = 2 * (weights * (self.places[:, None] + points[..., 1:] / 8)).sum(dim=1).flatten(
+            1
+        )
+        summary, sighted = torch.cat([grid.amax(dim=1), keypoints, overall], dim=-1), state
+        if self.widths:
+            # Adding up changes drifts away from the picture, so the state is drawn back to it.
+            sighted = self.sight(keypoints).float()
+            state = state + self.trust.sigmoid() * (sighted.detach() - state)
             state = state + self.change(torch.cat([summary, state], dim=-1)).float() / 4
-        return Verdict(self.success(summary).float()[:, 0], state)
+        return Verdict(self.success(summary).float()[:, 0], state, sighted)
 
     def losses(self, first: Tensor, codes: Tensor, clips: Clips) -> dict[str, Tensor]:
         """For each clip, a mean over its frames. Those without a label count as 0."""
@@ -139,9 +149,13 @@ class Judge(nn.Module):
         surprise = F.binary_cross_entropy_with_logits(verdict.logit, happened, reduction="none")
         losses = {"success": surprise * success.isfinite()}
         if self.widths:
-            error = (verdict.state - after.nan_to_num(0, 0, 0)).square().mean(dim=-1)
-            losses["state"] = (error + 1e-5).sqrt() * (last + after).isfinite().all(dim=-1)
-        return {name: loss.view(len(codes), -1).mean(dim=1) for name, loss in losses.items()}
+            known = (last + after).isfinite().all(dim=-1)
+            losses["state"] = _distance(verdict.state, after) * known
+            losses["sight"] = _distance(verdict.sighted, last) * known
+        means = {name: loss.view(len(codes), -1).mean(dim=1) for name, loss in losses.items()}
+        total = torch.stack([_WEIGHTS[name] * mean for name, mean in means.items()]).sum(dim=0)
+        # Under names of their own, since a recipe's `counts` weights those of the heads.
+        return {"loss": total} | {f"{name}_loss": mean for name, mean in means.items()}
 
     @torch.no_grad()
     def read(
@@ -151,6 +165,10 @@ class Judge(nn.Module):
         last = self.state(state).nan_to_num(0, 0, 0)
         verdict = self(first, codes[:, None], actions[:, None], last[:, None])
         return verdict.logit.sigmoid(), self.state.restore(verdict.state, clip=True)
+
+
+def _distance(guess: Tensor, true: Tensor) -> Tensor:
+    return ((guess - true.nan_to_num(0, 0, 0)).square().mean(dim=-1) + 1e-5).sqrt()
 
 
 def _head(inputs: int, outputs: int) -> nn.Sequential:

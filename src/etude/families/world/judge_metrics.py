@@ -9,7 +9,6 @@ from etude.data.frames import resize
 from etude.errors import BadSampleError
 from etude.families.world import shapes
 from etude.families.world.actions import checked_actions
-from etude.families.world.judge import LIKELY
 from etude.families.world.labels import Labels
 from etude.families.world.model import WorldModel
 from etude.report.evaluation import Figure
@@ -32,22 +31,27 @@ def judge_figures(model: WorldModel, corpus: Corpus) -> list[Figure]:
     if not all(groups.values()):
         return []
 
-    rates = []
-    for succeeded, episodes in groups.items():
-        usual = np.mean([len(dataset[index]) for dataset, index in episodes]) / model.spec.stride
-        chosen = spread(len(episodes), max(round(_ENOUGH_FRAMES / usual), 4))
-        verdicts = [_verdict(model, *episodes[place]) for place in chosen]
-        if not (right := [verdict == succeeded for verdict in verdicts if verdict is not None]):
-            return []
-        rates.append(np.mean(right))
-    key, label = "judge_accuracy", "Outcomes judged rightly, successes and failures counting alike"
+    failed, succeeded = (_chances(model, episodes) for episodes in groups.values())
+    if not (failed and succeeded):
+        return []
+    # A success ends its episode, so what counts is the order of the chances more than their size.
+    share = (np.sign(np.subtract.outer(succeeded, failed)).mean() + 1) / 2
+    key = "judge_auc"
     return [
-        Figure(key, label, float(np.mean(rates))),
-        Figure(f"{key}_baseline", "Always the same verdict", 0.5, "", key),
+        Figure(key, "How often a success is judged likelier than a failure", float(share)),
+        Figure(f"{key}_baseline", "Guessing", 0.5, "", key),
     ]
 
 
-def _verdict(model: WorldModel, dataset: Dataset, index: int) -> bool | None:
+def _chances(model: WorldModel, episodes: list[tuple[Dataset, int]]) -> list[float]:
+    usual = np.mean([len(dataset[index]) for dataset, index in episodes]) / model.spec.stride
+    chosen = spread(len(episodes), max(round(_ENOUGH_FRAMES / usual), 4))
+    chances = (_chance(model, *episodes[place]) for place in chosen)
+    return [chance for chance in chances if chance is not None]
+
+
+def _chance(model: WorldModel, dataset: Dataset, index: int) -> float | None:
+    """That any step succeeded. None if the episode is damaged."""
     spec, episode, tokenizer = model.spec, dataset[index], model.tokenizer
     assert model.judge is not None
     # The last action repeats to fill a stride, as in training.
@@ -70,4 +74,4 @@ def _verdict(model: WorldModel, dataset: Dataset, index: int) -> bool | None:
         taken = actions[first : first + len(codes)]
         chances, _ = model.judge.read(opening.expand_as(codes), codes, taken, state)
         failing *= (1 - chances).prod().item()
-    return 1 - failing > LIKELY
+    return 1 - failing

@@ -1,13 +1,14 @@
 """Rewards, successes and ends, found under the names that data sets give them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from etude.data.derived import Derived, state_of
 from etude.data.episode import Dataset, Episode, spread
 from etude.data.keys import OUTCOME_KEYS
-from etude.errors import DataError
+from etude.errors import BadSampleError, DataError
 from etude.families.world.config import Head, SuccessSpec
 
 OWN_FLAGS = SuccessSpec()
@@ -38,7 +39,8 @@ def pays_only_for_success(datasets: Sequence[Dataset]) -> bool:
         key = _key(dataset, "reward")
         for episode in (dataset[index] for index in spread(len(dataset), _SAMPLED_EPISODES)):
             if key and _has_number(episode, key):
-                seen |= {*np.unique(episode[key][:]).tolist()}
+                with suppress(BadSampleError):
+                    seen |= {*np.unique(episode[key][:]).tolist()}
     return {1} <= seen <= {0, 1}
 
 

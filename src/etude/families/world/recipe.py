@@ -75,10 +75,7 @@ class WorldRecipe(Recipe):
             return self.learn_frames(batch, step)
         assert self.model.judge is not None
         clips, codes = self.clips(batch), self.model.tokenizer.quantizer.codes
-        losses = self.model.judge.losses(codes(clips.first), codes(clips.tokens), clips)
-        # Under names of their own, since `counts` weights those of the heads.
-        named = {f"{name}_loss": values for name, values in losses.items()}
-        return {"loss": torch.stack(list(losses.values())).sum(dim=0)} | named
+        return self.model.judge.losses(codes(clips.first), codes(clips.tokens), clips)
 
     def learn_frames(self, batch: Batch, step: int) -> dict[str, Tensor]:
         raise NotImplementedError

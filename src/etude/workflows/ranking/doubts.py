@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from etude.data.corpus import Corpus
+from etude.errors import DataError
 from etude.families.family import EvaluationOptions
 from etude.families.world.closed_loop import Imagined
 from etude.families.world.labels import Labels
@@ -15,7 +16,7 @@ from etude.families.world.model import WorldModel
 _CLIPS = 64
 _LEAST_GAIN = 0.5
 """In dB. A model that ignores its actions comes within a few tenths of both baselines."""
-_LEAST_ACCURACY = 0.6
+_LEAST_AUC = 0.7
 _MOST_UNFAMILIAR = 0.05
 
 
@@ -33,7 +34,11 @@ def doubts_of_world(model: WorldModel, corpus: Corpus) -> Iterator[str]:
             "Mark them with --labels or --success-reward."
         )
 
-    scores = evaluate(model, corpus, EvaluationOptions(), _CLIPS).as_json()
+    try:
+        scores = evaluate(model, corpus, EvaluationOptions(), _CLIPS).as_json()
+    except DataError as error:
+        yield f"The world model could not be checked against its baselines. {error}"
+        return
     for key, baseline in (
         ("psnr_repeat_last", "repeating the last frame"),
         ("psnr_shuffled_actions", "its own guess from another clip's actions"),
@@ -43,10 +48,10 @@ def doubts_of_world(model: WorldModel, corpus: Corpus) -> Iterator[str]:
                 f"The world model does not clearly beat {baseline}: {scores['psnr']:.1f} dB "
                 f"against {scores[key]:.1f}. Train it for longer, or on more varied actions."
             )
-    if scores.get("judge_accuracy", 1) < _LEAST_ACCURACY:
+    if scores.get("judge_auc", 1) < _LEAST_AUC:
         yield (
-            f"The world model judges {scores['judge_accuracy']:.0%} of true episodes rightly, and "
-            "chance is 50%. Train it for longer, or on more successes and failures."
+            f"The world model tells a true success from a failure {scores['judge_auc']:.0%} of the "
+            "time, where guessing gives 50%. Train it for longer, or on more of both."
         )
     if not model.judge and scores.get("success_f1", 1) <= scores.get("success_f1_baseline", 0):
         yield "The world model's success head does not beat always saying so. Train it for longer."

@@ -41,6 +41,8 @@ def rank(names: Sequence[str], config: RankConfig) -> tuple[Ranking, Path]:
     check_folder(out)
     folders = find_policies(names)
     corpus = evaluation_data(loaded, config.data, config.held_out)
+    if config.data and not config.held_out:
+        _check_cameras(world, corpus)
     loop = _closed_loop(world, corpus, config)
 
     def agent_of(folder: Path) -> PolicyAgent:
@@ -68,7 +70,7 @@ def rank(names: Sequence[str], config: RankConfig) -> tuple[Ranking, Path]:
         films.append({"Real": filmed, "Imagined": imagined})
         ranked.append(Ranked(str(folder), Rate.of([one.success for one in episodes]), real))
 
-    ranking = Ranking(str(loaded.folder), _method(loop, config), ranked, doubts)
+    ranking = Ranking(str(loaded.folder), _method(loop, loaded, config), ranked, doubts)
     ranking = ranking.write(out, _media(ranking, films, config))
     write_ranking(out)
     if run and out.resolve() == (run / FOLDER).resolve():
@@ -86,6 +88,16 @@ def _open_world(config: RankConfig) -> Loaded:
             f"--init {config.world} keeps what this one has learned."
         )
     return loaded
+
+
+def _check_cameras(world: WorldModel, corpus: Corpus) -> None:
+    """`etude eval` takes cameras of other names in order. A ranking must not rest on a guess."""
+    for dataset in corpus.datasets:
+        if missing := [key for key in world.spec.cameras if key not in dataset.cameras]:
+            raise DataError(
+                f"{dataset.source} has no camera {missing[0]}, only {', '.join(dataset.cameras)}. "
+                "Use data of the robot that the world model was trained on."
+            )
 
 
 def _run_of(model: Path) -> Path | None:
@@ -141,15 +153,16 @@ def _try_really(policy: Policy, config: RankConfig) -> tuple[Rate, list[Film]]:
     return Rate.of(outcomes), [films[key] for key in sorted(films)]
 
 
-def _method(loop: ClosedLoop, config: RankConfig) -> str:
+def _method(loop: ClosedLoop, loaded: Loaded, config: RankConfig) -> str:
     source = "the data's first frames" if config.data else "held-out first frames"
     if config.same_starts:
         source = f"the first frames of the same episodes that it played in {config.env}"
     played = f" It also played {config.count:,} of each task of {config.env}."
+    step = f" The world model is from step {loaded.step:,}." if loaded.step else ""
     return (
         f"Each policy acted in {len(loop.starts):,} imagined episodes of up to {loop.steps:,} "
-        f"steps, from {source}.{played * bool(config.env and not config.same_starts)} "
-        "Intervals are Wilson's, at 95%, and leave out the world model's own errors."
+        f"steps, from {source}.{played * bool(config.env and not config.same_starts)}{step} "
+        "Intervals are Wilson's, at 95%, and leave out the model's own errors."
     )
 
 

@@ -15,7 +15,7 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from etude.errors import RunError
+from etude.errors import ConfigError, RunError
 from etude.families.policy.deploy.interface import describe, state_parts
 from etude.families.policy.deploy.onnx_inputs import BATCH, TASK, add_front, network_inputs
 from etude.families.policy.deploy.probes import made_up_observations
@@ -49,6 +49,11 @@ class Exported:
 
 def export_onnx(policy: Policy, path: Path) -> Exported:
     """Write a graph from a batch of observations to greedy chunks, `actions`."""
+    if taken := {TASK, ACTIONS} & _keys(policy):
+        raise ConfigError(
+            f"The policy reads a key called {taken.pop()}, a name that the file needs for itself. "
+            "Train it with --read.rename, or use `etude serve`."
+        )
     greedy = copy.deepcopy(policy).cpu().eval()
     greedy.sampler = Sampler()
     model = _network_graph(greedy)
@@ -129,8 +134,13 @@ def _network_graph(policy: Policy) -> onnx.ModelProto:
     for part in (graph, *graph.node, *graph.output, *graph.initializer):
         del part.metadata_props[:]
     del graph.value_info[:]
-    _avoid_names(graph, {TASK, *spec.cameras, *(n for k in spec.state for n, _ in state_parts(k))})
+    _avoid_names(graph, {TASK, *_keys(policy)})
     return model
+
+
+def _keys(policy: Policy) -> set[str]:
+    spec = policy.spec
+    return {*spec.cameras, *(name for key in spec.state for name, _ in state_parts(key))}
 
 
 def _avoid_names(graph: onnx.GraphProto, taken: set[str]) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
+from websockets.protocol import State
 
 from etude.errors import ConfigError, EtudeError
 from etude.families.policy.deploy import answers
@@ -110,7 +111,9 @@ class PolicyServer:
         elif "Origin" in request.headers:
             # Any web page that the user has open could otherwise reach a loopback address.
             return connection.respond(HTTPStatus.FORBIDDEN, "Browsers are not served.\n")
-        if len(self._clients) >= self.config.max_connections:
+        # One that has said goodbye may take a moment longer to go.
+        staying = sum(each.state in (State.CONNECTING, State.OPEN) for each in self._clients)
+        if staying >= self.config.max_connections:
             log.warning("Refused a client, since --max-connections are in use.")
             return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, "The server is full.\n")
         if connection in self._strangers:
