@@ -8,8 +8,8 @@ import numpy as np
 from etude.data.frames import resize
 from etude.data.keys import Selection, full_name
 from etude.errors import DataError
+from etude.families.inputs import as_array, checked_images
 from etude.families.policy.config import PolicySpec
-from etude.families.tokenizer.pixels import as_array, checked_images
 
 FLIPPED_AXES = {"none": (), "vertical": (-3,), "horizontal": (-2,), "both": (-3, -2)}
 

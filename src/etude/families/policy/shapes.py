@@ -7,13 +7,13 @@ from etude.data.episode import Dataset
 from etude.data.keys import full_name
 from etude.data.split import Split
 from etude.errors import ConfigError, DataError, suggest
+from etude.families.inputs import cameras_in
 from etude.families.policy.config import CameraSpec, PolicyConfig, PolicySpec
 from etude.families.policy.tasks import plain_name
 from etude.families.policy.text import text_width
 from etude.families.skills import shapes as chunk_shapes
 from etude.families.skills.config import SkillsSpec
 from etude.families.starting import starting_spec
-from etude.families.world.shapes import cameras_in
 
 _SHORTEST_SIDE = 8
 

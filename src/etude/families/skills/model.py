@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from etude.errors import DataError
+from etude.families.inputs import as_array
 from etude.families.model import Model
 from etude.families.skills.chunks import ChunkScale
 from etude.families.skills.config import SkillsSpec
 from etude.families.skills.dense_network import DenseNetwork
 from etude.families.skills.transformer_network import TransformerNetwork
-from etude.families.tokenizer.pixels import as_array
 from etude.nn.fsq import PublishedFSQ
 from etude.nn.precision import plain_float32
 from etude.nn.quantizer import Quantizer

@@ -8,6 +8,7 @@ import numpy as np
 from etude.data.episode import Dataset
 from etude.data.keys import OUTCOME_KEYS, full_name
 from etude.errors import DataError, suggest
+from etude.families.inputs import cameras_in as cameras_in
 from etude.families.world.config import (
     REFERENCE_HEADS,
     ActionSpace,
@@ -32,19 +33,6 @@ def chosen_cameras(config: WorldConfig, dataset: Dataset) -> tuple[str, ...]:
             hint = suggest(camera, dataset.cameras)
             raise DataError(f"{dataset.source} has no camera {camera!r}. {hint}")
     return cameras or (dataset.cameras[0],)
-
-
-def cameras_in(dataset: Dataset, cameras: Sequence[str]) -> list[str]:
-    """A model's cameras, or in data that gives all of them other names, the first so many."""
-    missing = [camera for camera in cameras if camera not in dataset.cameras]
-    if not missing:
-        return list(cameras)
-    if len(missing) < len(cameras) or len(dataset.cameras) < len(cameras):
-        raise DataError(
-            f"{dataset.source} has no camera {missing[0]}, only {', '.join(dataset.cameras)}. "
-            f"The model needs {', '.join(cameras)}."
-        )
-    return dataset.cameras[: len(cameras)]
 
 
 def unlabelled_heads(
