@@ -40,12 +40,9 @@ def main(run, problems):
         for figure, baselines in evaluation.grouped():
             others = "".join(f"; {other.label.lower()} {other.shown}" for other in baselines)
             print(f"  {figure.label} {figure.shown}{others}")
-        # With a single sample, repair and the fallback get work to do.
-        for samples in (100, 1):
-            print(
-                f"  Plans from {samples}: {plans(model, scene, Path(problems), samples)}",
-                flush=True,
-            )
+        print(f"  Plans: {plans(model, scene, Path(problems), 100)}", flush=True)
+    # With a single sample, repair and the fallback get work to do.
+    print(f"  Plans from one sample: {plans(model, scene, Path(problems), 1)}")
 
 
 if __name__ == "__main__":

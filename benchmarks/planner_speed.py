@@ -1,11 +1,13 @@
 """The few-step sampler beside the reference sampler and RRT-Connect, under one checker.
 
 The rivals take turns on each problem, on one thread. Times include the check. Length and smoothness
-are those of the one path that each would return.
+are those of the one path that each would return. The problems are taken in order, and none is begun
+after SECONDS.
 
-python benchmarks/planner_speed.py RUN SCENE PROBLEMS [COUNT [RIVAL...]]
+python benchmarks/planner_speed.py RUN SCENE PROBLEMS [SECONDS [RIVAL...]]
 """
 
+import math
 import sys
 import time
 from functools import partial
@@ -34,7 +36,7 @@ SAMPLES = 100
 REFERENCE = SamplerConfig(name="reference", points_between=0)
 """As released: 30 passes, and 60 steps of guidance that feel the waypoints only."""
 OMPL_SECONDS = 10.0
-UNET_PROBLEMS = 2
+UNET_PROBLEMS = 1
 
 
 def sampled(model, config, space, ends, seed):
@@ -94,12 +96,12 @@ def reference_unet(scene):
 
 
 @torch.no_grad()
-def main(run, scene, problems, count=100, *chosen):
+def main(run, scene, problems, budget=math.inf, *chosen):
     torch.set_num_threads(1)
     util.setLogLevel(util.LogLevel.LOG_ERROR)
     model = etude.load(run, "cpu")
     space = model.space(scene)
-    problems = read_problems(Path(problems), space)[0][: int(count)]
+    problems = read_problems(Path(problems), space)[0]
     rivals = {
         "few-step": partial(sampled, model, SamplerConfig()),
         "reference": partial(sampled, model, REFERENCE),
@@ -110,7 +112,10 @@ def main(run, scene, problems, count=100, *chosen):
     }
     rows = {name: [] for name in chosen or rivals}
     rivals["few-step"](space, problems[0], 0)
+    deadline = time.perf_counter() + float(budget)
     for seed, ends in enumerate(problems):
+        if time.perf_counter() > deadline:
+            break
         for name in rows:
             if name == "reference-unet" and seed >= UNET_PROBLEMS:
                 continue
@@ -120,7 +125,7 @@ def main(run, scene, problems, count=100, *chosen):
             best = best_of(found) if len(found) else torch.full_like(ends, torch.nan)
             rows[name].append([seconds, len(found), length_of(best), roughness_of(best)])
 
-    print(f"{len(problems)} problems in {scene}")
+    print(f"{max(map(len, rows.values()))} problems in {scene}")
     print(f"{'':16}  mean s  median s   ratio  solved  free paths  length  smoothness")
     first = np.array(next(iter(rows.values())))[:, 0].mean()
     for name, values in rows.items():

@@ -104,11 +104,12 @@ class SamplerConfig(Settings):
     """Few-step: calls of the network."""
     steps_between: int = 1
     """Few-step: steps of guidance after each pass but the first and the last."""
-    steps_after: int = 8
+    steps_after: int = 16
     """Few-step: steps of guidance after the last pass."""
-    temperature: float = 1.5
-    """Few-step: scales the first noise. Higher gives more varied, longer samples."""
-    guidance: GuidanceConfig = GuidanceConfig()
+    temperature: float = 3.0
+    """Few-step: the first noise is scaled by 1 for the first sample, rising to this for the last.
+    Higher gives more varied, longer samples."""
+    guidance: GuidanceConfig = GuidanceConfig(probes=24, longest_step=0.04)
     collision_weight: float = 1e-2
     """Reference: weight of the obstacle, wall and self-collision costs."""
     smoothness_weight: float = 1e-7
@@ -239,7 +240,7 @@ FAMILY = Family(
     tried_in="scene",
     presets={
         "planner-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
-        "planner-small": Preset("Five minutes on a CPU. An MLP over splines.", _SMALL),
+        "planner-small": Preset("Ten minutes on a CPU. An MLP over splines.", _SMALL),
         "planner-base": Preset("Motion Planning Diffusion's temporal U-Net, for GPUs.", _BASE),
     },
 )

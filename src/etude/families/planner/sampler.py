@@ -28,7 +28,10 @@ def sample_few_step(
     levels = schedule.spaced(config.passes, _HIGHEST, _LOWEST)
     line = denoiser.from_points(spline.line(*ends)[None])
     signal, spread = schedule.signal, schedule.noise
-    noisy = signal[levels[0]] * line + spread[levels[0]] * config.temperature * noise
+    # The cool samples give short paths, and the hot ones the detours that new obstacles call for.
+    coolest = min(config.temperature, 1)
+    heat = torch.linspace(coolest, config.temperature, len(noise), device=noise.device)
+    noisy = signal[levels[0]] * line + spread[levels[0]] * heat[:, None, None] * noise
     for number, (level, below) in enumerate(pairwise(levels)):
         clean = denoiser(pin(noisy, line), level)
         noise = (noisy - signal[level] * clean) / spread[level]
