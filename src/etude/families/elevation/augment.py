@@ -20,12 +20,13 @@ def augment(pixels: Tensor) -> Tensor:
     is_background = pixels.amin(dim=1, keepdim=True) > _WHITE
     pixels = torch.where(is_background, pixels, pixels * between(0.7, 1.2, 3, 1, 1))
 
-    zoom, mirror = between(1, 1.25), torch.where(between(0, 1) < 0.5, -1, 1)
-    scales = torch.stack([zoom * mirror, zoom], dim=1).diag_embed()
-    shifts = (zoom - 1)[:, None, None] * between(-1, 1, 2, 1)
-    with torch.autocast(device.type, enabled=False):
-        grid = F.affine_grid(torch.cat([scales, shifts], 2), [*pixels.shape], align_corners=False)
-        pixels = 1 - F.grid_sample(1 - pixels, grid, align_corners=False)  # Pads with white.
+    # Not `affine_grid`, whose matrix product autocast would round to a fraction of a pixel.
+    size, zoom = pixels.shape[-1], between(1, 1.25, 1, 1)
+    centres = (2 * torch.arange(size, device=device) + 1) / size - 1
+    x, y = (zoom * line + (zoom - 1) * between(-1, 1, 1, 1) for line in (centres, centres[:, None]))
+    x = torch.where(between(0, 1, 1, 1) < 0.5, -x, x)
+    grid = torch.stack(torch.broadcast_tensors(x, y), dim=-1)
+    pixels = 1 - F.grid_sample(1 - pixels, grid, align_corners=False)  # Pads with white.
 
     # A quarter get a backdrop that is not quite white, as a photograph's is.
     tint = torch.where(between(0, 1, 1, 1, 1) < 0.25, between(0.8, 1, 3, 1, 1), 1)
