@@ -25,7 +25,7 @@ Recipe.after_step: totals
 Recipe.phases: ''
 Recipe.fit: dataset
 Recipe.inherit: weights
-Recipe.calibrate: ''
+Recipe.calibrated_buffers: ''
 Recipe.evaluate: batch
 Recipe.report: batch
 Recipe.blocks: ''

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -47,6 +49,18 @@ def test_metaworld_is_recorded_with_a_camera(cli, tmp_path):
 
     assert (episode.task, episode.success, frames.shape[1:]) == ("reach-v3", True, (32, 32, 3))
     assert (frames[0] != frames[-1]).any()
+
+
+def test_workers_can_draw_after_their_parent_has():
+    if not choose_graphics() or os.environ.get("MUJOCO_GL") != "osmesa":
+        pytest.skip("no OSMesa")
+
+    def first_frame(workers):
+        options = {"count": 1, "purpose": "scoring", "filmed": 1, "step_limit": 1}
+        tasks, pace = find_tasks("metaworld/reach"), PaceConfig(workers=workers)
+        return next(Rollouts(tasks=tasks, player=Expert(), pace=pace, **options).play()).frames[0]
+
+    np.testing.assert_array_equal(first_frame(0), first_frame(1))
 
 
 def test_pusht_replays_the_human_demonstrations(shared):

@@ -68,7 +68,7 @@ class Recipe(nn.Module):
         """Choose what the exported module takes from the weights of `init`."""
         return weights
 
-    def calibrate(self) -> Mapping[str, Tensor]:
+    def calibrated_buffers(self) -> Mapping[str, Tensor]:
         """New values, by name, for buffers that must suit the exported weights.
 
         Called before each validation, in one process, on unsharded EMA weights. The buffers must

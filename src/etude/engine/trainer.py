@@ -94,12 +94,12 @@ class Trainer:
     def validate(self) -> tuple[dict[str, float], Media]:
         scores: dict[str, float] = {}
         media: dict[str, Picture | Video] = {}
-        reports, calibrates = map(self.update.recipe.overrides, ("report", "calibrate"))
+        reports, calibrates = map(self.update.recipe.overrides, ("report", "calibrated_buffers"))
         if self.val is None and not (reports or calibrates):
             return scores, media
         with self.update.replica.evaluating(self.average.state) as recipe:
             if calibrates:
-                self.update.replica.set_buffers(self.cluster.first(recipe.calibrate))
+                self.update.replica.set_buffers(self.cluster.first(recipe.calibrated_buffers))
             if self.val is not None:
                 scores = self.validator.score(recipe, self.val, self.progress.step)
             if reports:

@@ -49,11 +49,11 @@ for name, options in {"Reach-v0": {}, "Silent-v0": {"reports": False}}.items():
         gymnasium.register(name, Reach, max_episode_steps=24, kwargs=options)
 
 
-def record_reach(folder, tasks, count=40):
+def record_reach(folder, tasks, count=40, steps=16):
     def episode(task, number):
         env, rows = Reach(task), []
         observation, _ = env.reset(seed=number)
-        for _ in range(16):
+        for _ in range(steps):
             rows.append(observation | {"action": env.expert()})
             observation, *_ = env.step(rows[-1]["action"])
         return Recording(task, {key: np.array([row[key] for row in rows]) for key in rows[0]})

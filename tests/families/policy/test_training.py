@@ -5,12 +5,16 @@ import pytest
 import torch
 
 import etude
+from etude.data.recording import Recording, write_lerobot
 from etude.families.policy import text
 from etude.families.policy.augment import augment
-from etude.families.policy.config import AugmentConfig
+from etude.families.policy.config import QUEST_AUGMENT, AugmentConfig
 from etude.families.policy.senses import Differences, Inputs, Motion
+from etude.sim.rollouts import Rollouts
+from etude.sim.tasks import find_tasks
+from etude.workflows.presets import resolve
 from tests.engine.recipes import assert_same_run
-from tests.families.policy.reach import record_reach, success, train
+from tests.families.policy.reach import STATE, record_reach, success, train
 
 AT = {"hand": [420.0, 580.0], "mark": [570.0, 450.0]}
 BRIEF = {"steps": 4, "parent.steps": 4}
@@ -58,6 +62,7 @@ def test_the_decoder_loss_trains_the_decoders_layers_alone_and_resumes(
 
     assert_same_run(tmp_path / "straight", tmp_path / "paused")
     moved = {name for name in changed(quest_run, tmp_path / "paused") if name.startswith("skills")}
+    assert resolve(str(tmp_path / "paused/config.yaml")).augment == QUEST_AUGMENT
     assert {".".join(name.split(".")[:3]) for name in moved} == {"skills.network.decoder"}
 
 
@@ -77,15 +82,39 @@ def test_the_frozen_skills_stay_as_they_were_trained(quest_run):
     torch.testing.assert_close(within.state_dict(), alone.state_dict(), rtol=0, atol=0)
 
 
-def test_the_baseline_needs_no_skills_and_takes_new_tasks_too(reach_data, new_data, tmp_path):
+def test_the_baseline_needs_no_skills_and_takes_new_tasks_too(new_data, tmp_path):
+    # Episodes are short, since a regression to the median of mostly idle steps stands still.
+    data = record_reach(tmp_path / "data", ["Go to it.", "Go opposite."], count=60, steps=6)
     small = {"network.width": 32, "network.layers": 1, "batch_size": 64, "lr": 0.01}
     small |= {"senses.history": 1, "augment.state_noise": 0, "chunk.length": 8}
-    run = train(reach_data, tmp_path / "mlp", "policy-mlp", steps=400, **small)
+    run = train(data, tmp_path / "mlp", "policy-mlp", steps=400, **small)
     more = train(new_data, tmp_path / "more", "policy-fewshot", init=str(run), steps=2)
 
     assert not (run / "skills").exists()
     assert success(etude.load(run), "Go opposite.", 10) >= 0.8
     assert etude.load(more).act(AT, "Go beyond.").shape == (3,)
+
+
+@pytest.mark.parametrize("flag", ["init", "skills"])
+def test_an_action_that_could_never_be_given_is_refused(reach_run, flag, tmp_path):
+    steps = {key: np.full((9, 2), 500, np.float32) for key in STATE}
+    episode = Recording("Go to it.", steps | {"action": np.float32([[500, 500, 8]] * 9)})
+    write_lerobot(tmp_path / "data", [episode], fps=10, robot_type="reach")
+
+    with pytest.raises(etude.EtudeError, match="dimension 2 was always 7"):
+        train(tmp_path / "data", tmp_path / "run", val_fraction=0, **{flag: str(reach_run)})
+
+
+def test_few_shot_acts_on_frames_as_the_new_data_holds_them(push_data, tmp_path):
+    read = {"read.state": [], "val_fraction": 0, "steps": 1}
+    start = train(push_data, tmp_path / "a", "policy-mlp", **read, **{"read.flip": "vertical"})
+    more = train(push_data, tmp_path / "b", "policy-fewshot", init=str(start), **read)
+
+    assert etude.load(more).spec.flip == "none"
+    with pytest.raises(etude.EtudeError, match="Leave out --cameras"):
+        train(
+            push_data, tmp_path / "c", "policy-fewshot", init=str(start), cameras=["none"], **read
+        )
 
 
 def test_vq_skills_serve_a_policy(reach_data, tmp_path):
@@ -134,6 +163,18 @@ def test_known_texts_need_no_encoder_and_new_ones_do(clip, reach_data, new_data,
     assert policy.act(AT, "Go beyond.").shape == (3,)
     with pytest.raises(etude.EtudeError, match="Cannot load the text encoder"):
         policy.act(AT, "Go.  Go.")
+
+
+def test_a_text_policy_of_one_task_does_it_whatever_the_simulator_calls_it(
+    clip, new_data, tmp_path
+):
+    plain = {"text_encoder": str(clip[0]), "steps": 2, "network.width": 16}
+    policy = etude.load(train(new_data, tmp_path, "policy-mlp", **plain), "cpu")
+    options = {"count": 1, "purpose": "scoring", "step_limit": 1}
+    [attempt] = Rollouts(tasks=find_tasks("Reach-v0"), player=policy.as_player(), **options).play()
+
+    own, other = (policy.chunk(attempt.observations[0], p)[0] for p in ("Go beyond.", "Reach-v0"))
+    assert np.abs(attempt.actions[0] - own).max() < 1e-3 < np.abs(own - other).max()
 
 
 @pytest.mark.parametrize("name", ["gr1_sim_v20", "franka_stack_hdf5"])

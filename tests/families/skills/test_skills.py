@@ -61,7 +61,7 @@ def test_it_beats_its_baseline_without_opening_a_video(cli, push_data, tmp_path,
     figures = json.loads(cli("eval", tmp_path, "--json").out)
 
     assert figures["action_error"] < 0.7 * figures["action_error_baseline"]
-    with pytest.raises(etude.EtudeError, match=r"shape \(n, 8, 2\)"):
+    with pytest.raises(etude.EtudeError, match=r"shape \(n, 16, 2\)"):
         etude.load(tmp_path).encode(np.zeros((8, 2)))
     with pytest.raises(etude.EtudeError, match="integers from 0"):
         etude.load(tmp_path).decode([[0, -1]])

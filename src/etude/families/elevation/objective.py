@@ -80,7 +80,7 @@ class ElevationRecipe(Recipe):
             "interval_coverage": holds(calibration(answer), labels).float(),
         }
 
-    def calibrate(self) -> Mapping[str, Tensor]:
+    def calibrated_buffers(self) -> Mapping[str, Tensor]:
         if self.calibration is None:
             return {}
         scored = score(self.model, self.calibration, _VIEWS_IN_CALIBRATION)

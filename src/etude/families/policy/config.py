@@ -176,6 +176,8 @@ class PolicySpec(Settings):
     """The keys that were renamed as they were read. Observations may use either name."""
 
 
+QUEST_AUGMENT = AugmentConfig(shift=2, colour=0.3)
+
 _SMALL = PolicyConfig(
     steps=3000,
     batch_size=128,
@@ -228,7 +230,7 @@ _BASE = PolicyConfig(
     senses=SensesConfig(
         motion=False, encoder="resnet", image_size=128, differences=0, state_embedding=128
     ),
-    augment=AugmentConfig(shift=2, colour=0.3),
+    augment=QUEST_AUGMENT,
     acting=ActingConfig(execute=8, temperature=1, top_k=5),
 )
 

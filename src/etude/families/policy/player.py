@@ -43,7 +43,8 @@ class PolicyPlayer:
         return [chunks[attempt][: self.policy.execute] for attempt in attempts]
 
     def _plan(self, page: dict[int, Attempt]) -> dict[Attempt, np.ndarray]:
-        asked = {row: (self._seen(a), a.task.instruction, a.mind) for row, a in page.items()}
+        prompt = self.policy.tasks.prompt_in
+        asked = {row: (self._seen(a), prompt(a.task), a.mind) for row, a in page.items()}
         filler = (*next(iter(asked.values()))[:2], np.random.default_rng(0))
         rows = [asked.get(row, filler) for row in range(_ROWS)]
         chunks = self.policy.plan(*zip(*rows, strict=True))

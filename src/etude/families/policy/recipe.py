@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from etude.data.derived import Actions
 from etude.data.split import Split
+from etude.data.survey import CONSTANT_RANGE
 from etude.engine.recipe import Batch, Phase, Recipe
-from etude.errors import ConfigError
+from etude.errors import ConfigError, DataError
 from etude.families.family import Job
 from etude.families.policy import shapes, trials
-from etude.families.policy.config import FAMILY, PolicyConfig, PolicySpec
+from etude.families.policy.config import FAMILY, QUEST_AUGMENT, PolicyConfig, PolicySpec
 from etude.families.policy.examples import Examples, examples_of
 from etude.families.policy.heads import check_vocabulary, token_head
 from etude.families.policy.model import Policy
@@ -50,6 +51,21 @@ class PolicyRecipe(Recipe):
         model.demonstrated.fit(each for data in datasets for each in Actions(data).episodes())
         if isinstance(model.network, Regressor):
             model.scale.fit(datasets)
+        else:
+            scale = model.skills.scale.normalizer
+            self._check_can_express(scale.constant, scale.center)
+
+    def _check_can_express(self, constant: Tensor, values: Tensor) -> None:
+        """An earlier stage repeats for ever the value of a dimension that never changed for it."""
+        shown, anchors = self.model.demonstrated, self.model.spec.chunk.anchors
+        apart = torch.maximum(shown.high.cpu() - values, values - shown.low.cpu())
+        for dimension in (constant & (apart > CONSTANT_RANGE)).nonzero().flatten().tolist():
+            if not anchors or anchors[dimension] < 0:
+                raise DataError(
+                    f"Action dimension {dimension} was always {values[dimension]:g} in the data of "
+                    "--init or --skills, so it can take no other value. Train from the start, on "
+                    "both data sets."
+                )
 
     def inherit(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """Make room for new tasks, and for actions beyond the old range. The scales stay."""
@@ -61,6 +77,10 @@ class PolicyRecipe(Recipe):
             }
         own, known = self.model.state_dict(), self.known_tasks
         weights = weights | self._own("skills.")
+        if isinstance(self.model.network, Regressor):
+            self._check_can_express(
+                *(weights[f"scale.normalizer.{n}"] for n in ("constant", "center"))
+            )
         if self.model.tasks.encoder:
             weights["tasks.texts"] = torch.cat([weights["tasks.texts"], own["tasks.texts"][known:]])
         else:
@@ -141,6 +161,9 @@ def settle(config: PolicyConfig) -> PolicyConfig:
         name: followed(name, getattr(config, name), getattr(preset, name), getattr(start, name))
         for name in ("network", "senses", "acting")
     }
+    if start.network.architecture == "transformer" and config.augment == preset.augment:
+        # An imported model's state is in raw units, which the usual noise would drown.
+        config = replace(config, augment=QUEST_AUGMENT)
     return replace(config, text_encoder=start.text_encoder, **parts)
 
 
@@ -169,6 +192,10 @@ def job(config: PolicyConfig, split: Split, parent: Skills | None) -> Job:
 
 
 def _announce(spec: PolicySpec, split: Split, start: PolicySpec | None) -> None:
+    if start and start.cameras and start.flip != spec.flip:
+        log.warning(
+            f"--init read its data with --read.flip {start.flip}, and this run {spec.flip}."
+        )
     if spec.skills is None:
         announce(spec.chunk)
     taught = shapes.with_tasks_of(split.train.datasets, start.tasks if start else ())

@@ -24,7 +24,7 @@ def policy_spec(config: PolicyConfig, split: Split, skills: SkillsSpec | None) -
     fps = (start and start.fps) or (skills and skills.fps) or split.train.fps
     datasets = split.at_rate(fps).datasets
     if start:
-        spec = replace(start, network=config.network, senses=config.senses, acting=config.acting)
+        spec = _continued_spec(config, datasets[0], start)
     else:
         spec = _new_spec(config, datasets[0], skills)
     spec = replace(spec, fps=fps, tasks=with_tasks_of(datasets, spec.tasks))
@@ -50,6 +50,16 @@ def check_suits(datasets: Sequence[Dataset], spec: PolicySpec) -> None:
     for dataset in datasets:
         chunk_shapes.state_keys_in(dataset, spec.state)
         cameras_in(dataset, list(spec.cameras))
+
+
+def _continued_spec(config: PolicyConfig, dataset: Dataset, start: PolicySpec) -> PolicySpec:
+    """Observations will come as the new data holds them."""
+    if config.cameras and _chosen_cameras(config, dataset) != list(start.cameras):
+        seen = ", ".join(start.cameras) or "no camera"
+        raise ConfigError(f"--init sees {seen}, and that cannot change. Leave out --cameras.")
+    rename = start.rename | config.settings_of(0)[0].rename
+    parts = {name: getattr(config, name) for name in ("network", "senses", "acting")}
+    return replace(start, flip=dataset.flip, rename=rename, **parts)
 
 
 def _new_spec(config: PolicyConfig, dataset: Dataset, skills: SkillsSpec | None) -> PolicySpec:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from etude.errors import DataError, suggest
 from etude.families.policy.config import PolicySpec
 from etude.families.policy.text import embed_texts
+from etude.sim.tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,13 @@ class Tasks(nn.Module):
         if not self.encoder:
             return torch.tensor([self.number(prompt) for prompt in prompts])
         return torch.stack([self._vector(prompt) for prompt in prompts])
+
+    def prompt_in(self, task: Task) -> str:
+        """What to ask for in a simulator, whose words for an only task need not be the data's."""
+        if self.encoder and len(self.names) == 1:
+            self.number(task.instruction)  # Which warns if they differ.
+            return self.names[0]
+        return task.instruction
 
     def number(self, prompt: str | None) -> int:
         if prompt is not None and plain_name(prompt) in self.numbers:

@@ -38,11 +38,11 @@ class Played:
     """At its best."""
 
     @classmethod
-    def of(cls, attempt: Attempt) -> "Played":
+    def of(cls, attempt: Attempt, name: str) -> "Played":
         outcomes = attempt.outcomes
         coverage = max((o.coverage for o in outcomes if o.coverage is not None), default=None)
         reward = sum(outcome.reward for outcome in outcomes)
-        return cls(attempt.task.instruction, attempt.success, len(outcomes), reward, coverage)
+        return cls(name, attempt.success, len(outcomes), reward, coverage)
 
 
 def play(
@@ -59,9 +59,10 @@ def play(
         filmed=_FILMED * film,
         pace=pace,
     )
-    played, filmed = {}, []
+    played, filmed, names = {}, [], _names(tasks)
     for attempt in rollouts.play():
-        played[tasks.index(attempt.task), attempt.number] = Played.of(attempt)
+        index = tasks.index(attempt.task)
+        played[index, attempt.number] = Played.of(attempt, names[index])
         filmed += [attempt] * bool(attempt.frames)
     return [played[key] for key in sorted(played)], _video(filmed) if filmed else None
 
@@ -124,16 +125,27 @@ def check_environment(spec: PolicySpec, env: str) -> None:
     if not spec.text_encoder:
         _check_tasks(Policy(stand_in), tasks, env)
     player = Policy(replace(stand_in, tasks=("",))).eval().as_player()
-    rollouts = Rollouts(tasks=tasks[:1], player=player, count=1, purpose="validation", step_limit=1)
+    # In a worker, since a process that has drawn with EGL cannot be forked afterwards.
+    pace = PaceConfig(workers=1 if spec.cameras and tasks[0].adapter else 0)
+    rollouts = Rollouts(
+        tasks=tasks[:1], player=player, purpose="validation", pace=pace, count=1, step_limit=1
+    )
     with closing(rollouts.play()) as attempts:
         next(attempts)
 
 
 def _check_tasks(policy: Policy, tasks: Sequence[Task], env: str) -> None:
     try:
-        policy.tasks.inputs([task.instruction for task in tasks])
+        policy.tasks.inputs([policy.tasks.prompt_in(task) for task in tasks])
     except DataError as error:
         raise ConfigError(f"The policy cannot do all of {env}. {error}") from None
+
+
+def _names(tasks: Sequence[Task]) -> list[str]:
+    """Their instructions, unless a suite gives one instruction in several scenes."""
+    instructions = [task.instruction for task in tasks]
+    is_ambiguous = len(set(instructions)) < len(tasks)
+    return [task.gymnasium_id for task in tasks] if is_ambiguous else instructions
 
 
 def _overall(played: Sequence[Played]) -> list[Figure]:
