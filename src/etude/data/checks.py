@@ -16,7 +16,8 @@ from etude.errors import DataError
 
 log = logging.getLogger(__name__)
 
-Use = Literal["cameras", "actions", "state"]
+Use = Literal["cameras", "actions", "state", "views"]
+"""`views` are the cameras too, but read by object and with their elevations."""
 EVERYTHING: tuple[Use, ...] = ("cameras", "actions", "state")
 
 _SHOWN = 5
@@ -66,7 +67,7 @@ def sound_episodes(
 def keys_for(dataset: Dataset, use: Use) -> list[str]:
     if use == "actions":
         return [dataset.action_key] if dataset.action_key else []
-    return dataset.cameras if use == "cameras" else dataset.state_keys
+    return dataset.state_keys if use == "state" else dataset.cameras
 
 
 def _relevant(

@@ -114,7 +114,7 @@ def _open(
     config: DataConfig, number: int, uses: Collection[Use], skip_bad: bool
 ) -> tuple[Dataset, np.ndarray]:
     read, pick = config.settings_of(number)
-    dataset = open_dataset((*config.data, *config.val_data)[number], read)
+    dataset = open_dataset((*config.data, *config.val_data)[number], read, views="views" in uses)
     for note in dataset.notes:
         log.info(note)
     picked = _picked(dataset, pick)

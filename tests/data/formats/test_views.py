@@ -2,20 +2,23 @@
 
 import json
 import math
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from etude.data import formats
 from etude.data.config import DataConfig
-from etude.data.formats import open_dataset
 from etude.data.formats.shard_lists import ShardFile
-from etude.data.split import open_split
+from etude.data.split import open_corpus, open_split
 from etude.errors import BadSampleError, DataError
 from tests.data.shard_writers import number_of, picture
 
 USED = [*range(24), *range(27, 39)]
+
+open_dataset = partial(formats.open_dataset, views=True)
 
 
 def folder_with(root, files, table, encoding="utf-8"):
@@ -153,5 +156,21 @@ def test_parquet_gives_the_same_and_leaves_the_other_columns_unread(tmp_path, mo
     columns = {c.dictionary_page_offset or c.data_page_offset: c.path_in_schema for c in chunks}
     assert {columns[start][5:] for start in touched} == {".png", ".json"}
 
-    split = open_split(DataConfig(data=(str(tmp_path),), val_fraction=0.4))
+    split = open_split(DataConfig(data=(str(tmp_path),), val_fraction=0.4), ["views"])
     assert [len(side.datasets[0]) for side in (split.train, split.val)] == [3, 2]
+
+
+def test_to_other_models_they_stay_plain_pictures(downloaded, tmp_path):
+    """Their runs would not resume if the episodes changed."""
+    for name in ("table", "parquet"):
+        (tmp_path / name).mkdir()
+    folder_with(tmp_path / "table", ["a.png", "b.png"], "file,elev,object\na.png,9,x\nb.png,5,x")
+    write_objects(tmp_path / "parquet/a.parquet", 1)
+    sources = (tmp_path / "table", tmp_path / "parquet", downloaded / "0/10010")
+    config = DataConfig(data=tuple(map(str, sources)))
+    plain, views = (
+        [(data.format, len(data[0])) for data in open_corpus(config, [use]).datasets]
+        for use in ("cameras", "views")
+    )
+    assert plain == [("images", 1), ("image-parquet", 39), ("images", 1)]
+    assert views == [("views", 2), ("image-parquet", 35), ("g-objaverse", 36)]

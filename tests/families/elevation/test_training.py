@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -61,7 +62,7 @@ def test_training_calibration_and_test_share_no_group(box_data, tmp_path):
     header, *lines = (data / "metadata.csv").read_text().splitlines()
     paired = [f"{line.rpartition(',')[0]},pair-{line[-1]}" for line in lines]
     (data / "metadata.csv").write_text("\n".join([header, *paired]))
-    split = open_split(DataConfig(data=(str(data),), val_fraction=0.2))
+    split = open_split(DataConfig(data=(str(data),), val_fraction=0.2), ["views"])
     sides = [corpus.datasets[0] for corpus in (*set_aside(split.train, 0.25), split.val)]
     groups = [{episode.group for episode in side} for side in sides]
     assert list(map(len, groups)) == [6, 2, 2]
@@ -135,6 +136,15 @@ def test_a_step_is_one_graph_that_follows_the_device(kind):
     batch = {"pixels": torch.rand(2, 3, 56, 56), "elevation": torch.tensor([10.0, -20.0])}
     compiled = torch.compile(recipe, backend="eager", fullgraph=True)
     assert compiled(batch, "main", 0)["loss"].isfinite().all()
+
+    # On CUDA, --deterministic refuses the gradients of resizing and of adaptive pooling.
+    waiting, nodes = [recipe(batch, "main", 0)["loss"].grad_fn], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    names = " ".join({node.name() for node in nodes})
+    assert re.findall("Convolution|Upsample|AdaptiveAvgPool|GridSampler", names) == ["Convolution"]
 
     recipe, batch = recipe.to("meta"), {name: value.to("meta") for name, value in batch.items()}
     values = recipe(batch, "main", 0) | recipe.evaluate(batch)

@@ -50,12 +50,19 @@ SHARDS = [
 # These are loose files, tried in this order.
 COLLECTIONS = [
     Format("trajectories", "planned trajectories", "trajectories"),
-    Format("g-objaverse", "G-Objaverse", "views.gobjaverse"),
     Format("hdf5", "robomimic, LIBERO and ALOHA HDF5", "hdf5.reader"),
     *SHARDS,
     Format("arrays", ".npy and .npz arrays", "arrays"),
-    Format("views", "pictures with a CSV of elevations", "views.table"),
+    Format("views", "rendered views", "views.rendered"),
     Format("folder", "folders of images or videos", "folders.reader"),
+]
+# These are tried first if views of objects are asked for. To other models the same files are plain
+# pictures, whose episodes and fingerprints their runs depend on.
+_REMOTE_VIEWS = [Format("image-parquet", "G-Objaverse parquet", "views.parquet")]
+_VIEWS = [
+    Format("g-objaverse", "G-Objaverse", "views.gobjaverse"),
+    *_REMOTE_VIEWS,
+    Format("views", "pictures with a CSV of elevations", "views.table"),
 ]
 _HINTS = {
     ".tfrecord": "Convert TFRecord (RLDS) files to LeRobot first.",
@@ -66,14 +73,22 @@ _HINTS = {
 _SEARCH_DEPTH = 3
 
 
-def open_dataset(source: str | Path, read: ReadConfig = ReadConfig()) -> Dataset:  # noqa: B008
+def open_dataset(
+    source: str | Path,
+    read: ReadConfig = ReadConfig(),  # noqa: B008
+    *,
+    views: bool = False,
+) -> Dataset:
     """Open a folder, file, shard pattern or URL as a sequence of episodes.
 
     Nothing is written beside the data. Faults that leave something to read are listed in
     `dataset.problems`, and what was chosen in `dataset.notes`.
+
+    Args:
+        views: Read pictures that have elevations as views, with an episode for each object.
     """
     try:
-        kind, location = recognise(str(source))
+        kind, location = recognise(str(source), views=views)
         dataset = survey(apply_choices(kind.reader().read(location, read), read))
         notes = [*dataset.notes, *_unpaired_videos(dataset, Path(location))]
     finally:
@@ -89,7 +104,7 @@ def open_dataset(source: str | Path, read: ReadConfig = ReadConfig()) -> Dataset
     )
 
 
-def recognise(source: str) -> tuple[Format, str]:
+def recognise(source: str, *, views: bool = False) -> tuple[Format, str]:
     """The format, and where the data set really starts."""
     if not source.strip():
         raise DataError("The data set's path is empty. Name a folder or a file.")
@@ -107,7 +122,8 @@ def recognise(source: str) -> tuple[Format, str]:
                 "Name one. To train on a mixture, list each after --data."
             )
         return stores[0]
-    for kind in COLLECTIONS if is_local else SHARDS:
+    first, usual = (_VIEWS, COLLECTIONS) if is_local else (_REMOTE_VIEWS, SHARDS)
+    for kind in first + usual if views else usual:
         if kind.reader().detect(location):
             return kind, location
     raise DataError(_why_unknown(Path(location)) if is_local else _why_absent(location))

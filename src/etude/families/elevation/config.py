@@ -233,7 +233,7 @@ _FINETUNE = replace(
 
 FAMILY = Family(
     kind="elevation",
-    uses=("cameras",),
+    uses=("views",),
     presets={
         "elevation-tiny": Preset("Seconds on a CPU and no download, for tests.", _TINY),
         "elevation-finetune-tiny": Preset("The same, training the backbone too.", _FINETUNE_TINY),

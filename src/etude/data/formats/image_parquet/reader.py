@@ -64,10 +64,11 @@ def detect(source: str) -> bool:
     return False
 
 
-def read(source: str, options: ReadConfig) -> Dataset:
+def read(source: str, options: ReadConfig, *, posed: bool = False) -> Dataset:
+    """With `posed`, G-Objaverse's views get their elevations, and unusable ones are left out."""
     found, notes = _training_split(source, shard_lists.locations(source, SUFFIXES))
     files, problems = shard_lists.open_files(found)
-    table, cameras, codecs = _plan(source, files, options)
+    table, cameras, codecs = _plan(source, files, options, posed)
 
     shards, usable, left_out = [], [], 0
     count = partial(_counts, table)
@@ -90,7 +91,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
     if table.views:
         notes.append("Each row is read as an object, and its numbered columns as its views.")
     fingerprint = shard_lists.fingerprint(usable)
-    if ELEVATION in codecs and table.views:
+    if table.posed:
         notes.append(UNUSED_NOTE)
         fingerprint = digest(fingerprint, table.needed)
     return Sharded(
@@ -128,7 +129,7 @@ def _training_split(source: str, found: dict[str, Any]) -> tuple[dict[str, Any],
 
 
 def _plan(
-    source: str, files: list[ShardFile], options: ReadConfig
+    source: str, files: list[ShardFile], options: ReadConfig, posed: bool
 ) -> tuple[Table, list[str], dict[str, Codec | None]]:
     """How to read every file, judged by the first with pictures. Their codecs come later."""
     cause = ""
@@ -148,7 +149,7 @@ def _plan(
     if len(views) > 1:
         kind = Counter(name.partition(".")[2] for name in views).most_common(1)[0][0]
         views = [name for name in views if name.endswith(f".{kind}")]
-        return _plan_of_objects(file, views, schema.names, root)
+        return _plan_of_objects(file, views, schema.names, root, posed)
 
     cameras = chosen_cameras(dict.fromkeys(images, 1), options)
     codecs = dict.fromkeys(cameras)
@@ -163,7 +164,7 @@ def _plan(
 
 
 def _plan_of_objects(
-    file: ShardFile, views: list[str], stored: list[str], root: str | None
+    file: ShardFile, views: list[str], stored: list[str], root: str | None, posed: bool
 ) -> tuple[Table, list[str], dict[str, Codec | None]]:
     """For rows of views. G-Objaverse is known by the cameras in their JSON."""
 
@@ -171,13 +172,15 @@ def _plan_of_objects(
         return f"{view.partition('.')[0]}.json"
 
     codecs: dict[str, Codec | None] = {"image": None}
-    if described := [name for name in map(beside, views) if name in stored]:
+    described = [name for name in map(beside, views) if name in stored]
+    posed = posed and bool(described) and _holds_poses(file, described[:3])
+    if posed or len(described) == len(views):
         codecs["json"] = Codec(decode_json)
-        if _holds_poses(file, described[:3]):
-            codecs[ELEVATION] = Codec(decode_elevation, (), np.float32)
-            views = [view for view in views if not view.startswith(UNUSED_VIEWS)]
+    if posed:
+        codecs[ELEVATION] = Codec(decode_elevation, (), np.float32)
+        views = [view for view in views if not view.startswith(UNUSED_VIEWS)]
     columns = {key: views if key == "image" else list(map(beside, views)) for key in codecs}
-    return Table(columns, ["image"], root, views=True), ["image"], codecs
+    return Table(columns, ["image"], root, views=True, posed=posed), ["image"], codecs
 
 
 def _holds_poses(file: ShardFile, names: list[str]) -> bool:
@@ -242,8 +245,9 @@ def _counts(table: Table, file: ShardFile) -> _Counts | Problem:
             counts = _Counts(parquet.metadata.num_rows, groups)
         into.write(json.dumps(asdict(counts)).encode())
 
+    key = digest(file.key, table.needed, *["posed"] * table.posed)
     try:
-        with Held("summaries", digest(file.key, table.needed), write).open() as entry:
+        with Held("summaries", key, write).open() as entry:
             return _Counts(**json.load(entry))
     except BadSampleError as error:
         return Problem("error", str(error), episode=file.name)

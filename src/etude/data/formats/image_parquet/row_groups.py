@@ -42,6 +42,8 @@ class Table:
     """The local folder that holds the pictures which rows only name."""
     views: bool = False
     """Whether a row is an object, with a sample for each view that it has."""
+    posed: bool = False
+    """Whether those views are read with their elevations. A file may then lack some columns."""
     needed: list[str] = field(init=False)
     tags: dict[str, str] = field(init=False)
 
@@ -101,7 +103,7 @@ class RowGroup(Shard):
 def presence(parquet: pq.ParquetFile, group: int, table: Table) -> np.ndarray:
     """Which samples have their pictures: bool (rows, views), or (rows, 1).
 
-    Raises KeyError if a camera has no column. Of an object's views, any may be absent.
+    Raises KeyError if a camera has no column. Of posed views, any may be absent.
     """
     stored = parquet.metadata.row_group(group)
     chunks = {
@@ -111,7 +113,7 @@ def presence(parquet: pq.ParquetFile, group: int, table: Table) -> np.ndarray:
     for place, name in enumerate(table.needed):
         chunk = chunks.get(f"{name}.bytes") or chunks.get(name)
         if chunk is None:
-            if not table.views:
+            if not table.posed:
                 raise KeyError(name)
             present[:, place] = False
         elif not chunk.statistics or chunk.statistics.null_count != 0:

@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 from etude.data.derived import id_hash
+from etude.data.formats.views.rendered import COLUMNS, TABLE
 from etude.data.problems import a_few
 from etude.errors import ConfigError, DataError
 from etude.families.elevation.config import ViewsConfig
@@ -27,8 +28,6 @@ from etude.storage.atomic import staged
 
 log = logging.getLogger(__name__)
 
-TABLE = "metadata.csv"
-_COLUMNS = ("file_name", "elevation", "azimuth", "object", "group")
 _VIEWS_OF_EACH = 4
 """Of a built-in object. New objects teach more than new views."""
 _MOST_THREADS = 4
@@ -61,7 +60,7 @@ def collect_views(config: ViewsConfig) -> int:
         try:
             with (draft / TABLE).open("w", newline="", encoding="utf-8", errors="replace") as file:
                 table = csv.writer(file)
-                table.writerow(_COLUMNS)
+                table.writerow(COLUMNS)
                 for number, rows in enumerate(done):
                     table.writerows([*row, subjects[number].name, groups[number]] for row in rows)
                     if time.monotonic() - said > _PROGRESS_SECONDS:
