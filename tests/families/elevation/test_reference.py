@@ -13,7 +13,7 @@ import etude
 from etude.cli.main import main
 from etude.families.elevation.backbone import Backbone, pretrained
 from etude.families.elevation.config import BackboneSpec, ElevationSpec, HeadConfig
-from etude.families.elevation.heads import ReferenceHead
+from etude.families.elevation.heads import DistributionHead, ReferenceHead
 from etude.families.elevation.model import ElevationModel
 from etude.workflows.presets import resolve
 from tests.engine.recipes import rows
@@ -141,6 +141,13 @@ def test_a_cut_backbone_gives_what_the_whole_one_has_at_that_layer(tmp_path, kin
     scaled = (pixels - backbone.mean) / backbone.deviation
     hidden = whole.layernorm(whole(scaled, output_hidden_states=True).hidden_states[2])
     torch.testing.assert_close(backbone(pixels), hidden[:, [0, -4, -3, -2, -1]])
+
+
+@pytest.mark.parametrize("side", [2, 5, 8])
+def test_cells_are_averages_of_patches(side):
+    tokens = torch.randn(2, 1 + side**2, 3)
+    pooled = F.adaptive_avg_pool2d(tokens[:, 1:].mT.unflatten(2, (side, side)), 4).flatten(2).mT
+    torch.testing.assert_close(DistributionHead(HeadConfig(), 3).select(tokens)[:, 1:], pooled)
 
 
 def test_the_base_preset_is_the_reference():

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from etude.errors import ConfigError, EtudeError, RemoteError, import_extra
 from etude.families.elevation.config import PATCH, BackboneSpec
@@ -53,10 +54,31 @@ class Backbone(nn.Module):
 
         The result is normalised, and has no registers: (batch, 1 + patches, width).
         """
-        tokens = self.dinov2((pixels - self.mean) / self.deviation).last_hidden_state
+        parts, count = self.dinov2.embeddings, len(pixels)
+        patches = parts.patch_embeddings((pixels - self.mean) / self.deviation)
+        first = parts.cls_token + parts.position_embeddings[:, :1]
+        leading = torch.cat([first, parts.register_tokens], dim=1) if self.spec.registers else first
+        patches = patches + self._positions(pixels.shape[-1] // PATCH)
+        tokens = torch.cat([leading.expand(count, -1, -1), patches], dim=1)
+        for layer in self.layers:
+            tokens = layer(tokens)
+        tokens = self.dinov2.layernorm(tokens)
         if not self.spec.registers:
             return tokens
         return torch.cat([tokens[:, :1], tokens[:, 1 + self.spec.registers :]], dim=1)
+
+    def _positions(self, side: int) -> Tensor:
+        """The patches' part of the position table, resized as transformers does: (side², width).
+
+        A matrix does it, since the gradient of `interpolate` is not deterministic on CUDA.
+        """
+        table, learnt = self.dinov2.embeddings.position_embeddings[0, 1:], self.spec.positions
+        units = torch.eye(learnt, device=table.device)[None, None]
+        smooths = self.spec.registers > 0
+        matrix = F.interpolate(units, (side, learnt), mode="bicubic", antialias=smooths)[0, 0]
+        matrix = matrix.to(table.dtype)
+        rows = matrix @ table.reshape(learnt, -1)
+        return (matrix @ rows.view(side, learnt, -1)).flatten(0, 1)
 
 
 def pretrained(name: str, layers: int | None) -> tuple[BackboneSpec, dict[str, Tensor]]:

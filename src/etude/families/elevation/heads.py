@@ -26,7 +26,10 @@ class Answer(NamedTuple):
 def quantile(logits: Tensor, level: float, span: tuple[float, float]) -> Tensor:
     """The angle with that share of the distribution below it. A bin's share is spread evenly."""
     shares = logits.float().softmax(dim=-1)
-    below = shares.cumsum(dim=-1) - shares
+    # A running sum by doubling, since torch does not promise a deterministic `cumsum` on CUDA.
+    below, reach = F.pad(shares[..., :-1], (1, 0)), 1
+    while reach < shares.shape[-1]:
+        below, reach = below + F.pad(below[..., :-reach], (reach, 0)), 2 * reach
     passed = ((level - below) / shares.clamp(min=1e-12)).clamp(0, 1).mean(dim=-1)
     return span[0] + (span[1] - span[0]) * passed
 
@@ -82,9 +85,10 @@ class DistributionHead(Head):
 
     def select(self, tokens: Tensor) -> Tensor:
         side = round((tokens.shape[1] - 1) ** 0.5)
-        patches = tokens[:, 1:].mT.unflatten(2, (side, side))
-        cells = F.adaptive_avg_pool2d(patches, self.config.grid).flatten(2).mT
-        return torch.cat([tokens[:, :1], cells], dim=1)
+        # A matrix pools them, since the gradient of adaptive pooling is not deterministic on CUDA.
+        units = torch.eye(side**2, device=tokens.device, dtype=tokens.dtype).view(-1, side, side)
+        shares = F.adaptive_avg_pool2d(units, self.config.grid).flatten(1).T
+        return torch.cat([tokens[:, :1], shares @ tokens[:, 1:]], dim=1)
 
     def forward(self, features: Tensor) -> Answer:
         features = self.normalizer(features.flatten(1)).view_as(features)

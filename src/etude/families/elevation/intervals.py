@@ -67,7 +67,7 @@ class Calibration(nn.Module):
             is_enough = (weights * holds(self(answer, middle), labels)).sum() >= needed
             cold, hot = (cold, middle) if is_enough else (middle, hot)
         errors, order = (answer.degrees - labels).abs().sort()
-        half_width = errors[(weights[order].cumsum(dim=0) < needed).sum()]
+        half_width = errors[(weights[order].cpu().cumsum(dim=0) < needed.item()).sum()]
         values = {"temperature": hot, "objects": len(counts), "half_width": half_width.item()}
         return {name: torch.tensor(value) for name, value in values.items()}
 
