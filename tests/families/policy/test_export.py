@@ -13,7 +13,7 @@ from onnx import TensorProto, helper
 
 import etude
 from etude.data.frames import resize
-from etude.errors import RunError
+from etude.errors import ConfigError, RunError
 from etude.families.policy.config import CameraSpec, NetworkConfig, SensesConfig
 from etude.families.policy.deploy.onnx_export import compare, export_onnx
 from etude.families.policy.deploy.onnx_inputs import add_front, network_inputs
@@ -146,6 +146,8 @@ def test_mistakes_are_explained_and_overwrite_nothing(cli, run, tmp_path, monkey
     weights = run / "model/model.safetensors"
     assert "is no .onnx file" in cli("export", run, "--onnx", weights).err
     assert "Name a policy" in cli("export", run / "skills", "--onnx", tmp_path / "a.onnx").err
+    with pytest.raises(ConfigError, match="knows no task"):
+        export_onnx(Policy(replace(mlp(etude.load(run).spec), tasks=())), tmp_path / "a.onnx")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert "'.[onnx]'" in cli("export", run, "--onnx", tmp_path / "a.onnx").err
     assert not list(tmp_path.iterdir())

@@ -49,6 +49,11 @@ class Exported:
 
 def export_onnx(policy: Policy, path: Path) -> Exported:
     """Write a graph from a batch of observations to greedy chunks, `actions`."""
+    if not policy.spec.tasks:
+        raise ConfigError(
+            "The policy knows no task by name, and the file would hold no text encoder. Teach it "
+            "yours with `etude train policy-fewshot --init`, or use `etude serve`."
+        )
     if taken := {TASK, ACTIONS} & _keys(policy):
         raise ConfigError(
             f"The policy reads a key called {taken.pop()}, a name that the file needs for itself. "
