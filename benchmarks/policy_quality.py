@@ -10,7 +10,7 @@ import json
 import resource
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 # MetaWorld's state repeats the step before. A policy can lean on that and ignore the objects.
@@ -26,6 +26,8 @@ class Benchmark:
     scored: int
     flags: str = ""
     after: str | None = None
+    rehearses: bool = False
+    """Draw half of each batch from the data of `after`."""
 
 
 BENCHMARKS = {
@@ -41,7 +43,7 @@ BENCHMARKS = {
     "ml45-test": Benchmark(
         "metaworld/ml45-test",
         8,
-        40,
+        30,
         f"--pick.successes --pick.per-task 5 {PRESENT}",
         after="ml45-train",
     ),
@@ -55,6 +57,7 @@ BENCHMARKS = {
     ),
     "g1": Benchmark(None, 0, 0),
 }
+BENCHMARKS["ml45-test-rehearsed"] = replace(BENCHMARKS["ml45-test"], rehearses=True)
 
 
 def etude(*arguments):
@@ -72,7 +75,7 @@ def etude(*arguments):
 
 def measure(name, kind, options):
     benchmark, run = BENCHMARKS[name], options.out / f"{name}-{kind}"
-    data = options.out / "data" / name if benchmark.recorded else getattr(options, name)
+    data = getattr(options, name, None) or options.out / "data" / name.removesuffix("-rehearsed")
     if benchmark.recorded and not data.exists():
         recording = ["--env", benchmark.env, "--count", benchmark.recorded, "--out", data]
         etude("collect", "episodes", *recording)
@@ -80,7 +83,11 @@ def measure(name, kind, options):
     if benchmark.after:
         preset = ["policy-fewshot", "--init", options.out / f"{benchmark.after}-{kind}"]
     flags = [*benchmark.flags.split(), "--threads", 1]
-    _, minutes = etude("train", *preset, "--data", data, "--out", run, *flags)
+    sources = [data]
+    if benchmark.rehearses:
+        sources += [data.with_name(benchmark.after), "--weights", 1, 1]
+        flags += ["--sources", "{}", "{per_task: 20}"]
+    _, minutes = etude("train", *preset, "--data", *sources, "--out", run, *flags)
     scoring = ["--env", benchmark.env, "--count", benchmark.scored] if benchmark.env else []
     if options.train_only:
         return {"cpu_minutes": round(minutes, 1)}

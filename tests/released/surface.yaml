@@ -17,7 +17,7 @@ etude.TrainConfig: steps epochs batch_size microbatch_size lr eval_every optimiz
 etude.ValidationConfig: metric mode max_examples first patience min_delta
 etude.Video: frames fps caption
 etude.load: path device
-etude.open_dataset: source read
+etude.open_dataset: source read views
 etude.train: recipe dataset config val
 Recipe.forward: batch phase step
 Recipe.counts: batch

@@ -75,10 +75,12 @@ class AugmentConfig(Settings):
     state_noise: float = 0.0
     """Added to each feature of the state, in its standard deviations. Small differences stay
     sharper than places do, so the policy learns to go by them."""
+    place_noise: float = 0.0
+    """The same, but sparing the closest differences. For too few demonstrations to cover a table."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_not_negative("shift", "state_noise")
+        self.require_not_negative("shift", "state_noise", "place_noise")
         self.require("colour", 0 <= self.colour <= 0.5, "from 0 to 0.5")
 
 
@@ -206,7 +208,11 @@ _TINY = replace(
 )
 _MLP = replace(_SMALL, network=replace(_SMALL.network, architecture="mlp"))
 _FEWSHOT = replace(
-    _SMALL, steps=1000, batch_size=128, lr=5e-4, eval_every=250, log_every=50, val_fraction=0
+    _SMALL,
+    steps=1000,
+    lr=1e-3,
+    val_fraction=0,
+    augment=AugmentConfig(state_noise=0.1, place_noise=0.5),
 )
 _BASE = PolicyConfig(
     epochs=20,

@@ -19,6 +19,8 @@ from etude.families.skills.shapes import states_for
 _ENCODERS = {"patches": PatchEncoder, "resnet": ResNetEncoder}
 _SAMPLED_STEPS = 4096
 _LEAST_AFFINITY = 0.05
+_CLOSEST = 12
+"""Differences come closest first. So many place a hand, two objects and a goal among each other."""
 _FINE = 0.2
 """A difference is resolved finely within this share of its standard deviation."""
 
@@ -124,18 +126,19 @@ class Senses(nn.Module):
         if not self.spec.state:
             return torch.cat(parts, dim=2)
 
-        noise = changes.state_noise if changes else 0.0
+        fine = changes.state_noise if changes else 0.0
+        coarse = max(fine, changes.place_noise) if changes else 0.0
         normalised = self.normalizer(state)
         if self.motion:
             normalised = torch.cat([self.motion(state), normalised[:, -1:]], dim=1)
-        normalised = _blurred(normalised, noise)
+        normalised = _blurred(normalised, coarse, coarse)
         if self.embeddings:
             by_key = normalised.split(list(self.spec.state.values()), dim=2)
             parts += [embed(key) for embed, key in zip(self.embeddings, by_key, strict=True)]
         else:
             parts.append(normalised)
         if len(self.differences.gains):
-            parts.append(_blurred(self.differences(state), noise))
+            parts.append(_blurred(self.differences(state), fine, coarse))
         return torch.cat(parts, dim=2)
 
 
@@ -144,8 +147,12 @@ def _compressed(values: Tensor) -> Tensor:
     return values.sign() * values.abs().log1p()
 
 
-def _blurred(features: Tensor, noise: float) -> Tensor:
-    return features + noise * torch.randn_like(features) if noise else features
+def _blurred(features: Tensor, first: float, rest: float) -> Tensor:
+    """With one deviation of noise on the first `_CLOSEST` features, and another on the rest."""
+    if not rest:
+        return features
+    noise = torch.randn_like(features)
+    return features + torch.cat([first * noise[..., :_CLOSEST], rest * noise[..., _CLOSEST:]], -1)
 
 
 def _some_steps(states: States) -> Iterator[np.ndarray]:
