@@ -9,8 +9,8 @@ import torch
 
 import etude
 
-START = [-1.2, 0.1, 0.0, -1.6, 0.0, 1.7, 0.8]
-GOAL = [0.3, 0.3, 0.0, -2.2, 0.0, 2.5, 0.8]
+START = [-1.6, -0.4, 0.0, -2.0, 0.0, 1.6, 0.8]
+GOAL = [0.0, 0.3, 0.0, -2.0, 0.0, 2.3, 0.8]
 
 
 def main(run):
@@ -20,14 +20,12 @@ def main(run):
         """From (..., waypoints, 7) to each waypoint's 1 − cosine of the hand's angle from down."""
         return 1 + model.robot.pose(positions, "panda_hand")[..., 2, 2]
 
-    for name, cost in {
-        "Without": None,
-        "With": lambda positions: tilt(positions).sum(1) / 2,
-    }.items():
+    for name, cost in {"Without": None, "With": lambda q: 0.1 * tilt(q).sum(dim=1)}.items():
         plan = model.plan(START, GOAL, cost=cost)
-        free = torch.from_numpy(plan.samples[plan.free])
-        degrees = (1 - tilt(free)).acos().rad2deg().amax(dim=1).median()
-        print(f"{name} the cost, the median free sample tilts by up to {degrees:.0f} degrees.")
+        worst = tilt(torch.from_numpy(plan.positions).float()).max().clamp(min=0)
+        print(
+            f"{name} the cost, the hand tilts by up to {(1 - worst).acos().rad2deg():.1f} degrees."
+        )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from etude.errors import ConfigError
 from etude.families.planner.problems import draw_problems
 from etude.families.planner.scenes.files import load_scene, write_scene
 from etude.families.planner.scenes.spec import Box, Limits, Scene, Workspace
+from examples import planner_cost
 
 START, GOAL = [-0.9, -0.9], [0.9, 0.9]
 ENDS = ["--start", *START, "--goal", *GOAL]
@@ -147,6 +149,13 @@ def test_a_colliding_arm_is_refused_by_its_link(panda):
         ConfigError, match=r"start .* panda_link\d .* sphere at \[-0.25, 0.0, 0.75\]"
     ):
         panda.plan(ready, ready, "panda-spheres-extra")
+
+
+def test_the_example_keeps_the_hand_level(panda, monkeypatch, capsys):
+    monkeypatch.setattr("etude.load", lambda run: panda)
+    planner_cost.main("run")
+    without, with_cost = map(float, re.findall(r"([\d.]+) degrees", capsys.readouterr().out))
+    assert with_cost < without / 2
 
 
 def test_the_command_writes_json_csv_and_a_picture(run, model, cli, tmp_path):

@@ -42,7 +42,7 @@ def draw(
     rows, columns, inches = (1, len(views), 5.0) if alone else (len(views), len(panels), 2.6)
     figure = Figure(figsize=(inches * columns, inches * rows), dpi=110)
     figure.subplots_adjust(
-        *((0.13 / columns, 0.1, 0.98, 0.93) if alone else (0.01, 0.01, 0.99, 0.99))
+        *((0.15 / columns, 0.1, 0.98, 0.93) if alone else (0.01, 0.01, 0.99, 0.99))
     )
     figure.subplots_adjust(wspace=0.2 if alone else 0.03, hspace=0.03)
     grid = figure.subplots(rows, columns, squeeze=False).reshape(len(views), len(panels))
