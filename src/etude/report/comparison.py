@@ -29,7 +29,8 @@ def write_comparison(runs: Sequence[Path], path: Path) -> Path:
     settings = [{k: v for k, v in _dotted(config) if k != "out"} for config in configs]
 
     evaluations = [figures_of(*each) for each in zip(runs, rows, strict=True)]
-    labels, shown = {}, []
+    labels: dict[Any, str] = {}
+    shown = []
     for evaluation in evaluations:
         groups = evaluation.grouped() if evaluation else []
         # Some figures, such as each task's, have no key. Baselines can share a label.

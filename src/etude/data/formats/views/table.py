@@ -61,7 +61,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
         return folders.read(source, options)
 
     views = _usable(_views(listing, tracks), tables[0], problems)
-    notes = []
+    notes: list[str] = []
     if not any(view.object for view in views):
         views = _with_guessed_objects(views, tables[0], problems, notes)
     objects = defaultdict(list)

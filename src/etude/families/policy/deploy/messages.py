@@ -54,7 +54,7 @@ def _is_map(value: Any) -> bool:
 
 
 def _flattened(values: dict[Any, Any], prefix: str, depth: int) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         key = (prefix + (name.decode(errors="replace") if isinstance(name, bytes) else name))[:200]
         if _is_map(value) and depth < _DEEPEST:
@@ -72,7 +72,8 @@ def _value(value: Any, key: str, depth: int) -> Any:
         return _joined(items, key)
     if not isinstance(value, dict) or _is_map(value):
         return value
-    dtype, data, shape = _dtype(value.get(b"dtype"), key), value.get(b"data"), value.get(b"shape")
+    dtype, data = _dtype(value.get(b"dtype"), key), value.get(b"data")
+    shape: Any = value.get(b"shape")
     if _SCALAR in value:
         if not isinstance(data, int | float | str | bytes):
             raise DataError(f"{key} is marked as a numpy scalar, but holds none.")
