@@ -39,7 +39,7 @@ class Dial(gymnasium.Env):
 
     def render(self):
         picture = np.full((16, 16, 3), 128, np.uint8)
-        picture[:8] = 255 * self.turn, 255 * (1 - self.turn), 0
+        picture[:8] = 80 + 96 * self.turn, 176 - 96 * self.turn, 128
         return picture
 
 

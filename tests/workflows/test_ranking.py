@@ -28,7 +28,12 @@ ACTORS = {
 def root(tmp_path_factory, no_charts):
     root = tmp_path_factory.mktemp("rank")
     data = record(root / "data", count=60)
-    settings = {"parent.steps": 60, "parent.quantizer.levels": [31] * 3, "batch_size": 16}
+    settings = {
+        "parent.steps": 80,
+        "parent.lr": 1e-3,
+        "parent.quantizer.levels": [31] * 3,
+        "batch_size": 16,
+    }
     train("world-tiny", data, root / "world", steps=120, val_fraction=0.3, **settings)
     for name, actor in ACTORS.items():
         shown = record(root / f"{name}-data", actor, count=16)
