@@ -136,6 +136,7 @@ def _svg(plot: Callable[["Axes"], None], height: float = 2.6) -> bytes:
     from matplotlib.figure import Figure
 
     style = {"font.size": 9, "text.parse_math": False, "svg.fonttype": "none"}
+    style["svg.hashsalt"] = "etude"  # Otherwise ids are random, and no two pages are the same.
     inked = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
     with rc_context(style | dict.fromkeys(inked, _INK)):  # type: ignore[arg-type]
         figure = Figure(figsize=(4.4, height))

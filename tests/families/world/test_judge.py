@@ -118,7 +118,7 @@ def test_a_faulty_state_stops_no_run_that_never_asked_for_it(marked, tmp_path):
     "text",
     [
         "episode,success\n0,1\n1,0\n10,1\n",
-        "\ufeffMonday\r\n\r\nNote;Episode ID;Success?\r\nslow;0;YES\r\n;1;no\r\n;2;\r\n;10;Y",
+        "\ufeffMonday\r\n\r\nNote;Episode ID;Success?\r\na;0;YES\r\nb;1;no\r\n;2;\r\nc;10;Y",
         "0,1\n1,0\n10,1\n",
         "episode_000000.mp4\tpass\nepisode_000001.mp4\tfail\nepisode_000010.mp4\tpass\n",
         ",episode_index,is_success\n0,0.0,True\n1,1.0,False\n2,10.0,True\n3,10.0,True\n",
