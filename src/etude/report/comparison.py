@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.report.curves import COLOURS, draw_overlaid, read_rows
+from etude.report.evaluation import Figure
 from etude.report.page import charted, facts_of, figures_of, read_config, render
 
 COMPARISON = "comparison.html"
@@ -29,7 +30,7 @@ def write_comparison(runs: Sequence[Path], path: Path) -> Path:
     settings = [{k: v for k, v in _dotted(config) if k != "out"} for config in configs]
 
     evaluations = [figures_of(*each) for each in zip(runs, rows, strict=True)]
-    labels: dict[Any, str] = {}
+    labels: dict[str, Figure] = {}
     shown = []
     for evaluation in evaluations:
         groups = evaluation.grouped() if evaluation else []
