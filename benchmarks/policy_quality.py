@@ -25,6 +25,7 @@ class Benchmark:
     """Episodes of each task to record. 0 takes the path of the option with its name."""
     scored: int
     flags: str = ""
+    skills_flags: str = ""
     after: str | None = None
     rehearses: bool = False
     """Draw half of each batch from the data of `after`."""
@@ -39,6 +40,8 @@ BENCHMARKS = {
         10,
         f"--pick.successes {PRESENT} --steps 8000 --batch-size 256 --network.width 192 "
         "--eval-every 2000",
+        # In long chunks, two tokens blur the moment at which a grasp begins.
+        "--parent.chunk.length 4 --parent.steps 800 --acting.execute 2 --steps 6000",
     ),
     "ml45-test": Benchmark(
         "metaworld/ml45-test",
@@ -82,7 +85,8 @@ def measure(name, kind, options):
     preset = ["policy-small" if kind == "skills" else "policy-mlp"]
     if benchmark.after:
         preset = ["policy-fewshot", "--init", options.out / f"{benchmark.after}-{kind}"]
-    flags = [*benchmark.flags.split(), "--threads", 1]
+    own = benchmark.skills_flags if kind == "skills" else ""
+    flags = f"{benchmark.flags} {own} --threads 1".split()
     sources = [data]
     if benchmark.rehearses:
         sources += [data.with_name(benchmark.after), "--weights", 1, 1]

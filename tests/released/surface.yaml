@@ -150,9 +150,9 @@ train policy: --skills --parent.steps --parent.epochs --parent.batch-size --pare
   --parent.preset --cameras --text-encoder --network.architecture --network.width --network.layers
   --network.dropout --network.components --network.attention-heads --senses.history --senses.motion
   --senses.encoder --senses.image-size --senses.differences --senses.state-embedding --augment.shift
-  --augment.colour --augment.state-noise --acting.execute --acting.temperature --acting.top-k
-  --chunk.length --chunk.relative-to --chunk.scaling --chunk.mask-padding --decoder-loss --rollouts.parallel
-  --rollouts.workers --rollouts.env --rollouts.count
+  --augment.colour --augment.state-noise --augment.place-noise --acting.execute --acting.temperature
+  --acting.top-k --chunk.length --chunk.relative-to --chunk.scaling --chunk.mask-padding --decoder-loss
+  --rollouts.parallel --rollouts.workers --rollouts.env --rollouts.count
 train planner: --scene --path.form --path.control-points --path.horizon --network.architecture
   --network.width --network.depth --diffusion.levels --diffusion.schedule --diffusion.predicts
   --reverse --sub-paths

@@ -76,7 +76,7 @@ class AugmentConfig(Settings):
     """Added to each feature of the state, in its standard deviations. Small differences stay
     sharper than places do, so the policy learns to go by them."""
     place_noise: float = 0.0
-    """The same, but sparing the closest differences. For too few demonstrations to cover a table."""
+    """The same, sparing the closest differences. For demonstrations too few to cover a table."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

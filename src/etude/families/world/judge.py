@@ -126,9 +126,8 @@ class Judge(nn.Module):
         # A keypoint is a weighted mean of places, each moved by what its patch shows.
         points = self.points(grid).float().unflatten(-1, (_KEYPOINTS, 3))
         weights = (3 * points[..., :1]).softmax(dim=1)
-        keypoints = 2 * (weights * (self.places[:, None] + points[..., 1:] / 8)).sum(dim=1).flatten(
-            1
-        )
+        places = self.places[:, None] + points[..., 1:] / 8
+        keypoints = 2 * (weights * places).sum(dim=1).flatten(1)
         summary, sighted = torch.cat([grid.amax(dim=1), keypoints, overall], dim=-1), state
         if self.widths:
             # Adding up changes drifts away from the picture, so the state is drawn back to it.

@@ -68,7 +68,8 @@ class WorldRecipe(Recipe):
         main = Phase([self.model.network, *(heads.networks[n] for n in heads.trained)])
         if judge is None:
             return {"main": main}
-        return {"main": main, "judge": Phase([judge], _JUDGE_OPTIMIZER, _JUDGE_LR)}
+        optimizer = replace(_JUDGE_OPTIMIZER, eps=self.config.optimizer.eps)
+        return {"main": main, "judge": Phase([judge], optimizer, _JUDGE_LR)}
 
     def forward(self, batch: Batch, phase: str, step: int) -> dict[str, Tensor]:
         if phase == "main":
