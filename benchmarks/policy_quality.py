@@ -10,7 +10,7 @@ import json
 import resource
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 # MetaWorld's state repeats the step before. A policy can lean on that and ignore the objects.
@@ -27,8 +27,6 @@ class Benchmark:
     flags: str = ""
     skills_flags: str = ""
     after: str | None = None
-    rehearses: bool = False
-    """Draw half of each batch from the data of `after`."""
 
 
 BENCHMARKS = {
@@ -60,7 +58,6 @@ BENCHMARKS = {
     ),
     "g1": Benchmark(None, 0, 0),
 }
-BENCHMARKS["ml45-test-rehearsed"] = replace(BENCHMARKS["ml45-test"], rehearses=True)
 
 
 def etude(*arguments):
@@ -78,7 +75,7 @@ def etude(*arguments):
 
 def measure(name, kind, options):
     benchmark, run = BENCHMARKS[name], options.out / f"{name}-{kind}"
-    data = getattr(options, name, None) or options.out / "data" / name.removesuffix("-rehearsed")
+    data = getattr(options, name, None) or options.out / "data" / name
     if benchmark.recorded and not data.exists():
         recording = ["--env", benchmark.env, "--count", benchmark.recorded, "--out", data]
         etude("collect", "episodes", *recording)
@@ -87,11 +84,7 @@ def measure(name, kind, options):
         preset = ["policy-fewshot", "--init", options.out / f"{benchmark.after}-{kind}"]
     own = benchmark.skills_flags if kind == "skills" else ""
     flags = f"{benchmark.flags} {own} --threads 1".split()
-    sources = [data]
-    if benchmark.rehearses:
-        sources += [data.with_name(benchmark.after), "--weights", 1, 1]
-        flags += ["--sources", "{}", "{per_task: 20}"]
-    _, minutes = etude("train", *preset, "--data", *sources, "--out", run, *flags)
+    _, minutes = etude("train", *preset, "--data", data, "--out", run, *flags)
     scoring = ["--env", benchmark.env, "--count", benchmark.scored] if benchmark.env else []
     if options.train_only:
         return {"cpu_minutes": round(minutes, 1)}

@@ -40,12 +40,12 @@ _POLICY = {
 }
 """So short a run that its checkpoints go from hopeless to good."""
 _WORLD = {
-    "steps": 1800,
-    "eval_every": 600,
+    "steps": 1500,
+    "eval_every": 750,
     "unroll": 3,
     "corruption": 0.02,
     "network.recall": True,
-    "parent.steps": 1400,
+    "parent.steps": 1200,
     "parent.eval_every": 0,
 }
 """Changes to `world-demo`, which leave time for the rest."""

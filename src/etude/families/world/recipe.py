@@ -69,7 +69,8 @@ class WorldRecipe(Recipe):
         if judge is None:
             return {"main": main}
         optimizer = replace(_JUDGE_OPTIMIZER, eps=self.config.optimizer.eps)
-        return {"main": main, "judge": Phase([judge], optimizer, _JUDGE_LR)}
+        lr = _JUDGE_LR if self.config.lr else 0.0  # --lr 0 changes no weight at all.
+        return {"main": main, "judge": Phase([judge], optimizer, lr)}
 
     def forward(self, batch: Batch, phase: str, step: int) -> dict[str, Tensor]:
         if phase == "main":
