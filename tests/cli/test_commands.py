@@ -47,7 +47,8 @@ def test_a_given_parent_or_a_warm_start_trains_no_other(cli, trained, push_data,
     assert_same_run(trained, tmp_path / "a")
     assert cli(*command, tmp_path / "b", "--init", trained, "--lr", 0).code == 0
     for name, value in weights(trained, "best").items():
-        assert np.allclose(weights(tmp_path / "b")[name], value)
+        seen_twice = name == "judge.outcomes"  # It counts the episodes that were trained on.
+        assert np.allclose(weights(tmp_path / "b")[name], 2 * value if seen_twice else value)
     assert not list(tmp_path.glob("*/tokenizer"))
 
 

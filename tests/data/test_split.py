@@ -46,7 +46,7 @@ def robot(monkeypatch):
         keys = {"cameras": ["cam"], "state_keys": [], "action_key": "act", "fps": 10}
         dataset = Dataset(source="robot", format="test", episodes=episodes, fingerprint="", **keys)
         dataset = replace(dataset, problems=list(problems), masks={"few": ["1", "2", "3"]})
-        monkeypatch.setattr(split, "open_dataset", lambda *_: survey(dataset))
+        monkeypatch.setattr(split, "open_dataset", lambda *_, views: survey(dataset))
         return open_split(DataConfig(data=("robot",), pick=PickConfig(**pick)), uses, skip_bad=skip)
 
     return open_robot
