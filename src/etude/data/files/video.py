@@ -20,6 +20,10 @@ from etude.errors import BadSampleError
 
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ogv"}
 # FFmpeg also follows playlists, with which a file could point at any other file or a URL.
+_LENIENT_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
+"""A tag in another encoding must not stop a video from opening. PyAV 19 has no such option."""
 _OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts,ogg"}
 # Newer PyAV converts on every core unless told not to, which can cost more than decoding.
 _ONE_THREAD: dict[str, Any] = (
@@ -220,7 +224,7 @@ def scan_video(source: bytes | Path, name: str) -> Timeline:
 
 def _open(source: bytes | Path, name: str) -> av.container.InputContainer:
     file = str(source.absolute()) if isinstance(source, Path) else io.BytesIO(source)
-    container = av.open(file, "r", container_options=_OPEN_OPTIONS, metadata_errors="ignore")
+    container = av.open(file, "r", container_options=_OPEN_OPTIONS, **_LENIENT_TAGS)
     if not container.streams.video or container.streams.video[0].codec_context is None:
         raise BadSampleError(f"{name} holds no video that can be decoded. Replace or remove it.")
     codec = container.streams.video[0].codec_context
