@@ -19,11 +19,11 @@ from etude.data.limits import check_pixels
 from etude.errors import BadSampleError
 
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ogv"}
-# FFmpeg also follows playlists, with which a file could point at any other file or a URL.
+# A tag in another encoding must not stop a video from opening. PyAV 19 has no such option.
 _LENIENT_TAGS: dict[str, Any] = (
     {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 )
-"""A tag in another encoding must not stop a video from opening. PyAV 19 has no such option."""
+# FFmpeg also follows playlists, with which a file could point at any other file or a URL.
 _OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts,ogg"}
 # Newer PyAV converts on every core unless told not to, which can cost more than decoding.
 _ONE_THREAD: dict[str, Any] = (
