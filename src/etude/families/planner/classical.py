@@ -77,7 +77,8 @@ def rrt_connect(
     lower, upper = space.lower.numpy(), space.upper.numpy()
     step, pieces = _STEP * space.scene.span, np.linspace(0, 1, _PIECES + 1, dtype=np.float32)
     forward, backward = _Trees(starts.numpy()), _Trees(goals.numpy())
-    searching, paths = np.arange(len(starts)), {}
+    searching = np.arange(len(starts))
+    paths: dict[int, Tensor] = {}
 
     def are_free(first: np.ndarray, last: np.ndarray) -> np.ndarray:
         edges = np.stack([first, (first + last) / 2, last], axis=1)

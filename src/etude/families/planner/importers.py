@@ -68,7 +68,7 @@ def convert(checkpoint: Foreign, options: ImportOptions) -> Planner:
             "plan. Name that data, all of it, with --data."
         )
     dataset = open_dataset(data)
-    sound_episodes(dataset, np.ones(len(dataset), bool), ("state",), PickConfig(), skip=False)
+    sound_episodes(dataset, np.ones(len(dataset), bool), ["state"], PickConfig(), skip=False)
     scene = load_scene(options.scene) if options.scene else reference_scene(name) or scene_of(data)
     if scene is None:
         raise ConfigError(f"Nothing says where {checkpoint.path} was trained. Name its --scene.")

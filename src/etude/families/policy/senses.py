@@ -16,7 +16,10 @@ from etude.families.policy.cameras import PatchEncoder, ResNetEncoder
 from etude.families.policy.config import AugmentConfig, PolicySpec
 from etude.families.skills.shapes import states_for
 
-_ENCODERS = {"patches": PatchEncoder, "resnet": ResNetEncoder}
+_ENCODERS: dict[str, type[PatchEncoder | ResNetEncoder]] = {
+    "patches": PatchEncoder,
+    "resnet": ResNetEncoder,
+}
 _SAMPLED_STEPS = 4096
 _LEAST_AFFINITY = 0.05
 _CLOSEST = 12

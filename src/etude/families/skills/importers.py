@@ -75,7 +75,7 @@ def convert(checkpoint: Foreign, options: ImportOptions) -> Skills:
 
 def setting(checkpoint: Foreign, name: str, default: Any) -> Any:
     """The least deep value of that name in the checkpoint's configuration."""
-    level = [checkpoint.config, checkpoint.embedded.get("config")]
+    level: list[Any] = [checkpoint.config, checkpoint.embedded.get("config")]
     for _ in range(6):
         level = [each for each in level if isinstance(each, Mapping)][:1000]
         for each in level:

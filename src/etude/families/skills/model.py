@@ -22,7 +22,10 @@ from etude.nn.vq import VQ
 from etude.storage.models import tensors_digest
 from etude.storage.settings import from_plain
 
-_NETWORKS = {"dense": DenseNetwork, "transformer": TransformerNetwork}
+_NETWORKS: dict[str, type[DenseNetwork | TransformerNetwork]] = {
+    "dense": DenseNetwork,
+    "transformer": TransformerNetwork,
+}
 
 
 class Skills(Model):

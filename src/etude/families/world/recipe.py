@@ -77,6 +77,7 @@ class WorldRecipe(Recipe):
             return self.learn_frames(batch, step)
         assert self.model.judge is not None
         clips, codes = self.clips(batch), self.model.tokenizer.quantizer.codes
+        assert clips.first is not None
         return self.model.judge.losses(codes(clips.first), codes(clips.tokens), clips)
 
     def learn_frames(self, batch: Batch, step: int) -> dict[str, Tensor]:
@@ -168,7 +169,10 @@ class OnePassRecipe(WorldRecipe):
         prompt = codes[:, :PROMPT]
         if noise:  # The same in both frames, as drift is.
             prompt = prompt + noise * torch.randn_like(prompt[:, :1])
-        first = self.model.tokenizer.quantizer.codes(clips.first) if self.network.recalls else None
+        first = None
+        if self.network.recalls:
+            assert clips.first is not None
+            first = self.model.tokenizer.quantizer.codes(clips.first)
         imagined, summary = self.network(prompt, clips.actions[:, :-1], first)
 
         error = ((imagined - codes[:, PROMPT:]) / self.network.change).square().mean(dim=(2, 3, 4))

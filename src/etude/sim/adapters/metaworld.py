@@ -48,11 +48,10 @@ def _task(name: str) -> Task:
 
 
 def _expert(name: str, observation: Observation) -> np.ndarray:
-    from metaworld.policies import ENV_POLICY_MAP
-
+    script = import_extra("metaworld.policies", "metaworld").ENV_POLICY_MAP[name]()
     # Some experts change their input, and all warn that they ask for more than the arm can do.
     with warnings.catch_warnings(action="ignore"):
-        return ENV_POLICY_MAP[name]().get_action(observation[STATE].astype(float)).clip(-1, 1)
+        return script.get_action(observation[STATE].astype(float)).clip(-1, 1)
 
 
 class MetaWorld(gymnasium.Env[Any, np.ndarray]):
