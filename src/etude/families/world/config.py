@@ -235,7 +235,7 @@ FAMILY = Family(
     presets={
         "world-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
         "world-tokens-tiny": Preset("The same, token by token.", _TOKENS_TINY),
-        "world-demo": Preset("Three minutes on a CPU. Enough for the push task.", _DEMO),
+        "world-demo": Preset("A few minutes on a CPU. Enough for the push task.", _DEMO),
         "world-small": Preset("A quarter of an hour on a CPU, tokenizer included.", _SMALL),
         "world-base": Preset("IRIS's transformer over 512 codes, for GPUs.", _BASE),
     },
