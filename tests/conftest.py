@@ -16,12 +16,19 @@ def private_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(autouse=True, scope="session")
 def no_charts():
-    """Drawing them would take longer than tiny runs do. The report has its own tests."""
+    """Drawing them would take longer than tiny runs do. A test that wants them takes `charts`."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("etude.report.page.draw_charts", lambda rows: [])
         yield
+
+
+@pytest.fixture
+def charts(monkeypatch):
+    from etude.report.curves import draw_charts
+
+    monkeypatch.setattr("etude.report.page.draw_charts", draw_charts)
 
 
 @pytest.fixture(scope="session")

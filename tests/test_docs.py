@@ -33,7 +33,6 @@ def at_tiny_size(words):
     return [match for found in matches for match in found]
 
 
-@pytest.mark.usefixtures("no_charts")
 @pytest.mark.parametrize("name", [n for n, p in PAGES.items() if RUNNABLE.search(p.read_text())])
 def test_the_examples_run(name, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -21,11 +21,6 @@ def trained(push_data, tmp_path_factory):
     return out
 
 
-@pytest.fixture(autouse=True)
-def no_charts(monkeypatch):
-    monkeypatch.setattr("etude.report.page.draw_charts", lambda rows: [])
-
-
 def test_the_parent_is_trained_first_and_travels_with_the_model(trained, tmp_path):
     assert (rows(trained / "tokenizer")[-1]["step"], rows(trained)[-1]["step"]) == (3, 4)
     alone = etude.load(shutil.copytree(trained / "model", tmp_path / "alone"))

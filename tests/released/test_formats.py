@@ -19,7 +19,6 @@ from tests.released.data import write_data
 from tests.workflows.answers import answer
 
 CHECKPOINT = "checkpoints/step-00000002"
-pytestmark = pytest.mark.usefixtures("no_charts")
 
 
 def unpacked(kind, folder):

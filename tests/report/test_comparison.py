@@ -10,7 +10,7 @@ def table_rows(path):
     return {label: re.findall(r"<td[^>]*>(.*?)</td>", cells) for label, cells in found}
 
 
-def test_runs_are_set_side_by_side(tmp_path, cli, no_charts):
+def test_runs_are_set_side_by_side(tmp_path, cli):
     first, second = tmp_path / "_a/run", tmp_path / "<b>/run"
     run(first, lr=0.02)
     run(second, Marked, stop_after=8, **{"optimizer.clip": 5})

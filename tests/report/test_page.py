@@ -32,7 +32,7 @@ class Marked(Regression):
         return {MARKUP: etude.Video(np.zeros((2, 8, 8, 3), np.uint8), caption=f"Task: {MARKUP}")}
 
 
-def test_the_page_needs_no_other_file_and_keeps_text_as_text(tmp_path, cli):
+def test_the_page_needs_no_other_file_and_keeps_text_as_text(tmp_path, cli, charts):
     run(tmp_path / "<b>run", Marked)
     (tmp_path / "<b>run/report.html").unlink()
     assert cli("report", tmp_path / "<b>run").out == f"Report: {tmp_path}/<b>run/report.html\n"

@@ -1,14 +1,10 @@
 from dataclasses import replace
 
-import pytest
-
 from etude.report.ranking import Ranking
 from etude.sim.collect import collect_episodes
 from etude.workflows.demo import NOISE, run_demo
 from etude.workflows.presets import resolve
 from etude.workflows.training import train_preset
-
-pytestmark = pytest.mark.usefixtures("no_charts")
 
 
 def test_the_demo_records_trains_ranks_and_reports_and_can_be_repeated(tmp_path):

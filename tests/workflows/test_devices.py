@@ -19,7 +19,6 @@ from tests.workflows.answers import answer
 from tests.workflows.other_device import other_device
 
 TINY = [name for name in PRESETS if name.endswith("-tiny")]
-pytestmark = pytest.mark.usefixtures("no_charts")
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ ACTORS = {
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory, no_charts):
+def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("rank")
     data = record(root / "data", count=60)
     settings = {

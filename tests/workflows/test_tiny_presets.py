@@ -42,16 +42,12 @@ def train_all(data_root, root):
 @pytest.fixture(scope="module")
 def root(data_root, tmp_path_factory):
     root = tmp_path_factory.mktemp("runs")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(page, "draw_charts", lambda rows: [])
-        for preset in TINY:
-            train(preset, data_root, root / preset / "one")
-            # The same parent for all, since a parent that differs by rounding may change a token.
-            if parent := family_of(resolve(preset)).parent:
-                for sharding in SHARDINGS:
-                    shutil.copytree(
-                        root / preset / "one" / parent, root / preset / sharding / parent
-                    )
+    for preset in TINY:
+        train(preset, data_root, root / preset / "one")
+        # The same parent for all, since a parent that differs by rounding may change a token.
+        if parent := family_of(resolve(preset)).parent:
+            for sharding in SHARDINGS:
+                shutil.copytree(root / preset / "one" / parent, root / preset / sharding / parent)
     assert launch(2, train_all, data_root, root) == 2
     return root
 

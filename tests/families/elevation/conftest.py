@@ -5,11 +5,6 @@ from etude.families.elevation.rendering.collect import collect_views
 from tests.families.elevation.boxes import train, write_boxes
 
 
-@pytest.fixture(autouse=True, scope="module")
-def always_without_charts(no_charts):
-    pass
-
-
 @pytest.fixture(scope="session")
 def box_data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("boxes")

@@ -3,14 +3,6 @@ import pytest
 import etude
 from etude.cli.main import main
 from etude.families.planner.collect import collect_trajectories
-from etude.report import page
-
-
-@pytest.fixture(scope="package", autouse=True)
-def without_charts():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(page, "draw_charts", lambda rows: [])
-        yield
 
 
 def trained(root, scene, count):
@@ -20,17 +12,17 @@ def trained(root, scene, count):
     return root / "run"
 
 
-@pytest.fixture(scope="package")
-def run(tmp_path_factory, without_charts):
+@pytest.fixture(scope="session")
+def run(tmp_path_factory):
     """In simple2d. Its data lies beside it."""
     return trained(tmp_path_factory.mktemp("simple2d"), "simple2d", 12)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def model(run):
     return etude.load(run, "cpu")
 
 
-@pytest.fixture(scope="package")
-def panda(tmp_path_factory, without_charts):
+@pytest.fixture(scope="session")
+def panda(tmp_path_factory):
     return etude.load(trained(tmp_path_factory.mktemp("panda"), "panda-spheres", 4), "cpu")

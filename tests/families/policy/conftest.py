@@ -3,11 +3,6 @@ import pytest
 from tests.families.policy.reach import record_reach, train
 
 
-@pytest.fixture(autouse=True, scope="module")
-def quick_reports(no_charts):
-    pass
-
-
 @pytest.fixture(scope="session")
 def reach_data(tmp_path_factory):
     return record_reach(tmp_path_factory.mktemp("reach") / "data", ["Go to it.", "Go opposite."])
@@ -15,6 +10,4 @@ def reach_data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def reach_run(reach_data):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("etude.report.page.draw_charts", lambda rows: [])
-        return train(reach_data, reach_data.with_name("run"), steps=400, **{"parent.steps": 200})
+    return train(reach_data, reach_data.with_name("run"), steps=400, **{"parent.steps": 200})

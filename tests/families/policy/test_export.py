@@ -34,7 +34,7 @@ numpy.save(sys.argv[3], actions)
 
 
 @pytest.fixture(scope="module")
-def run(push_data, tmp_path_factory, no_charts):
+def run(push_data, tmp_path_factory):
     settings = {"read.state": [STATE], "senses.history": 1, "val_fraction": 0}
     return train(push_data, tmp_path_factory.mktemp("exported"), **settings)
 

@@ -41,7 +41,7 @@ def no_proxy(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def run(push_data, tmp_path_factory, no_charts):
+def run(push_data, tmp_path_factory):
     settings = {"read.state": [STATE], "senses.history": 2, "val_fraction": 0}
     return train(push_data, tmp_path_factory.mktemp("served"), **settings)
 

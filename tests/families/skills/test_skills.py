@@ -55,7 +55,6 @@ def test_masked_padding_does_not_count():
 
 def test_it_beats_its_baseline_without_opening_a_video(cli, push_data, tmp_path, monkeypatch):
     monkeypatch.setattr("etude.data.frames.Frames.__init__", None)
-    monkeypatch.setattr("etude.report.page.draw_charts", lambda rows: [])
     flags = ["--steps", 150, "--batch-size", 64]
     assert cli("train", "skills-small", "--data", push_data, "--out", tmp_path, *flags).code == 0
     figures = json.loads(cli("eval", tmp_path, "--json").out)

@@ -10,16 +10,13 @@ from safetensors.torch import save_file
 
 import etude
 from etude.nn.perceptual import ResNetDistance
-from etude.report import page
 from etude.sim.push import CAMERA
 from tests.engine.recipes import rows, weights
 from tests.families.tokenizer.golden import Golden, lpips_state
 
 
 @pytest.fixture
-def train(cli, push_data, tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "draw_charts", lambda *_: [])
-
+def train(cli, push_data, tmp_path):
     def run(preset, name, flags="", code=0):
         data = ["--data", push_data, "--val-fraction", 0, "--device", "cpu", "--log-every", 1]
         outcome = cli("train", preset, *data, "--out", tmp_path / name, *flags.split())

@@ -3,13 +3,6 @@ import pytest
 from tests.families.world.lamp import TOKENS, record_lamp, train
 
 
-@pytest.fixture(autouse=True, scope="module")
-def no_charts():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("etude.report.page.draw_charts", lambda rows: [])
-        yield
-
-
 @pytest.fixture(scope="session")
 def lamp_data(tmp_path_factory):
     return record_lamp(tmp_path_factory.mktemp("lamp") / "data")
