@@ -31,7 +31,7 @@ class Episodes(PaceConfig):
     """A trained policy to record in place of the expert, failures included."""
     noise: float | None = None
     """Added to the actions, as a share of their largest size. By default 0.3 for push's expert,
-    which begins to fail at 0.7; 0.2 for MetaWorld's; and none for a policy."""
+    which fails half the time at 1; 0.2 for MetaWorld's; and none for a policy."""
     cameras: tuple[str, ...] = ()
     """Cameras to draw for MetaWorld's expert, such as corner2. By default only the state."""
     size: int = 64
