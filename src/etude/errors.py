@@ -14,6 +14,10 @@ class ConfigError(EtudeError):
     """A flag, a config file or an argument is wrong."""
 
 
+class MissingExtraError(ConfigError):
+    """An optional dependency is not installed."""
+
+
 class DataError(EtudeError):
     """A data set cannot be read or does not suit the job."""
 
@@ -43,7 +47,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        raise ConfigError(missing_extra(module, extra)) from error
+        raise MissingExtraError(missing_extra(module, extra)) from error
 
 
 def missing_extra(module: str, extra: str) -> str:

@@ -9,6 +9,7 @@ import torch
 
 import etude
 from etude.cli.main import main
+from etude.errors import import_extra
 from tests.engine.recipes import assert_same_run, files, rows, weights
 
 SHORT = ["--steps", "4", "--parent.steps", "3"]
@@ -213,3 +214,16 @@ def test_fine_tuning_takes_the_new_scenes_backdrop(cli, trained, tmp_path):
     )
     assert "--codebook does nothing here" in result.err
     assert not etude.load(tmp_path / "run").network.backdrop.any()
+
+
+def test_a_run_inside_its_own_data_is_warned_of(cli, push_data, tmp_path):
+    data = shutil.copytree(push_data, tmp_path / "data")
+    command = ["train", "skills-tiny", "--data", data, "--steps", 1, "--out"]
+    assert "--out lies in the data set" in cli(*command, data / "run").err
+    assert "--out lies in" not in cli(*command, tmp_path / "data-run").err
+
+
+def test_a_missing_extra_is_not_taken_for_a_damaged_model(trained, monkeypatch):
+    monkeypatch.setattr("etude.families.family.Family.build", lambda *_: import_extra("no", "text"))
+    with pytest.raises(etude.EtudeError, match=r"^This needs no\. .*\[text\]"):
+        etude.load(trained)

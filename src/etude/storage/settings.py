@@ -1,8 +1,8 @@
 """Frozen dataclasses as settings: checked, turned into plain values and back, and compared."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from etude.errors import ConfigError, suggest
 
@@ -68,11 +68,30 @@ def from_plain(kind: type[S], values: Mapping[str, Any]) -> S:
     try:
         return pydantic.TypeAdapter(kind).validate_python(values)
     except pydantic.ValidationError as error:
-        faults = (
-            f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}, not {fault['input']!r:.60}."
-            for fault in error.errors()[:5]
-        )
+        faults = (_explained(fault, kind) for fault in error.errors()[:5])
         raise ConfigError("\n".join(faults)) from None
+
+
+def _explained(fault: Mapping[str, Any], kind: type) -> str:
+    place = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "missing":
+        return f"{place} is missing."
+    if fault["type"] == "unexpected_keyword_argument":
+        names = [item.name for owner in _owners(kind, fault["loc"][:-1]) for item in fields(owner)]
+        hint = suggest(str(fault["loc"][-1]), names) if names else ""
+        return f"There is no setting {place}. {hint}".strip()
+    return f"{place}: {fault['msg']}, not {fault['input']!r:.60}."
+
+
+def _owners(kind: Any, place: Sequence[str | int]) -> list[type[Settings]]:
+    """The classes that may stand at a place. Its indices and a mapping's keys are passed over."""
+    if not (isinstance(kind, type) and issubclass(kind, Settings)):
+        return [owner for part in get_args(kind) for owner in _owners(part, place)]
+    hints = get_type_hints(kind)
+    for depth, name in enumerate(place, 1):
+        if name in hints:
+            return _owners(hints[str(name)], place[depth:])
+    return [kind]
 
 
 def override(base: S, changes: Mapping[str, Any]) -> S:

@@ -8,7 +8,7 @@ import torch
 
 from etude.engine import tensors
 from etude.engine.devices import choose_device
-from etude.errors import ConfigError, RunError
+from etude.errors import ConfigError, MissingExtraError, RunError
 from etude.families.model import Model
 from etude.families.table import FAMILIES
 from etude.storage import models
@@ -59,6 +59,8 @@ def open_model(path: str | Path, device: str = "auto") -> Loaded:
         # The initial weights are thrown away, so drawing them must not move the caller's generator.
         with torch.random.fork_rng(devices=[]):
             model = FAMILIES[kind].build(description.get("spec", {}))
+    except MissingExtraError:
+        raise
     except ConfigError as error:
         raise RunError(
             f"{folder / models.DESCRIPTION} describes no {kind} model: {error}"

@@ -49,6 +49,12 @@ def _open_and_check(config: PresetConfig) -> Split:
     split = open_split(config, family.uses, skip_bad=config.bad_samples == "skip")
     family.check(config, split)
     preflight(config, {"data": data_fingerprint(split)})
+    out = Path(config.out).resolve()
+    for source in {*config.data, *config.val_data} & {*map(str, (out, *out.parents))}:
+        log.warning(
+            f"--out lies in the data set {source}. If the run's pictures are later taken for data, "
+            "it cannot resume. Prefer a folder of its own."
+        )
     return split
 
 
