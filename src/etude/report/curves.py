@@ -121,6 +121,9 @@ def _draw(curves: list[_Curve], is_loss: bool, has_legend: bool) -> bytes:
         if everything and 0 < 100 * min(everything) < max(everything) and is_loss:
             axes.set_yscale("log")
             axes.yaxis.set_minor_formatter(NullFormatter())
+        low, high = axes.get_ylim()
+        if high - low < (least := abs(high) / 50):  # Or four digits would not tell the ticks apart.
+            axes.set_ylim((low + high - least) / 2, (low + high + least) / 2)
         axes.yaxis.set_major_formatter("{x:.4g}")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.set_xlabel("step")
@@ -140,7 +143,7 @@ def _svg(plot: Callable[["Axes"], None], height: float = 2.6) -> bytes:
     inked = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
     with rc_context(style | dict.fromkeys(inked, _INK)):  # type: ignore[arg-type]
         figure = Figure(figsize=(4.4, height))
-        axes = figure.add_axes((0.15, 0.44 / height, 0.82, 1 - 0.54 / height))
+        axes = figure.add_axes((0.18, 0.44 / height, 0.79, 1 - 0.54 / height))
         plot(axes)
         axes.grid(alpha=0.2, color=_INK)
         axes.spines[["top", "right"]].set_visible(False)
