@@ -10,7 +10,8 @@ from etude.report.intervals import wilson
 from etude.sim.config import PaceConfig
 from etude.sim.rollouts import Rollouts
 from etude.sim.tasks import find_tasks
-from tests.families.policy.reach import Reach, record_reach, train
+from tests.families.policy.reach import GOALS, Reach, record_reach, train
+from tests.report.test_page import Page
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +91,27 @@ def test_the_baseline_repeats_the_previous_action_over_the_real_steps(single_run
         for step in range(len(episode))
     ]
     assert figures["action_error_baseline"] == pytest.approx(np.mean(errors))
+
+
+def test_each_task_has_the_error_that_it_has_alone(reach_run, cli, tmp_path):
+    def scored(*tasks):
+        data = record_reach(tmp_path / str(tasks), tasks, count=2)
+        return json.loads(cli("eval", reach_run, "--data", data, "--json").out)
+
+    alone = {task: scored(task)["action_error"] for task in ("Go to it.", "Go opposite.")}
+    together = scored(*alone)
+    assert together["action_error_by_task"] == pytest.approx(alone, rel=1e-3)
+    assert max(alone, key=alone.get) in together["method"]
+
+
+def test_a_task_full_of_html_stays_text_in_the_report(tmp_path, monkeypatch):
+    tasks = [f'<img src=x onerror="alert({number})"> </p> &amp;' for number in range(2)]
+    for task in tasks:
+        monkeypatch.setitem(GOALS, task, GOALS["Go to it."])
+    run = train(record_reach(tmp_path / "data", tasks, count=20), tmp_path / "run", steps=2)
+    page = Page(run / "report.html")
+    assert sum(task in page.text for task in tasks) == 1
+    assert page.sources == []
 
 
 def test_an_environment_that_reports_no_success_gets_no_rate(single_run, cli):

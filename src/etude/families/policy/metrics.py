@@ -24,7 +24,7 @@ def evaluate(model: Policy, corpus: Corpus, options: EvaluationOptions) -> Evalu
     tasks = with_tasks_of(corpus.datasets, ())
     prompts = model.tasks.inputs(tasks).to(model.device)
     dataset = examples_of(corpus, model.spec, tasks)
-    indices, errors = np.array(spread(len(dataset), _MOST_CHUNKS)), []
+    indices, errors, numbers = np.array(spread(len(dataset), _MOST_CHUNKS)), [], []
     generator = torch.Generator().manual_seed(options.seed)
     for first in range(0, len(indices), _AT_ONCE):
         batch = default_convert(dataset.read_batch(indices[first : first + _AT_ONCE]))
@@ -32,13 +32,22 @@ def evaluate(model: Policy, corpus: Corpus, options: EvaluationOptions) -> Evalu
         inputs = examples.inputs._replace(task=prompts[examples.inputs.task])
         chance = torch.rand(len(inputs.task), model.draws, generator=generator).to(model.device)
         guesses = (model(inputs, chance), examples.previous)
+        numbers.append(examples.inputs.task)
         errors.append(
             torch.stack([mean_error(g, examples.actions, examples.real) for g in guesses])
         )
-    error, baseline = torch.cat(errors, dim=1).cpu().double().mean(dim=1).tolist()
-    return Evaluation(
+    both, task_of = torch.cat(errors, dim=1).cpu().double(), torch.cat(numbers).cpu()
+    error, baseline = both.mean(dim=1).tolist()
+    by_task = {tasks[n]: both[0, task_of == n].mean().item() for n in task_of.unique().tolist()}
+    method = (
         f"Mean absolute error of {len(indices):,} chunks of {model.spec.chunk.length} actions, in "
-        "the data's units.",
+        "the data's units."
+    )
+    if len(by_task) > 1:
+        worst = max(by_task, key=by_task.__getitem__)
+        method += f" Of {len(by_task):,} tasks, “{worst}” has the largest, {by_task[worst]:#.4g}."
+    return Evaluation(
+        method,
         [
             Figure("action_error", "Action error", error),
             Figure(
@@ -48,4 +57,5 @@ def evaluate(model: Policy, corpus: Corpus, options: EvaluationOptions) -> Evalu
                 baseline_for="action_error",
             ),
         ],
+        {"action_error_by_task": by_task},
     )

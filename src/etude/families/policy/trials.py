@@ -169,4 +169,6 @@ def _success(played: Sequence[Played], key: str) -> Figure:
 def _video(attempts: Sequence[Attempt]) -> Video:
     frames = side_by_side([a.frames for a in attempts], [a.success for a in attempts])
     caption = "The first rollouts. Each ends framed in green if it succeeded, and red if not."
+    if len({attempt.task.instruction for attempt in attempts}) > 1:
+        caption += f" From the left: {'; '.join(attempt.task.instruction for attempt in attempts)}"
     return Video(frames, attempts[0].fps / attempts[0].steps_per_frame, caption)
