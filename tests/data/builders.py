@@ -76,10 +76,11 @@ def write_video(path, frames, fps=10, codec="libx264", ticks=None, audio=False, 
     with av.open(path, "w", format=options.pop("format", None)) as container:
         speed = {"preset": "veryfast"} if codec == "libx264" else {}
         stream = container.add_stream(codec, rate=fps, options=speed | options)
-        stream.height, stream.width = frames.shape[1:3]
-        stream.pix_fmt, stream.codec_context.thread_count = "yuv420p", 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width = frames.shape[1:3]
+        encoder.pix_fmt, encoder.thread_count = "yuv420p", 1
         if ticks is not None:
-            stream.codec_context.time_base = Fraction(1, 1000)
+            encoder.time_base = Fraction(1, 1000)
         if turn:
             stream.set_display_rotation(turn)
         if audio:

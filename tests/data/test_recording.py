@@ -25,6 +25,7 @@ def write(folder, episodes):
     write_lerobot(folder, episodes, fps=5, robot_type="test")
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning:etude")
 def test_everything_reads_back_exactly_across_several_files(tmp_path, monkeypatch):
     monkeypatch.setattr(recording, "SECONDS_PER_FILE", 3)
     written = [noise_episode(12), noise_episode(7, "räum auf"), noise_episode(1), noise_episode(9)]

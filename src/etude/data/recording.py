@@ -196,7 +196,8 @@ class _LosslessVideo:
         options = {"qp": "0", "g": str(_KEYFRAME_EVERY), "preset": "veryfast", "threads": "1"}
         stream = self.container.add_stream("libx264rgb", rate=fps, options=options)
         assert isinstance(stream, av.VideoStream)
-        stream.height, stream.width, stream.pix_fmt = height, width, "rgb24"
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = height, width, "rgb24"
         self.stream = stream
 
     def add(self, frames: np.ndarray) -> None:

@@ -62,8 +62,9 @@ class Video:
             rate = Fraction(self.fps).limit_denominator(1001)
             stream = container.add_stream(codec, rate=rate, options={"crf": "16"})
             assert isinstance(stream, av.VideoStream)
-            stream.height, stream.width = frames.shape[1:3]
-            stream.pix_fmt = "yuv420p"
+            encoder = stream.codec_context
+            encoder.height, encoder.width = frames.shape[1:3]
+            encoder.pix_fmt = "yuv420p"
             for frame in frames:
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
             container.mux(stream.encode())
