@@ -108,7 +108,7 @@ def test_a_part_of_weight_zero_is_left_out():
 
 @pytest.mark.parametrize("weights", [[1], [0, 0], [-1, 2], [float("nan"), 1], [float("inf"), 1]])
 def test_unusable_weights_are_refused(weights):
-    with pytest.raises(ConfigError, match="eights"):
+    with pytest.raises(ConfigError, match=r"[Ww]eight"):
         Mixture(["ab", "cd"], weights)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from etude.cli.output import console
 from etude.cli.parsing import parse
+from etude.data.problems import counted
 from etude.families.planner.scenes.files import load_scene
 from etude.storage.settings import Settings
 
@@ -49,7 +50,6 @@ def main(argv: list[str]) -> None:
         seed=arguments.seed,
         processes=arguments.processes,
     )
-    console.print(
-        f"{arguments.out} holds {made.trajectories:,} collision-free trajectories between "
-        f"{made.pairs:,} starts and goals in {scene.name}"
-    )
+    paths = counted(made.trajectories, "collision-free trajectory", "collision-free trajectories")
+    ends = counted(made.pairs, "start and goal", "starts and goals")
+    console.print(f"{arguments.out} holds {paths} between {ends} in {scene.name}")

@@ -10,7 +10,7 @@ import numpy as np
 from etude.data.choices import all_keys
 from etude.data.config import PickConfig
 from etude.data.episode import Dataset
-from etude.data.problems import DROP_REMEDY, Problem
+from etude.data.problems import DROP_REMEDY, Problem, counted
 from etude.data.survey import MOST_EPISODES, survey
 from etude.errors import DataError
 
@@ -60,7 +60,8 @@ def sound_episodes(
         raise DataError(message if DROP_REMEDY in message else f"{message}\n{DROP_REMEDY}")
     broken = {problem.episode for problem in errors}
     causes = _listed([replace(problem, remedy="") for problem in errors])
-    log.warning(f"Leaving out {len(broken)} broken episodes or shards:\n{causes}")
+    count = counted(len(broken), "broken episode or shard", "broken episodes or shards")
+    log.warning(f"Leaving out {count}:\n{causes}")
     return picked & np.fromiter((episode.id not in broken for episode in dataset), bool)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import yaml
 from tyro.constructors import PrimitiveConstructorSpec
 
+from etude.data.problems import counted
 from etude.data.read_config import ReadConfig
 from etude.errors import ConfigError, suggest
 from etude.storage.settings import Settings, free, override
@@ -81,8 +82,8 @@ class DataConfig(Settings):
         self.require_positive("shuffle_window")
         if self.weights and self.data and len(self.weights) != len(self.data):
             raise ConfigError(
-                f"--weights has {len(self.weights)} values for {len(self.data)} data sets. "
-                "Give one for each of --data."
+                f"--weights has {counted(len(self.weights), 'value')} for "
+                f"{counted(len(self.data), 'data set')}. Give one for each of --data."
             )
         usable = all(0 <= weight < math.inf for weight in self.weights) and any(self.weights)
         self.require("weights", usable or not self.weights, "0 or more, and not all 0")

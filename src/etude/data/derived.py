@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from etude.data.episode import Dataset, Episode
 from etude.data.files.handles import release_all
+from etude.data.problems import counted
 from etude.data.spare_cores import on_spare_cores
 from etude.errors import BadSampleError, DataError
 from etude.storage import cache
@@ -118,7 +119,7 @@ class Derived(ABC):
                     helping.enter_context(on_spare_cores(self._fill, range(count - 1, index, -1)))
                     alone = False
                 if now - said > _PROGRESS_SECONDS:
-                    log.info(f"Caching {self.kind}: {index + 1:,} of {count:,} episodes")
+                    log.info(f"Caching {self.kind}: {index + 1:,} of {counted(count, 'episode')}")
                     said = now
         release_all()  # From here on, the cache is read instead of the files.
 

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from etude.data.order import Interleaved, Order, order_of
+from etude.data.problems import counted
 from etude.errors import ConfigError, DataError
 from etude.storage.checksums import digest
 
@@ -68,6 +69,7 @@ class Mixture:
 
 def check_weights(weights: Sequence[float], count: int) -> None:
     if len(weights) != count:
-        raise ConfigError(f"There are {len(weights)} weights for {count} data sets. Give one each.")
+        given = counted(len(weights), "weight")
+        raise ConfigError(f"Got {given} for {counted(count, 'data set')}. Give one each.")
     if not any(weights) or not all(0 <= weight < math.inf for weight in weights):
         raise ConfigError(f"Weights must be 0 or more, and not all 0. They are {list(weights)}.")

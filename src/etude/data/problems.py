@@ -30,5 +30,6 @@ def a_few(names: Sequence[object], most: int = 3) -> str:
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """As in `1 step` and `2 steps`. `plural` is for a noun or phrase that an s does not suit."""
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"

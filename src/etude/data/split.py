@@ -14,7 +14,7 @@ from etude.data.corpus import subset
 from etude.data.derived import id_hash
 from etude.data.episode import Dataset
 from etude.data.formats import open_dataset
-from etude.data.problems import a_few
+from etude.data.problems import a_few, counted
 from etude.data.shards import Sharded, shard_name
 from etude.errors import ConfigError, DataError, suggest
 from etude.storage.checksums import digest
@@ -100,7 +100,9 @@ def _drawn(config: DataConfig) -> list[int]:
     if not config.data:
         raise ConfigError("There is no data. Name a data set with --data.")
     if len(config.sources) > (count := len(config.data) + len(config.val_data)):
-        raise ConfigError(f"--sources has {len(config.sources)} entries for {count} data sets.")
+        raise ConfigError(
+            f"--sources has {len(config.sources)} entries for {counted(count, 'data set')}."
+        )
     weights = config.weights or [1] * len(config.data)
     return [number for number, weight in enumerate(weights) if weight]
 
@@ -121,7 +123,7 @@ def _open(
     picked = sound_episodes(dataset, picked, uses, pick, skip=skip_bad)
     if not picked.any():
         raise DataError(
-            f"None of the {len(dataset)} episodes of {dataset.source} is left to use. "
+            f"No episode of {dataset.source} is left to use, out of {len(dataset):,}. "
             "Check the --pick flags, and what `etude inspect` says."
         )
     return dataset, picked
@@ -200,6 +202,6 @@ def _warn_of_overlap(train: list[Dataset], val: Dataset) -> None:
     trained = {episode.id for dataset in same for episode in dataset}
     if count := sum(episode.id in trained for episode in val):
         log.warning(
-            f"{count} episodes of --val-data {val.source} are also trained on, so its figures "
-            "are not held-out ones."
+            f"--val-data {val.source} has {counted(count, 'episode')} also trained on, so its "
+            "figures are not held-out ones."
         )

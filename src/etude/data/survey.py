@@ -9,7 +9,7 @@ import numpy as np
 from etude.data.columns import Unreadable
 from etude.data.episode import Dataset, Episode, spread
 from etude.data.limits import check_unpacked_size
-from etude.data.problems import DROP_REMEDY, Problem
+from etude.data.problems import DROP_REMEDY, Problem, counted
 from etude.errors import DataError
 from etude.storage.checksums import digest
 
@@ -75,10 +75,10 @@ def _check_values(
         faults = np.argwhere(~np.isfinite(values))
         step, dimension = faults[0]
         name = "NaN" if np.isnan(values[step, dimension]) else "infinity"
-        others = f", and {len(faults) - 1:,} more values are not finite" if len(faults) > 1 else ""
+        others = f", and {counted(len(faults) - 1, 'more value is', 'more values are')} not finite"
         return (
             f"{key} holds {name} in episode {episode.id}, step {step}, dimension {dimension}"
-            f"{others}. Mend the values."
+            f"{others if len(faults) > 1 else ''}. Mend the values."
         )
     is_class = key == episode.action_key and values.dtype.kind in "iu" and values.shape[1] == 1
     if is_class and not 0 <= values.min() <= values.max() < _MOST_CLASSES:

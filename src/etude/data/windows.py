@@ -12,6 +12,7 @@ from etude.data.episode import Dataset
 from etude.data.frames import LARGE, Frames, Size
 from etude.data.mixture import Mixture
 from etude.data.order import BlockShuffled, Order, Shuffled
+from etude.data.problems import counted
 from etude.data.shards import Sharded
 from etude.errors import BadSampleError, DataError
 from etude.storage import held
@@ -111,8 +112,8 @@ class Windows:
     def prepare(self) -> None:
         if short := int((self.counts == 0).sum()):
             log.warning(
-                f"Leaving out {short} of {len(self.counts)} episodes of {self.dataset.source}: "
-                f"they are shorter than a window of {self.length} steps."
+                f"Leaving out {short} of {counted(len(self.counts), 'episode')} of "
+                f"{self.dataset.source}: shorter than a window of {counted(self.length, 'step')}."
             )
         # Remote data is fetched in the background instead, as training comes to it.
         if isinstance(self.dataset, Sharded) and self.dataset.remote:
@@ -163,7 +164,7 @@ def windows_of(
     for part in parts:
         if len(part) == 0 and (corpus.weights or not any(map(len, parts))):
             raise DataError(
-                f"A window takes {length} steps, but the longest episode chosen from "
+                f"A window takes {counted(length, 'step')}, but the longest episode chosen from "
                 f"{part.dataset.source} has {part.lengths.max()}. Use a shorter window."
             )
         for name, field in part.fields.items():

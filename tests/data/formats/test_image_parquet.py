@@ -65,7 +65,7 @@ def test_plain_binary_columns_count_only_if_they_hold_pictures(tmp_path, statist
     path = write(tmp_path / "rows", columns, write_statistics=statistics)
     dataset = open_dataset(path)
     assert (dataset.cameras, numbers_in(dataset)) == (["a", "b"], [1, 2])
-    assert "1 rows lack" in str(dataset.problems[0])
+    assert "Left out 1 row for" in str(dataset.problems[0])
     assert numbers_in(open_dataset(path, ReadConfig(cameras=("b",)))) == [9, 9, 9]
 
 

@@ -61,7 +61,7 @@ def test_an_indexed_list_has_a_base_and_its_counts_are_checked(folder):
     (folder / "index.json").write_text(json.dumps(index))
     dataset = open_dataset("index.json")
     assert numbers_in(dataset) == [1, 3]
-    assert "1 samples, not the 7" in str(dataset.problems[0])
+    assert "1 sample, not the 7" in str(dataset.problems[0])
 
 
 def test_missing_shards_and_pointers_are_named(folder):

@@ -133,7 +133,7 @@ def test_samples_without_the_camera_are_counted_and_left_out(tmp_path):
     path = write_tar(tmp_path / "a.tar", members)
     dataset = open_dataset(path)
     assert numbers_in(dataset) == [0, 2]
-    assert "1 of 3 samples lack png" in str(dataset.problems[0])
+    assert "1 of 3 samples for lack of png" in str(dataset.problems[0])
     assert numbers_in(open_dataset(path, ReadConfig(cameras=("rare.png",)))) == [9]
 
 

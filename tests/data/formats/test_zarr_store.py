@@ -75,7 +75,7 @@ def test_a_refused_array_leaves_the_others_readable(tmp_path, change, cause):
 
 
 def test_ends_that_disagree_with_the_rows(tmp_path):
-    assert "1 episodes are left out" in said(
+    assert "1 episode is left out" in said(
         opened(write_store(tmp_path / "a", ends=(5, 30))), "error"
     )
     assert_paired(opened(write_store(tmp_path / "b", ends=(5, 5, 13))), [5, 8])

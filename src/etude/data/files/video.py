@@ -16,6 +16,7 @@ from etude.data.columns import LazyColumn
 from etude.data.files.handles import Recent, size_in_bytes
 from etude.data.frames import resize
 from etude.data.limits import check_pixels
+from etude.data.problems import counted
 from etude.errors import BadSampleError
 
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ogv"}
@@ -147,8 +148,8 @@ class Decoder:
     def _frame(self, number: int) -> np.ndarray:
         if number >= len(self.timeline):
             raise BadSampleError(
-                f"{self.name} ends after {len(self.timeline)} frames, before frame {number}. "
-                "Copy or download it again."
+                f"{self.name} ends after {counted(len(self.timeline), 'frame')}, before frame "
+                f"{number}. Copy or download it again."
             )
         if number != self.position:
             try:

@@ -8,7 +8,7 @@ import numpy as np
 from etude.data.episode import Column
 from etude.data.keys import words
 from etude.data.limits import MAX_STEPS
-from etude.data.problems import Problem
+from etude.data.problems import Problem, counted
 from etude.errors import DataError
 
 _STILL_RUNS = 64
@@ -32,16 +32,17 @@ def spans_from_ends(
     last, kept = int(ends[-1]), ends[ends <= rows].astype(np.int64).tolist()
     if not any(kept):
         raise DataError(
-            f"{name} runs to row {last:,}, but the readable arrays have {rows:,} rows. "
+            f"{name} runs to row {last:,}, but the readable arrays have {counted(rows, 'row')}. "
             + (str(problems[0]) if problems else "Copy or record the data again.")
         )
     if last != rows:
-        lost = f"{len(ends) - len(kept)} episodes" if last > rows else "the rows after that"
-        message = f"{name} runs to row {last:,}, but there are {rows:,}, so {lost} are left out."
+        lost = counted(len(ends) - len(kept), "episode is", "episodes are")
+        lost = lost if last > rows else "the rows after that are"
+        message = f"{name} runs to row {last:,}, but the arrays to {rows:,}, so {lost} left out."
         remedy = "Correct it, or copy the data again."
         problems.append(Problem("error" if last > rows else "warning", message, remedy))
     if empty := int((lengths == 0).sum()):
-        message = f"{name} gives {empty} episodes no steps, and they are left out."
+        message = f"{name} gives no steps to {counted(empty, 'episode')}, left out for that."
         problems.append(Problem("warning", message, "Remove the repeated ends."))
     return [(first, stop - first) for first, stop in pairwise([0, *kept])]
 

@@ -15,7 +15,7 @@ from etude.data.episode import Column, Dataset, Episode
 from etude.data.files.npy import ARRAY_SUFFIXES, StoredArray, loaded_arrays, open_arrays
 from etude.data.files.paths import entries, fingerprint_files, require_whole, walk
 from etude.data.keys import find_action, is_camera
-from etude.data.problems import DROP_REMEDY, Problem
+from etude.data.problems import DROP_REMEDY, Problem, counted
 from etude.data.read_config import ReadConfig
 from etude.errors import DataError, RunError
 from etude.storage import versions
@@ -160,6 +160,7 @@ def _unfinished(folder: Path) -> list[Problem]:
     done = sum(map(len, parts_in(folder).values()))
     if not isinstance(asked, int) or done >= asked:
         return []
-    message = f"{folder} holds {done:,} of the {asked:,} starts and goals that were asked for."
+    wanted = counted(asked, "start and goal", "starts and goals")
+    message = f"{folder} holds {done:,} of the {wanted} asked for."
     remedy = "Run the same `etude collect trajectories` again to finish it."
     return [Problem("warning" if done else "error", message, remedy)]

@@ -27,7 +27,7 @@ from etude.data.files.paths import (
 from etude.data.formats.spans import spans_from_ends
 from etude.data.keys import Selection, find_action, find_cameras, find_state
 from etude.data.limits import MAX_METADATA_BYTES, MAX_STEPS, check_unpacked_size
-from etude.data.problems import Problem
+from etude.data.problems import Problem, counted
 from etude.data.read_config import ReadConfig
 from etude.errors import BadSampleError, DataError, EtudeError
 from etude.storage.text import decode_text
@@ -74,7 +74,9 @@ def read(source: str, options: ReadConfig) -> Dataset:
     for key, array in list(arrays.items()):
         if len(array) < rows:
             del arrays[key]
-            message = f"{array.name} has {len(array):,} rows, not {rows:,}, and is left out."
+            message = (
+                f"{array.name} has {counted(len(array), 'row')}, not {rows:,}, and is left out."
+            )
             problems.append(Problem("warning", message, "Record or convert it again.", key))
         else:
             problems += _check_chunks(key, array, names, rows)
@@ -264,8 +266,8 @@ def _check_chunks(key: str, array: _Array, names: set[str], rows: int) -> Iterat
     if len(chunks) < expected:
         yield Problem(
             "warning",
-            f"{array.name} lacks {expected - len(chunks):,} of its {expected:,} chunks, which "
-            f"read as {stored.fill_value or 0}.",
+            f"{array.name} lacks {expected - len(chunks):,} of its "
+            f"{counted(expected, 'chunk')}. What is missing reads as {stored.fill_value or 0}.",
             "Unless those values are true, copy or download it again.",
             key,
         )

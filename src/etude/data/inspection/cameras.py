@@ -11,7 +11,7 @@ from etude.data.episode import Column, Dataset, Episode, spread
 from etude.data.files.video import VideoColumn
 from etude.data.frames import resize
 from etude.data.pixels import Camera
-from etude.data.problems import Problem, a_few
+from etude.data.problems import Problem, a_few, counted
 from etude.errors import DataError
 from etude.storage.remote import is_url
 
@@ -52,7 +52,7 @@ class CameraCheck:
                 self._check(episode, whole)
                 checked += 1
         for (fault, remedy), ids in self.affected.items():
-            where = f"in {len(ids)} of {checked} episodes checked ({a_few(ids, 5)})"
+            where = f"in {len(ids)} of {counted(checked, 'episode')} checked ({a_few(ids, 5)})"
             self.problems.append(
                 Problem("warning", f"{self.key} {fault} {where}.", remedy, self.key)
             )

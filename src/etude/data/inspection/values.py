@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from etude.data.episode import Dataset, Episode
-from etude.data.problems import Problem, a_few
+from etude.data.problems import Problem, a_few, counted
 from etude.data.survey import CONSTANT_RANGE, numbers_of
 from etude.errors import DataError
 
@@ -53,8 +53,8 @@ def constant_dimensions(key: str, summary: Summary) -> Iterator[Problem]:
     if constant := summary.constant:
         yield Problem(
             "warning",
-            f"{key} is constant in {len(constant)} of its {len(summary.count)} dimensions: "
-            f"{_ranges(constant)}.",
+            f"{key} is constant in {len(constant)} of its "
+            f"{counted(len(summary.count), 'dimension')}: {_ranges(constant)}.",
             "Training leaves them unscaled. If they should move, check the recorder.",
             key,
         )

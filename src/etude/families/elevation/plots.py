@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from etude.data.problems import counted
 from etude.families.elevation.scoring import Scored
 from etude.storage.media import Picture
 
@@ -28,7 +29,7 @@ def predicted_against_true(scored: Scored, intervals: Tensor) -> Picture:
     figure.colorbar(dots, figure.add_axes((0.85, 0.11, 0.03, 0.86)), label="Width of interval (°)")
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    caption = f"{len(true):,} views. Those far from the line should have wide intervals."
+    caption = f"{counted(len(true), 'view')}. Those far from the line should have wide intervals."
     return Picture(np.array(canvas.buffer_rgba())[..., :3], caption)
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from etude.data.corpus import Corpus
+from etude.data.problems import counted
 from etude.data.split import Split
 from etude.engine.devices import choose_device
 from etude.engine.run_folder import any_checkpoint
@@ -160,7 +161,7 @@ def _with_built_in(corpus: Corpus, config: ElevationConfig, span: tuple[int, int
     """They are drawn in proportion to their number, so a large data set is hardly diluted."""
     if not (count := config.built_in_views):
         return corpus
-    log.info(f"Adding {count:,} views of built-in objects, from {span[0]}° to {span[1]}°")
+    log.info(f"Adding {counted(count, 'view')} of built-in objects, from {span[0]}° to {span[1]}°")
     extra = built_in_views(count, span, size=config.size * 3 // 2)
     weights = list(corpus.weights)
     if weights:

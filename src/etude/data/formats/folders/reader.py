@@ -37,7 +37,7 @@ from etude.data.formats.folders.sidecars import (
 )
 from etude.data.formats.spans import still_runs
 from etude.data.keys import TASK_KEYS, find_action, find_state, may_be_color, words
-from etude.data.problems import DROP_REMEDY, Problem, a_few
+from etude.data.problems import DROP_REMEDY, Problem, a_few, counted
 from etude.data.read_config import ReadConfig
 from etude.errors import DataError
 from etude.storage.checksums import digest
@@ -62,8 +62,8 @@ def read(source: str, options: ReadConfig) -> Dataset:
     count = sum(map(len, images))
     tracks = images if count > _IMAGES_PER_PREVIEW * len(videos) else videos
     if images and videos:
-        unused = f"{len(videos):,} videos" if tracks is images else f"{count:,} images"
-        reader.notes.append(f"The {unused} are taken for previews, and left out.")
+        unused = counted(len(videos), "video") if tracks is images else counted(count, "image")
+        reader.notes.append(f"Taken for previews, and left out: {unused}.")
     listing = Listing(reader.root, tracks, reader.problems)
     loose = listing.absorb(sidecars)
     arranged = _regrouped(arrange(tracks), listing)
@@ -223,7 +223,10 @@ class _Reader:
                     if how and is_vital:
                         self.notes.append(f"Where {key} and the frames differ in number, {how}.")
                 elif is_vital:
-                    message = f"Episode {name} has {frames} frames, but {len(rows)} rows of {key}."
+                    message = (
+                        f"Episode {name} has {counted(frames, 'frame')}, but "
+                        f"{counted(len(rows), 'row')} of {key}."
+                    )
                     remedy = f"Give each frame a row. {DROP_REMEDY}"
                     self.problems.append(Problem("error", message, remedy, key, name))
         return values

@@ -18,6 +18,7 @@ from etude.data.files.images import decode_depth, decode_images, image_size, is_
 from etude.data.files.paths import inside, require_whole
 from etude.data.keys import is_camera, is_depth
 from etude.data.limits import MAX_NESTING, check_unpacked_size
+from etude.data.problems import counted
 from etude.errors import BadSampleError, DataError
 
 _HEADER_CACHE_BYTES = 2**19
@@ -68,8 +69,8 @@ class Hdf5Store:
         if layout.rows is None:
             return _Array(self, place, key, layout)
         reason = (
-            f"{_name(place, key)} has {layout.rows:,} frames for {place.length:,} steps. "
-            "Record or convert it again."
+            f"{_name(place, key)} has {counted(layout.rows, 'frame')} for "
+            f"{counted(place.length, 'step')}. Record or convert it again."
         )
         return Unreadable((place.length, *layout.shape), layout.dtype, reason)
 

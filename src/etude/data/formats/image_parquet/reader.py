@@ -27,7 +27,7 @@ from etude.data.formats.views.poses import (
     decode_elevation,
     is_pose,
 )
-from etude.data.problems import Problem, a_few
+from etude.data.problems import Problem, a_few, counted
 from etude.data.read_config import ReadConfig
 from etude.data.shards import Codec, Runs, Sharded, chosen_cameras, image_codec, run_starts
 from etude.errors import BadSampleError, DataError
@@ -86,7 +86,7 @@ def read(source: str, options: ReadConfig, *, posed: bool = False) -> Dataset:
     if not shards:
         raise DataError(f"{shown(source)} holds no pictures. {problems[0] if problems else ''}")
     if left_out:
-        message = f"{left_out:,} rows lack {' or '.join(cameras)}, and are left out."
+        message = f"Left out {counted(left_out, 'row')} for lack of {' or '.join(cameras)}."
         problems.append(Problem("warning", message, "Choose other columns with --read.cameras."))
     if table.views:
         notes.append("Each row is read as an object, and its numbered columns as its views.")

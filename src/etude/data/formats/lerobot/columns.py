@@ -13,6 +13,7 @@ from etude.data.episode import Column
 from etude.data.files.images import decode_depth, decode_images
 from etude.data.files.parquet import Tables
 from etude.data.files.video import VideoColumn, Videos, nearest
+from etude.data.problems import counted
 from etude.errors import BadSampleError
 
 
@@ -148,8 +149,8 @@ class Footage(VideoColumn):
         matched = close & (numbers >= self.span.start) & (numbers < self.span.stop)
         if not matched.all():
             raise BadSampleError(
-                f"{self.path} has {len(self.span)} frames for the {len(self)} steps of episode "
-                f"{self.place.number}, and none at the time of step {start + matched.argmin()}. "
-                "Copy or record it again."
+                f"{self.path} has {counted(len(self.span), 'frame')} for the "
+                f"{counted(len(self), 'step')} of episode {self.place.number}, and none at the "
+                f"time of step {start + matched.argmin()}. Copy or record it again."
             )
         return numbers

@@ -19,7 +19,7 @@ from etude.data.files.parquet import to_numpy
 from etude.data.files.paths import require_whole, walk
 from etude.data.formats.lerobot.columns import Clip, LeRobotStore, Place
 from etude.data.formats.lerobot.meta import Meta
-from etude.data.problems import DROP_REMEDY, Problem, a_few
+from etude.data.problems import DROP_REMEDY, Problem, a_few, counted
 from etude.errors import DataError
 
 _SUCCESS_KEYS = ("next.success", "success", "is_success", "is_episode_successful")
@@ -68,7 +68,8 @@ class Listing:
             listed = as_count(record.get("length"))
             if listed is not None and listed != run.length:
                 self.wrong_lengths.append(
-                    f"episode {number} is listed with {listed} steps but has {run.length} rows"
+                    f"episode {number} is listed with {counted(listed, 'step')} but has "
+                    f"{counted(run.length, 'row')}"
                 )
             task, task_index = self._task(record, run)
             clips = tuple(self._clip(record, key) for key in self.store.video_keys)

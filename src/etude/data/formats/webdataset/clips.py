@@ -13,7 +13,7 @@ from etude.data.episode import Column, Episode
 from etude.data.files.video import Decoder, nominal_rate, scan_video, video_size
 from etude.data.formats.webdataset.tar_shard import TarShard
 from etude.data.keys import TASK_KEYS, find_action, find_state
-from etude.data.problems import Problem
+from etude.data.problems import Problem, counted
 from etude.data.shards import Codec, first_value
 from etude.errors import BadSampleError, DataError
 from etude.storage.checksums import digest
@@ -82,8 +82,8 @@ class Clips(Sequence[Episode]):
         )
         if (values := _over_steps(value, length)) is None:
             raise BadSampleError(
-                f"{shard.label(field, row)} has no row of {key} for each of its {length} frames. "
-                "Mend it."
+                f"{shard.label(field, row)} has no row of {key} for each of its "
+                f"{counted(length, 'frame')}. Mend it."
             )
         return values
 

@@ -19,7 +19,7 @@ from etude.data.formats.webdataset.fields import PICKLES, codec_of, suffix_of, t
 from etude.data.formats.webdataset.tar_index import Summary, is_tar
 from etude.data.formats.webdataset.tar_shard import KEY, Schema, TarFile, TarShard
 from etude.data.keys import is_camera
-from etude.data.problems import Problem, a_few
+from etude.data.problems import Problem, a_few, counted
 from etude.data.read_config import ReadConfig
 from etude.data.shards import Codec, Runs, Sharded, chosen_cameras
 from etude.errors import BadSampleError, DataError
@@ -121,10 +121,10 @@ def _scan(files: list[ShardFile]) -> dict[ShardFile, Summary]:
 def _faults(file: ShardFile, summary: Summary) -> list[Problem]:
     count = sum(count for _, count in summary.layouts)
     if summary.fault:
-        message = f"{file} {summary.fault}. Only its first {count:,} samples can be read."
+        message = f"{file} {summary.fault}. Only its first {counted(count, 'sample')} can be read."
         return [Problem("error", message, "Copy or download it again.", episode=file.name)]
     if file.declared not in (None, count):
-        message = f"{file} holds {count:,} samples, not the {file.declared:,} in its list."
+        message = f"{file} holds {counted(count, 'sample')}, not the {file.declared:,} in its list."
         return [Problem("warning", message, "Correct `nsamples`.")]
     return []
 
@@ -142,7 +142,9 @@ def _left_out(layouts: Counter[frozenset[str]], schema: Schema, kept: int) -> li
     problems = []
     if lacking := layouts.total() - kept:
         wanted = " or ".join(schema.required)
-        message = f"{lacking:,} of {layouts.total():,} samples lack {wanted}, and are left out."
+        message = (
+            f"Left out {lacking:,} of {counted(layouts.total(), 'sample')} for lack of {wanted}."
+        )
         remedy = "Choose other fields with --read.cameras. If this is no shard, unpack it."
         problems.append(Problem("warning", message, remedy))
     if pickles := [key for key in schema.fields if suffix_of(key) in PICKLES]:
