@@ -21,6 +21,7 @@ from filelock import FileLock
 
 from etude.errors import ConfigError
 from etude.storage.atomic import PARTIAL, staged
+from etude.storage.home import expanded
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +134,7 @@ def clear() -> int:
 
 @cache
 def _root(chosen: str | None) -> str:
-    return str(Path(chosen or platformdirs.user_cache_dir("etude")).expanduser().absolute())
+    return str(expanded(chosen or platformdirs.user_cache_dir("etude")).absolute())
 
 
 def _path(kind: str, name: str) -> str:

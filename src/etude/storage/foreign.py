@@ -19,6 +19,7 @@ from torch import Tensor
 from etude.errors import ConfigError, RunError
 from etude.storage import hub
 from etude.storage.config_files import MAX_BYTES, read_yaml
+from etude.storage.home import expanded
 from etude.storage.text import read_text
 
 log = logging.getLogger(__name__)
@@ -79,7 +80,7 @@ def read_tensor(path: Path) -> Tensor:
 
 
 def _locate(source: str) -> Path:
-    path = Path(source).expanduser()
+    path = expanded(source)
     if not path.exists():
         path = hub.local_folder(source, "model") or path
     if not path.exists():

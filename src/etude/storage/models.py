@@ -15,6 +15,7 @@ from torch import Tensor
 from etude.errors import RunError
 from etude.storage import hub, versions
 from etude.storage.atomic import staged, write_json
+from etude.storage.home import expanded
 
 FORMAT_VERSION = 1
 WEIGHTS = "model.safetensors"
@@ -23,7 +24,7 @@ DESCRIPTION = "config.json"
 
 def find_model(name: str | Path) -> Path:
     """The folder meant by a model, a checkpoint, a hub id, or a run: `best/`, else `model/`."""
-    path = Path(name).expanduser()
+    path = expanded(name)
     if not path.exists():
         fetched = hub.local_folder(str(name), "model")
         if fetched is None:

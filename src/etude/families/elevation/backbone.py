@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from torch.nn import functional as F
 
 from etude.errors import ConfigError, EtudeError, RemoteError, import_extra
 from etude.families.elevation.config import PATCH, BackboneSpec
+from etude.storage.home import expanded
 
 log = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ def _spec_of(name: str, config: Any) -> BackboneSpec:
 @contextmanager
 def _fetching(name: str, transformers: Any) -> Iterator[str]:
     """Without the table of unused weights, which are the layers that we leave out on purpose."""
-    folder, messages = Path(name).expanduser(), transformers.logging
+    folder, messages = expanded(name), transformers.logging
     verbosity, had_bars = messages.get_verbosity(), messages.is_progress_bar_enabled()
     messages.set_verbosity_error()
     messages.disable_progress_bar()
