@@ -27,6 +27,20 @@ def test_one_table_however_it_was_saved(text):
     assert parse_delimited(text, "t.csv") == EXPECTED
 
 
+@pytest.mark.parametrize("title", ["Shots", "Shots,,", "Shots\n\nBy Ada", "Exported,2024"])
+@pytest.mark.parametrize("sparse", ["b.png", "b.png,,", "b.png,,mug"])
+def test_a_title_is_passed_over_however_sparse_the_rows(title, sparse):
+    table = "\n".join(["file,angle,object", *[sparse] * 5, "a.png,30,pan"])
+    found = parse_delimited(f"{title}\n{table}", "t.csv")
+    assert found == parse_delimited(table, "t.csv")
+    assert found["angle"] == [None] * 5 + [30]
+
+
+def test_a_title_over_sparse_text():
+    found = parse_delimited("Labels\nfile,label\na\nb\nc\nd,cat\n", "t.csv")
+    assert found == {"file": [*"abcd"], "label": [None, None, None, "cat"]}
+
+
 def test_a_file_from_savetxt():
     assert parse_delimited("1.0e+00 2.5e+00\n3.0e+00 4.0e+00\n", "t") == {
         "0": [1, 3],
@@ -39,6 +53,9 @@ def test_a_file_from_savetxt():
     [
         ("x;y\n1,234;5\n", "line 2: x is 1,234, where the comma could mark"),
         ("x,y\n1,2\n3,4\n5,6,7\n", "line 4: 3 cells under 2 headings"),
+        ("x,y\n1,2\nsee,my,notes\n5,6\n", "line 3: 3 cells under 2 headings"),
+        ("file,task\na,pick, place\nb,lift\nc,push\n", "line 2: 3 cells under 2 headings"),
+        ("Labels\nfile,label\na\nb\n", "under 1 heading. .* remove line 1 if it is a title"),
         ("x,X\n1,2\n", "two columns called x"),
     ],
 )

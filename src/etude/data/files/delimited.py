@@ -5,13 +5,15 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 from etude.data.files.metadata import json_values
+from etude.data.problems import counted
 from etude.errors import DataError
 
 _DELIMITERS = "\t;,|"
+_MOST_TITLES = 8
 _EMPTY = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _TRUTH = {"true": True, "false": False}
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.I | re.A)
@@ -93,8 +95,9 @@ def _table(rows: list[Row], name: str) -> tuple[dict[int, str], list[Row]]:
     first = next(i for i, count in enumerate(filled) if count >= usual)
     if first and filled[first - 1] >= max(usual - 1, 2) and any(map(_is_number, rows[first][1])):
         first -= 1  # A column of row numbers often has no heading.
+    first += _titles(rows[first:])
     last = max(i for i, count in enumerate(filled) if count >= min(usual, 2))
-    (_, top), *body = rows[first : last + 1]
+    (start, top), *body = rows[first : last + 1]
     has_header = not all(_is_number(cell) for cell in top if cell) or _counts_columns(top, body)
     if not has_header:
         body, top = [rows[first], *body], [str(i) if cell else "" for i, cell in enumerate(top)]
@@ -107,11 +110,37 @@ def _table(rows: list[Row], name: str) -> tuple[dict[int, str], list[Row]]:
             continue
         if any(row[len(top) :]):
             raise DataError(
-                f"{name}, line {line}: {len(row)} cells under {len(top)} headings. "
-                "Put quotation marks around any cell that holds the delimiter."
+                f"{name}, line {line}: {len(row)} cells under {counted(len(top), 'heading')}. "
+                "Put quotation marks around any cell that holds the delimiter, or remove line "
+                f"{start} if it is a title."
             )
         kept.append((line, row + [""] * (len(top) - len(row))))
     return header, kept
+
+
+def _titles(rows: list[Row]) -> int:
+    """How many rows stand above the headings of a table so sparse that a title looks like a row.
+
+    Headings fill more cells than a title, but so may a row with an unquoted delimiter in it. So
+    something beneath them must bear them out.
+    """
+    cells = [row for _, row in rows]
+    if all(_is_number(cell) for cell in cells[0] if cell):
+        return 0
+    for count, headings in enumerate(cells[1 : _MOST_TITLES + 1], 1):
+        if any(map(_is_number, headings)):
+            break
+        fullest, below = max(sum(map(bool, row)) for row in cells[:count]), cells[count + 1 :]
+        if sum(map(bool, headings)) <= fullest:
+            continue
+        is_padded = len(cells[0]) >= len(headings)
+        if fullest == 1 and (count == 1 or is_padded) and any(len(row) > 1 for row in below):
+            return count
+        for heading, *column in zip_longest(headings, *below, fillvalue=""):
+            values = [cell for cell in column if cell.lower() not in _EMPTY]
+            if heading.lower() not in _EMPTY and values and all(map(_is_number, values)):
+                return count
+    return 0
 
 
 def _counts_columns(top: list[str], body: list[Row]) -> bool:
