@@ -127,7 +127,12 @@ class Mapped(Sequence[Episode]):
 
 
 def spread(count: int, most: int) -> list[int]:
-    """At most `most` indices below `count`, evenly spaced and including both ends."""
+    """At most `most` indices below `count`, evenly spaced and including both ends.
+
+    This is for looking at data, whose faults gather at its ends. Validation has its own, which
+    takes the middles of equal shares, since the ends would bias a mean. Neither can stand in for
+    the other: fingerprints depend on this one, and stored runs' scores on that.
+    """
     return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 

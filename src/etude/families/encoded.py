@@ -1,4 +1,4 @@
-"""Tokens that a frozen parent gives each step, computed once."""
+"""What a frozen model gives each step, computed once."""
 
 import copy
 import logging
@@ -17,27 +17,25 @@ from etude.storage import cache
 log = logging.getLogger(__name__)
 
 
-class Encoded(Derived):
-    """Int64 of some shape for each step. A subclass says how to `encode` them with `self.model`.
+def arithmetic_of(device: torch.device) -> list[str]:
+    """What decides the rounding there, and so belongs in a cache's key."""
+    arithmetic = [torch.__version__, torch.backends.cpu.get_cpu_capability(), device.type]
+    if device.type == "cuda":
+        arithmetic.append(torch.cuda.get_device_name(device))
+    return arithmetic
 
-    A different rounding can change a token, so they are always computed in plain float32, and on
-    a CPU with one thread. If the model is on a GPU, `prepare` uses that. What the cache cannot
-    keep is left to the CPU, since a loader's workers have no GPU.
 
-    Args:
-        source: JSON-like: what is encoded.
+class Inferred(Derived):
+    """A subclass says how to `encode` steps with `self.model`, in plain float32.
+
+    A CPU does so with one thread, so that no bit depends on which process happened to do it. If
+    `device` is a GPU, `prepare` uses that. What the cache cannot keep is left to the CPU, since a
+    loader's workers have no GPU.
     """
 
-    def __init__(
-        self, dataset: Dataset, source: Any, model: Model, shape: Sequence[int], chunk: int = 64
-    ) -> None:
-        self.device = model.device
-        arithmetic = [torch.__version__, torch.backends.cpu.get_cpu_capability(), self.device.type]
-        if self.device.type == "cuda":
-            arithmetic.append(torch.cuda.get_device_name(self.device))
-        inputs = (source, model.fingerprint, arithmetic)
-        super().__init__(dataset, "tokens", inputs, shape, np.int64, chunk)
-        self.model: Any = copy.deepcopy(model).cpu().float().eval()
+    model: Any
+    """A copy on the CPU, apart from the one that the engine moves and shards."""
+    device: torch.device
 
     @abstractmethod
     def encode(self, index: int, start: int, stop: int) -> np.ndarray: ...
@@ -55,7 +53,7 @@ class Encoded(Derived):
             super().prepare()
             return
         # In this process alone, since a forked one cannot use the GPU.
-        log.info("Caching the tokens of %s on %s", self.dataset.source, self.device)
+        log.info("Caching the %s of %s on %s", self.kind, self.dataset.source, self.device)
         self.model.to(self.device)
         try:
             for index in range(len(self.lengths)):
@@ -63,3 +61,18 @@ class Encoded(Derived):
                     break
         finally:
             self.model.cpu()
+
+
+class Encoded(Inferred):
+    """A parent's tokens: int64 of some shape for each step.
+
+    Args:
+        source: JSON-like: what is encoded.
+    """
+
+    def __init__(
+        self, dataset: Dataset, source: Any, model: Model, shape: Sequence[int], chunk: int = 64
+    ) -> None:
+        inputs = (source, model.fingerprint, arithmetic_of(model.device))
+        super().__init__(dataset, "tokens", inputs, shape, np.int64, chunk)
+        self.model, self.device = copy.deepcopy(model).cpu().float().eval(), model.device

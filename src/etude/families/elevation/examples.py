@@ -1,7 +1,6 @@
 """The examples of an estimator: a view's elevation, with its pixels or its cached features."""
 
 import copy
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,12 +18,10 @@ from etude.data.windows import Windows
 from etude.errors import BadSampleError, DataError
 from etude.families.elevation.framing import square
 from etude.families.elevation.model import ElevationModel
+from etude.families.encoded import Inferred, arithmetic_of
 from etude.nn.precision import plain_float32
-from etude.storage import cache
 from etude.storage.checksums import digest
 from etude.storage.models import tensors_digest
-
-log = logging.getLogger(__name__)
 
 
 class Elevations(Derived):
@@ -63,58 +60,30 @@ class Squares(Derived):
 
 
 class Extractor:
-    """A frozen backbone for the data's use, apart from the one that the engine moves and shards.
-
-    Features are computed in plain float32, and on a CPU with one thread, so that no bit of them
-    depends on which process happened to make them.
-    """
+    """One copy of a frozen backbone, which the features of all data sets share."""
 
     def __init__(self, model: ElevationModel, device: torch.device) -> None:
         self.model, self.device = copy.deepcopy(model).cpu().eval(), device
         spec, head = model.spec, model.spec.head
-        arithmetic = [torch.__version__, torch.backends.cpu.get_cpu_capability(), device.type]
-        if device.type == "cuda":
-            arithmetic.append(torch.cuda.get_device_name(device))
         cells = 0 if head.kind == "reference" else head.grid**2
         weights = tensors_digest(self.model.backbone.state_dict())
-        self.key = digest(weights, spec.backbone.attention_heads, arithmetic)
+        self.key = digest(weights, spec.backbone.attention_heads, arithmetic_of(device))
         self.shape = (1 + cells, spec.backbone.width)
 
-    @torch.no_grad()
-    def __call__(self, squares: Squares, *views: int) -> np.ndarray:
-        threads, device = torch.get_num_threads(), self.model.device
-        torch.set_num_threads(1)
-        try:
-            with plain_float32(device):
-                pixels = torch.from_numpy(squares.read(*views)).to(device)
-                return self.model.features(pixels).cpu().numpy()
-        finally:
-            torch.set_num_threads(threads)
 
-
-class Features(Derived):
-    """Float32 (tokens, width) for each view. Only `prepare` uses a GPU: loaders have none."""
+class Features(Inferred):
+    """Float32 (tokens, width) for each view."""
 
     def __init__(self, squares: Squares, extractor: Extractor) -> None:
         inputs = (squares.key, extractor.key)
         super().__init__(squares.dataset, "features", inputs, extractor.shape, np.float32, 32)
-        self.squares, self.extractor = squares, extractor
+        self.squares, self.model, self.device = squares, extractor.model, extractor.device
 
-    def compute(self, index: int, start: int, stop: int) -> np.ndarray:
-        return self.extractor(self.squares, index, start, stop)
-
-    def prepare(self) -> None:
-        model, device = self.extractor.model, self.extractor.device
-        if device.type == "cpu" or self.nbytes > cache.bound():
-            super().prepare()
-            return
-        # In this process alone, since a forked one cannot use the GPU.
-        log.info("Caching the features of %s on %s", self.dataset.source, device)
-        model.to(device)
-        try:
-            all(map(self._fill, range(len(self.lengths))))
-        finally:
-            model.cpu()
+    @torch.no_grad()
+    def encode(self, index: int, start: int, stop: int) -> np.ndarray:
+        pixels = torch.from_numpy(self.squares.read(index, start, stop)).to(self.model.device)
+        with plain_float32(pixels.device):
+            return self.model.features(pixels).cpu().numpy()
 
 
 class Views(Windows):

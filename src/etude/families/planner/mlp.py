@@ -26,6 +26,10 @@ def sine_waves(count: int) -> Tensor:
 
 
 class Block(nn.Module):
+    """Not a `DenseLayer`, which projects a vector to its scale and shift, and starts as the
+    identity. With a few levels of noise a table is cheaper, and makes the norm's own weights idle.
+    """
+
     def __init__(self, width: int, levels: int) -> None:
         super().__init__()
         self.modulation = nn.Embedding(levels, 2 * width)

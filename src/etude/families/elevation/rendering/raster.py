@@ -41,7 +41,7 @@ def rasterise(x: np.ndarray, y: np.ndarray, nearness: np.ndarray, size: int) -> 
     nearest = np.zeros(size * size, np.int64)
     batches = np.cumsum(heights * (right - left + 1)[shown], dtype=float) // _PIXELS_AT_ONCE
     for batch in np.split(np.arange(len(shown)), np.flatnonzero(np.diff(batches)) + 1):
-        owners, rows = _spread(top[batch], heights[batch])
+        owners, rows = _runs(top[batch], heights[batch])
         pixels, spans, near = _fill(planes.take(batch[owners], axis=2), rows, size)
         bits = near.astype(np.float32).view(np.int32).astype(np.int64)
         np.maximum.at(nearest, pixels, bits << 32 | batch[owners][spans])
@@ -60,12 +60,12 @@ def _fill(planes: np.ndarray, rows: np.ndarray, size: int) -> tuple[np.ndarray, 
         crossings = -levels / slopes
     first = np.ceil(np.where(slopes > 0, crossings, 0).max(axis=0) - _OVERLAP).clip(0, size)
     last = np.floor(np.where(slopes < 0, crossings, size).min(axis=0) + _OVERLAP).clip(-1, size - 1)
-    spans, columns = _spread(first.astype(int), (last - first + 1).clip(0).astype(int))
+    spans, columns = _runs(first.astype(int), (last - first + 1).clip(0).astype(int))
     nearness = slopes.sum(axis=0)[spans] * columns + levels.sum(axis=0)[spans]
     return rows[spans] * size + columns, spans, nearness
 
 
-def _spread(firsts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _runs(firsts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Runs of consecutive numbers, end to end: for each number its run, and the number."""
     runs = np.arange(len(counts)).repeat(counts)
     return runs, np.arange(len(runs)) + (firsts - counts.cumsum() + counts)[runs]
