@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -125,3 +126,10 @@ def test_a_set_that_cannot_be_opened_still_has_its_broken_files_listed(tmp_path,
 def test_wrong_stored_quantiles_are_noted(shared, inspect):
     notes = " ".join(inspect(shared / "data/generated_v30_av1")["notes"])
     assert "q99 of action dimension 1 is 0.029237, not 0.080643" in notes
+
+
+def test_one_of_anything_is_singular(tmp_path, cli):
+    write_video(video_of(write_lerobot(tmp_path, [1], total_frames=7), 0), frames_of([0]) * 0)
+    printed = cli("inspect", tmp_path).out
+    assert ("of 1 step" in printed, "1 of 1 episode checked" in printed) == (True, True)
+    assert not re.search(r"\b1 (step|episode|frame|row|image|second|error|warning)s", printed)

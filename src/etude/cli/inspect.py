@@ -44,6 +44,7 @@ def main(argv: list[str]) -> int:
         raise ConfigError(f"--sheet {arguments.sheet} must end in .png or .jpg.")
 
     from etude.data.formats import open_dataset, recognise
+    from etude.data.inspection.elevations import find_elevations
     from etude.data.inspection.findings import Inspection, damaged_files, inspect_dataset
     from etude.storage.remote import shown
 
@@ -55,6 +56,9 @@ def main(argv: list[str]) -> int:
         found = Inspection(shown(arguments.data), kind.name, errors=[str(error)])
     else:
         found = inspect_dataset(dataset, decode_all=arguments.full)
+        found.elevations, problems, notes = find_elevations(arguments.data, arguments.read, dataset)
+        found.warnings += map(str, problems)
+        found.notes += notes
         if arguments.sheet:
             found.notes.append(_save_sheet(dataset, arguments.sheet))
     if not found.episodes:
@@ -116,7 +120,9 @@ def _facts(found: "Inspection") -> Iterator[tuple[str, list[str]]]:
         yield "samples", [f"{found.steps:,}, read in {counted(found.episodes, 'group')}"]
     else:
         low, median, high = found.lengths.values()
-        span = f"{low:,} steps" if low == high else f"{low:,} to {high:,} steps (median {median:,})"
+        span = counted(low, "step")
+        if low < high:
+            span = f"{low:,} to {high:,} steps (median {median:,})"
         marked = "" if found.successes is None else f"; {found.successes:,} marked successful"
         yield "episodes", [f"{found.episodes:,}, of {span}{marked}"]
         rate = "no rate is stored; --read.fps gives one"
@@ -124,6 +130,13 @@ def _facts(found: "Inspection") -> Iterator[tuple[str, list[str]]]:
             rate = f"{_duration(found.steps / found.fps)} at {found.fps:g} fps"
         yield "steps", [f"{found.steps:,} ({rate})"]
     yield "cameras", [f"{key}  {h}×{w}" for key, (h, w) in found.cameras.items()] or ["none"]
+    if angles := found.elevations:
+        among = " in a sample" * angles.sampled
+        span = f"{angles.min:g}° to {angles.max:g}°{among}"
+        yield "elevation", [f"{counted(angles.views, 'view')}, from {span}"]
+        groups = f", in {counted(angles.groups, 'group')}" * (angles.groups < angles.objects)
+        names = ", ".join(angles.names[:5]) + ", ..." * (angles.objects > 5)
+        yield "objects", [f"{angles.objects:,}{groups}: {names}"]
     if not found.stills or found.action_key:
         yield "state", list(map(described, found.state_keys)) or ["none"]
         yield (
@@ -131,6 +144,8 @@ def _facts(found: "Inspection") -> Iterator[tuple[str, list[str]]]:
             [described(found.action_key), *_action_lines(found)] if found.action_key else ["none"],
         )
     used = {found.action_key, *found.cameras, *found.state_keys}
+    if found.elevations:
+        used.add("elevation")
     others = [key for key in found.keys if key not in used]
     if others:
         yield "other", [a_few(others, 40)]
@@ -144,7 +159,7 @@ def _facts(found: "Inspection") -> Iterator[tuple[str, list[str]]]:
 
 def _action_lines(found: "Inspection") -> Iterator[str]:
     if found.action_classes:
-        yield f"discrete, with {found.action_classes} classes"
+        yield f"discrete, with {counted(found.action_classes, 'class', 'classes')}"
         return
     for name, values in (
         ("min", found.action_min),
@@ -172,5 +187,5 @@ def _printable(text: str) -> str:
 
 def _duration(seconds: float) -> str:
     if seconds < 120:
-        return f"{seconds:.0f} seconds"
+        return counted(round(seconds), "second")
     return f"{seconds / 60:.1f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"

@@ -160,6 +160,35 @@ def test_parquet_gives_the_same_and_leaves_the_other_columns_unread(tmp_path, mo
     assert [len(side.datasets[0]) for side in (split.train, split.val)] == [3, 2]
 
 
+def test_inspect_tells_of_elevations_wherever_they_are(cli, downloaded, tmp_path):
+    for name in ("table", "parquet"):
+        (tmp_path / name).mkdir()
+    table = "file,elev,object,group\na.png,9,x,g\nb.png,-5.5,y,g\nc.png,95,y,g"
+    folder_with(tmp_path / "table", ["a.png", "b.png", "c.png"], table)
+    write_objects(tmp_path / "parquet/a.parquet", 2)
+    flags = ["--count", 6, "--size", 16, "--elevations", 20, 20]
+    cli("collect", "views", "--out", tmp_path / "rendered", *flags)
+    for source, expected in {
+        tmp_path / "table": [2, 2, 1, -5.5, 9],
+        tmp_path / "parquet": [70, 2, 2, -5, 33],
+        tmp_path / "rendered": [6, 2, 2, 20, 20],
+        downloaded / "0": [72, 2, 2, -5, 33],
+    }.items():
+        found = json.loads(cli("inspect", source, "--json").out)["elevations"]
+        assert [found[key] for key in ("views", "objects", "groups", "min", "max")] == expected
+    printed = cli("inspect", tmp_path / "table").out
+    for words in ("2 views, from -5.5° to 9°", "2, in 1 group: x, y", "Left out 1 view"):
+        assert words in printed
+
+
+@pytest.mark.parametrize(("heading", "warns"), [("elevation", True), ("sun_elevation", False)])
+def test_pictures_without_usable_elevations_still_pass_inspection(cli, tmp_path, heading, warns):
+    folder_with(tmp_path, ["a.png"], f"file,{heading}\na.png,270\n")
+    found = json.loads(cli("inspect", tmp_path, "--json").out)
+    assert (found["elevations"], found["errors"]) == (None, [])
+    assert any("from -90 to 90" in warning for warning in found["warnings"]) == warns
+
+
 def test_to_other_models_they_stay_plain_pictures(downloaded, tmp_path):
     """Their runs would not resume if the episodes changed."""
     for name in ("table", "parquet"):

@@ -12,6 +12,7 @@ import numpy as np
 from etude.data.episode import Dataset, spread
 from etude.data.files.paths import file_fault, walk
 from etude.data.inspection.cameras import CameraCheck
+from etude.data.inspection.elevations import Elevations
 from etude.data.inspection.values import (
     Summary,
     check_timestamps,
@@ -55,6 +56,7 @@ class Inspection:
     tasks: dict[str, int] = field(default_factory=dict)
     """Episodes of each of the commonest tasks."""
     successes: int | None = None
+    elevations: Elevations | None = None
     masks: dict[str, int] = field(default_factory=dict)
     fingerprint: str | None = None
     notes: list[str] = field(default_factory=list)
