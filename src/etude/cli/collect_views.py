@@ -1,9 +1,12 @@
 """etude collect views"""
 
+import shlex
+
 from etude.cli.output import console
 from etude.cli.parsing import parse
 from etude.data.problems import counted
 from etude.families.elevation.config import ViewsConfig
+from etude.storage.home import expanded
 
 
 def main(argv: list[str]) -> None:
@@ -14,4 +17,5 @@ def main(argv: list[str]) -> None:
     objects = counted(collect_views(config), "object")
     console.print(f"Rendered {counted(config.count, 'view')} of {objects} in {config.out}")
     if config.meshes:
-        console.print(f"To see that they are upright: etude inspect {config.out} --sheet sheet.png")
+        out = shlex.quote(str(expanded(config.out)))
+        console.print(f"To see that they are upright: etude inspect {out} --sheet sheet.png")

@@ -6,6 +6,7 @@ import trimesh
 from PIL import Image
 
 import etude
+from etude.errors import DataError
 from etude.families.elevation.rendering import raster
 from etude.families.elevation.rendering.mesh import Mesh, Part
 from etude.families.elevation.rendering.mesh_files import read_mesh
@@ -87,6 +88,71 @@ def test_a_text_mesh_reads_however_it_was_saved(tmp_path, kind, encoding):
     text = shape.export(file_type=kind).replace("solid", "solid é").replace("#", "# é")
     path.write_bytes(text.replace(" ", "\t").replace("\n", "\r\n ").encode(encoding))
     np.testing.assert_allclose(read_mesh(path).corners, Mesh([Part(shape.triangles)]).corners)
+
+
+SQUARES = [f"v 0 0 {z}\nv 1.5 0 {z}\nv 1.5 1 {z}\nv 0 1 {z}\n" for z in (0, 2)]
+OBJ = f"mtllib a.mtl\n{SQUARES[0]}vt 0 0\nusemtl é\nf 1/1 2/1 3/1\n{SQUARES[1]}usemtl b\nf 5 6 8\n"
+MTL = "newmtl é\nmap_Kd maps/red.png\nnewmtl b\nKd 0.2 0.2 0.2\n"
+
+
+def write_obj(folder, obj=OBJ, mtl=MTL, encoding="utf-8"):
+    (folder / "maps").mkdir(parents=True)
+    for name in ("maps/red.png", "red 2.png"):
+        Image.new("RGB", (4, 4), RED[:3]).save(folder / name)
+    (folder / "a.mtl").write_text(mtl, encoding)
+    (folder / "a.obj").write_text(obj, encoding)
+    return folder / "a.obj"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "encoding"),
+    [
+        *(("\n", "\r\n", encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")),
+        ("1/1 2/1 3/1", "-4/-1 -3/-1 -2/-1", "utf-8"),
+        ("1.5", "1,5", "utf-8"),
+        ("0.2", "0,2", "utf-8"),
+        ("Kd 0.2 0.2 0.2", "Kd 0.2", "utf-8"),
+        (" 2\n", " 2 # top\n", "utf-8"),
+        ("5 6 8", "5 6 \\\n 8 # lid", "utf-8"),
+        ("mtllib a.mtl", "# The mtllib is below\nmtllib .\\A.MTL", "utf-8"),
+        ("mtllib a.mtl", "# From C:\\Models\\\nmtllib a.mtl", "utf-8"),
+        ("mtllib a.mtl", "mtllib a.mtl a.mtl", "utf-8"),
+        ("maps/red.png", "Maps\\Red.PNG", "utf-8"),
+        ("maps/red.png", '"C:\\Users\\Ada\\red 2.png"', "utf-8"),
+        ("maps/red.png", "-s 1 1 1 -clamp on red 2.png", "utf-8"),
+    ],
+)
+def test_an_obj_keeps_its_shape_and_colours_however_it_was_written(tmp_path, old, new, encoding):
+    texts, missing = (text.replace(old, new) for text in (OBJ, MTL)), []
+    mesh = read_mesh(write_obj(tmp_path, *texts, encoding), missing=missing)
+    textured, plain = sorted(mesh.parts, key=lambda part: part.texture is None)
+    assert textured.corners.tolist() == [[[0, 0, 0], [1.5, 0, 0], [1.5, 1, 0]]]
+    assert plain.corners.tolist() == [[[0, 0, 2], [1.5, 0, 2], [0, 1, 2]]]
+    assert ((textured.texture == RED[:3]).all(), missing) == (True, [])
+    np.testing.assert_allclose(plain.colors, 0.2)
+
+
+def test_a_texture_that_is_absent_or_outside_the_folder_is_named(cli, tmp_path):
+    write_obj(tmp_path / "meshes/a", mtl=MTL.replace("maps/red.png", "../blue.png"))
+    write_obj(tmp_path / "meshes/b").with_suffix(".mtl").unlink()
+    Image.new("RGB", (4, 4), BLUE[:3]).save(tmp_path / "meshes/blue.png")
+    flags = ["--meshes", tmp_path / "meshes", "--out", tmp_path / "data", "--size", 16]
+    done = cli("collect", "views", *flags, "--count", 1)
+    assert (done.code, "../blue.png for" in done.err, "a.mtl for" in done.err) == (0, True, True)
+    assert ("leaves out 1 mesh." in done.err, "1 view of 1 object in" in done.out) == (True, True)
+
+
+def test_an_stl_may_have_any_name_and_padding_but_must_be_whole(tmp_path):
+    shape, path = trimesh.creation.box((1.5, 2, 3)), tmp_path / "a.stl"
+    binary, text = shape.export(file_type="stl"), shape.export(file_type="stl_ascii")
+    named = text.replace("solid", "solid vertex clamp")
+    for content in (binary + b"\0\0", named.upper().encode(), text.replace(".", ",").encode()):
+        path.write_bytes(content)
+        np.testing.assert_allclose(read_mesh(path).parts[0].corners, shape.triangles)
+    for content in (binary[:-60], text[:-200].encode()):
+        path.write_bytes(content)
+        with pytest.raises(DataError, match="truncated"):
+            read_mesh(path)
 
 
 def test_views_depend_on_the_seed_and_not_on_the_threads(cli, tmp_path):

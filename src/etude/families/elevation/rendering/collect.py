@@ -17,7 +17,7 @@ from PIL import Image
 
 from etude.data.derived import id_hash
 from etude.data.formats.views.rendered import COLUMNS, TABLE
-from etude.data.problems import a_few
+from etude.data.problems import a_few, counted
 from etude.errors import ConfigError, DataError
 from etude.families.elevation.config import ViewsConfig
 from etude.families.elevation.rendering.mesh import Mesh
@@ -25,6 +25,7 @@ from etude.families.elevation.rendering.mesh_files import find_meshes, read_mesh
 from etude.families.elevation.rendering.procedural import invent, name_of
 from etude.families.elevation.rendering.view import render
 from etude.storage.atomic import staged
+from etude.storage.home import expanded
 
 log = logging.getLogger(__name__)
 
@@ -42,13 +43,14 @@ class _Subject:
 
 def collect_views(config: ViewsConfig) -> int:
     """Write `config.count` views to a new folder, and return the number of objects."""
-    out = config.out.expanduser()
+    out = expanded(config.out)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ConfigError(f"{out} exists, and nothing is overwritten. Choose a new --out.")
     subjects = _from_files(config.meshes, config) if config.meshes else _built_in(config)
     groups = _groups([subject.name for subject in subjects], config.together)
     if len(subjects) > config.count:
-        log.warning(f"--count {config.count} leaves out {len(subjects) - config.count} meshes.")
+        left_out = counted(len(subjects) - config.count, "mesh", "meshes")
+        log.warning(f"--count {config.count} leaves out {left_out}.")
     counts = [len(range(first, config.count, len(subjects))) for first in range(len(subjects))]
     counts = counts[: config.count]
 
@@ -64,7 +66,7 @@ def collect_views(config: ViewsConfig) -> int:
                 for number, rows in enumerate(done):
                     table.writerows([*row, subjects[number].name, groups[number]] for row in rows)
                     if time.monotonic() - said > _PROGRESS_SECONDS:
-                        log.info(f"Rendered {number + 1:,} of {len(counts):,} objects")
+                        log.info(f"Rendered {number + 1:,} of {counted(len(counts), 'object')}")
                         said = time.monotonic()
         finally:
             pool.shutdown(cancel_futures=True)
@@ -81,16 +83,25 @@ def _built_in(config: ViewsConfig) -> list[_Subject]:
 
 def _from_files(source: Path, config: ViewsConfig) -> list[_Subject]:
     """Each is read once beforehand, so that the readable ones share all the views."""
-    files, faults = find_meshes(source.expanduser()), {}
+    files, faults = find_meshes(expanded(source)), {}
+    lacking = []
     for name, path in files.items():
+        missing: list[str] = []
         try:
-            read_mesh(path, config.up)
+            read_mesh(path, config.up, missing)
         except DataError as error:
             faults[name] = str(error)
+        else:
+            lacking += [f"{asset} for {path}" for asset in dict.fromkeys(missing)]
     if len(faults) == len(files):
         raise DataError("\n".join(list(faults.values())[:5]))
     for fault in faults.values():
         log.warning(f"Left out: {fault}")
+    if lacking:
+        log.warning(
+            f"Rendering without {a_few(lacking)}. A material or texture must be whole, and in the "
+            "mesh's folder or beneath it: copy it there."
+        )
     if config.up is None:
         axes = sorted({f"{usual_up(path)} in {path.suffix.lower()}" for path in files.values()})
         log.info(f"Up is taken to be {', '.join(axes)} files. --up names another axis.")

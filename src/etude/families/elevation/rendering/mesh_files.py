@@ -11,11 +11,10 @@ from etude.data.files.paths import file_fault, walk
 from etude.errors import DataError, import_extra
 from etude.families.elevation.config import Axis
 from etude.families.elevation.rendering.mesh import Mesh, Part
+from etude.families.elevation.rendering.mesh_text import Obj, plain_stl
 from etude.storage.text import decode_text
 
 SUFFIXES = (".obj", ".glb", ".gltf", ".stl", ".ply")
-
-_STL_HEADER, _STL_TRIANGLE = 84, 50
 
 
 def find_meshes(source: Path) -> dict[str, Path]:
@@ -38,21 +37,22 @@ def usual_up(path: Path) -> Axis:
     return "y" if path.suffix.lower() in (".glb", ".gltf") else "z"
 
 
-def read_mesh(path: Path, up: Axis | None = None) -> Mesh:
+def read_mesh(path: Path, up: Axis | None = None, missing: list[str] | None = None) -> Mesh:
+    """The materials and textures that an OBJ names in vain are added to `missing`."""
     trimesh = import_extra("trimesh", "elevation")
     logging.getLogger("trimesh").setLevel(logging.ERROR)  # Its warnings come with tracebacks.
     if fault := file_fault(path):
         raise DataError(fault)
     turn = _standing_up(up or usual_up(path))
     try:
+        content, resolver = _content(path, trimesh, [] if missing is None else missing)
         scene = trimesh.load_scene(
-            io.BytesIO(_content(path)),
-            file_type=path.suffix.lower()[1:],
-            resolver=trimesh.resolvers.FilePathResolver(path),
-            process=False,
+            io.BytesIO(content), file_type=path.suffix.lower()[1:], resolver=resolver, process=False
         )
         pieces = [piece for piece in scene.dump() if len(getattr(piece, "faces", ()))]
         parts = [Part(piece.triangles @ turn.T, *_surface(piece)) for piece in pieces]
+    except DataError:
+        raise
     except Exception as error:  # Its parsers fail in any way.
         raise DataError(
             f"{path} cannot be read as a mesh ({error!r:.80}). Export it again."
@@ -64,16 +64,18 @@ def read_mesh(path: Path, up: Axis | None = None) -> Mesh:
     return Mesh(parts)
 
 
-def _content(path: Path) -> bytes:
-    """The file, with text as UTF-8, which is all that trimesh reads reliably."""
-    raw, suffix = path.read_bytes(), path.suffix.lower()
-    declared = int.from_bytes(raw[_STL_HEADER - 4 : _STL_HEADER], "little")
-    is_text_stl = suffix == ".stl" and len(raw) != _STL_HEADER + declared * _STL_TRIANGLE
-    if suffix == ".gltf" or is_text_stl:
-        return decode_text(raw).encode()
-    if suffix == ".obj":  # It passes over lines that are indented, or spaced with tabs.
-        return "\n".join(" ".join(line.split()) for line in decode_text(raw).split("\n")).encode()
-    return raw
+def _content(path: Path, trimesh: Any, missing: list[str]) -> tuple[bytes, Any]:
+    """The file as trimesh reads it reliably, and what gives it the files that this one names."""
+    suffix = path.suffix.lower()
+    if suffix == ".stl":
+        return plain_stl(path), None
+    if suffix == ".obj":
+        obj = Obj(path)
+        missing += obj.missing
+        return obj.content, obj.assets
+    raw = path.read_bytes()
+    content = decode_text(raw).encode() if suffix == ".gltf" else raw
+    return content, trimesh.resolvers.FilePathResolver(path)
 
 
 def _standing_up(up: Axis) -> np.ndarray:
