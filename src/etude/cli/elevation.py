@@ -1,16 +1,17 @@
 """etude elevation"""
 
 import logging
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from glob import glob
-from pathlib import Path
 from typing import Any
 
 from tyro.conf import Positional
 
 from etude.cli.output import console, print_json
 from etude.cli.parsing import parse
+from etude.data.problems import counted
 from etude.errors import ConfigError, DataError
 from etude.storage.settings import Settings
 
@@ -73,7 +74,7 @@ def main(argv: list[str]) -> None:
         for row in (row for row in rows if "error" not in row):
             console.print(_line(row))
     if found.errors:
-        count = f"{len(found.errors):,} of {len(paths):,} pictures could not be read."
+        count = f"{len(found.errors):,} of {counted(len(paths), 'picture')} could not be read."
         raise DataError("\n".join([count, *found.errors.values()]))
 
 
@@ -81,11 +82,13 @@ def _pictures(name: str) -> Iterator[str]:
     """What an argument stands for: itself, if nothing else, so that it gets its own error."""
     from etude.data.files.paths import walk
     from etude.data.formats.folders.layout import kind_of
+    from etude.storage.home import expanded
 
-    path = Path(name).expanduser()
-    if name and path.is_dir():
+    path = expanded(name)
+    # Unlike pathlib's, these do not raise for a name that is too long or a folder that is shut.
+    if name and os.path.isdir(path):  # noqa: PTH112
         yield from [str(file) for file in walk(path) if kind_of(file) == "image"] or [name]
-    elif not path.exists() and "*" in name:  # Windows leaves patterns to the program.
+    elif not os.path.lexists(path) and "*" in name:  # Windows leaves patterns to the program.
         yield from sorted(glob(str(path), recursive=True)) or [name]  # noqa: PTH207
     else:
         yield name

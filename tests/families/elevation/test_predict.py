@@ -98,6 +98,30 @@ def test_one_unreadable_file_does_not_lose_the_other_answers(cli, box_run, model
         model.predict(paths)
 
 
+def test_no_name_loses_the_other_answers(cli, box_run, views, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(views[60]).save("~draft.png")
+    done = cli("elevation", box_run, "~draft.png", "x" * 300, ".", "--json")
+    assert [answer["degrees"] is None for answer in json.loads(done.out)] == [False, True, False]
+
+
+def test_whatever_is_no_picture_is_skipped_by_its_place(model, views, tmp_path):
+    Image.fromarray(views[60]).save(path := tmp_path / "torn.png")
+    path.write_bytes(path.read_bytes()[:200])
+    with Image.open(path) as torn:
+        bad = [torn, None, [[1, 2], [3]], np.full((4, 4, 3), np.nan), np.zeros((2, 4, 4, 3))]
+        found = model.predict([*bad, views[60]], skip_unreadable=True)
+    assert [text.split()[0] for text in found.errors.values()] == [f"images[{n}]" for n in range(5)]
+    assert found.degrees[5] == model.predict(views[60]).degrees[0]
+
+
+def test_grey_with_alpha_and_bfloat16_are_one_picture_each(model, views):
+    grey = Image.fromarray(views[60]).convert("LA")
+    halves = torch.from_numpy(np.array(grey.convert("RGBA"))).bfloat16()
+    for picture in (np.asarray(grey), halves):
+        assert model.predict(picture).degrees.tolist() == model.predict(grey).degrees.tolist()
+
+
 def test_shapes_of_answers(model):
     for images, count in [
         ([], 0),

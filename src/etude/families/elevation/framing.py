@@ -12,9 +12,11 @@ from torch.nn import functional as F
 
 from etude.data.files.images import BACKGROUND, decode_image, upright_rgb
 from etude.data.files.paths import file_fault
-from etude.data.pixels import judge_pixels
+from etude.data.pixels import could_be_frames, judge_pixels
 from etude.data.read_config import ReadConfig
 from etude.errors import DataError
+from etude.families.inputs import as_array
+from etude.storage.home import expanded
 
 _FAINT = 12
 """Grey levels from white that still count as background, since JPEG leaves ripples in it."""
@@ -29,7 +31,7 @@ def each_of(images: Any) -> list[Any]:
     if isinstance(images, str | bytes | os.PathLike | Image.Image):
         return [images]
     shape = tuple(getattr(images, "shape", ()))
-    if len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4)):
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4):
         return [images]
     if len(shape) == 3 and shape[0] in (3, 4):
         raise DataError(
@@ -45,14 +47,29 @@ def each_of(images: Any) -> list[Any]:
 def as_rgb(image: Any, name: str) -> np.ndarray:
     """A path, a file's bytes, a Pillow image or an array, as uint8 (height, width, 3) on white."""
     if isinstance(image, str | os.PathLike):
-        return _read(Path(image).expanduser())
+        return _read(expanded(image))
     if isinstance(image, bytes):
         return decode_image(image, name)
     if isinstance(image, Image.Image):
-        return upright_rgb(image.copy())
-    values = np.asarray(image.detach().cpu() if isinstance(image, Tensor) else image)[None]
+        try:
+            return upright_rgb(image.copy())
+        except (OSError, ValueError, SyntaxError, EOFError) as error:  # Pillow decodes on use.
+            raise DataError(f"{name} is damaged or closed ({error}). Open it again.") from error
+    if isinstance(image, Tensor):
+        image = image.detach().cpu()
+        image = image.float() if image.is_floating_point() else image
+    values = as_array(image, name)[None]
+    if values.ndim == 4 and values.shape[3] == 2:  # Grey and alpha.
+        values = values[..., [0, 0, 0, 1]]
     if values.size == 0:
         raise DataError(f"{name} has no pixels.")
+    if not could_be_frames(values.shape[1:]) or values.dtype.kind not in "buif":
+        raise DataError(
+            f"{name} must be a path, a Pillow image or numbers of shape (height, width, channels), "
+            f"not {values.dtype} of shape {values.shape[1:]}."
+        )
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        raise DataError(f"{name} holds NaN.")
     choices = ReadConfig(layout="hwc", pixel_range="0..65535" if values.dtype == "uint16" else None)
     return judge_pixels(name, [values], choices).convert(values)[0]
 
@@ -79,7 +96,7 @@ def square(picture: np.ndarray, size: int, *, trim: bool) -> Tensor:
 
 
 def _read(path: Path) -> np.ndarray:
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112
         raise DataError(f"{path} is a folder, not a picture. Name the pictures in it, if any.")
     if not os.path.lexists(path):
         raise DataError(f"There is no file {path}. Check the path.")
