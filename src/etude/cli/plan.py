@@ -8,8 +8,10 @@ from tyro.conf import Positional
 
 from etude.cli.output import console, print_json
 from etude.cli.parsing import parse
+from etude.data.problems import counted
 from etude.errors import ConfigError, RunError
 from etude.families.planner.config import PlanConfig
+from etude.storage.home import expanded
 
 _METHODS = {
     "learned": "a sample of the model",
@@ -45,7 +47,7 @@ class Arguments(PlanConfig):
             if path := getattr(self, name):
                 ending = f"a file ending in {' or '.join(suffixes)}"
                 self.require(name, path.suffix.lower() in suffixes, ending)
-                if path.expanduser().exists():
+                if expanded(path).exists():
                     raise RunError(
                         f"{path} exists, and is never overwritten. Choose a new --{name}."
                     )
@@ -71,13 +73,15 @@ def main(argv: list[str]) -> int:
         plan.save(arguments.out)
         written.append(arguments.out)
     if arguments.picture:
-        plan.picture(loaded.model.scene).save(arguments.picture.expanduser())
+        plan.picture(loaded.model.scene).save(expanded(arguments.picture))
         written.append(arguments.picture)
 
     if arguments.json:
         print_json(plan.as_json() | {"model": str(loaded.folder)})
         return 0 if plan.success else 1
-    console.print(f"Model: {loaded}\n{plan.free.sum()} of {len(plan.free)} samples are free.")
+    console.print(
+        f"Model: {loaded}\nFree: {plan.free.sum()} of {counted(len(plan.free), 'sample')}."
+    )
     if plan.method:
         console.print(
             f"Found a trajectory ({plan.method}: {_METHODS[plan.method]}). It is "

@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
+import etude
 from benchmarks.planner_recheck import faults
 from etude.errors import ConfigError
 from etude.families.planner.problems import draw_problems
@@ -119,6 +120,48 @@ def test_a_cost_of_ones_own_steers_the_samples(model, sampler):
         model.plan(START, GOAL, cost=torch.sum, **options)
 
 
+@pytest.mark.parametrize("sampler", ["few-step", "reference"])
+def test_costs_that_autograd_trips_over(model, sampler):
+    def samples(cost):
+        return model.plan(START, GOAL, cost=cost, samples=4, sampler={"name": sampler}).samples
+
+    def low(positions):
+        return positions[..., 1].sum(dim=1)
+
+    with torch.inference_mode():
+        within = samples(low)
+    assert np.array_equal(within, samples(low))
+    assert np.array_equal(samples(lambda q: (0 * low(q)).sqrt()), samples(None))
+    weight = torch.ones((), requires_grad=True)
+    for cost in (lambda q: low(q.detach()), lambda q: weight * low(q.detach())):
+        with pytest.raises(ConfigError, match="computed from its argument"):
+            samples(cost)
+
+
+@pytest.mark.parametrize("sampler", ["few-step", "reference"])
+def test_the_fallback_answers_for_a_network_that_gives_nan(run, sampler):
+    broken = etude.load(run, "cpu")
+    broken.denoiser.network.head.bias.data.fill_(torch.nan)
+    plan = broken.plan(START, GOAL, samples=2, sampler={"name": sampler})
+    assert (plan.method, plan.free.any()) == ("fallback", False)
+    assert faults(plan, broken.scene, START, GOAL) == []
+
+
+def test_a_copy_of_a_scene_keeps_its_own_name(model):
+    for name in ("kitchen", "hall"):
+        assert (
+            model.plan(START, GOAL, replace(model.scene, name=name), samples=4).scene.name == name
+        )
+
+
+def test_a_pose_takes_the_arrays_that_a_plan_gives(panda):
+    positions = np.linspace(-1, 0, 14).reshape(2, 7)
+    expected = panda.robot.pose(torch.from_numpy(positions).float(), "panda_hand")
+    assert torch.equal(panda.robot.pose(positions, "panda_hand"), expected)
+    with pytest.raises(ConfigError, match=r"shape \(\.\.\., 7\)"):
+        panda.robot.pose(positions.T, "panda_hand")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -134,6 +177,7 @@ def test_a_cost_of_ones_own_steers_the_samples(model, sampler):
         ("--start 0,9 0,9 --goal 0 0", "decimal points"),
         ("--start 0 0 --goal 0 0 --scene panda-spheres", "has 7 joints"),
         ("--start 0 0 --goal 0 0 --scene dense", "Did you mean dense2d"),
+        ("--start 0 0 --goal 0 0 --scene ~draft.yaml", "Cannot read ~draft.yaml"),
         ("--start 0 0 --goal 0 0 --out plan.txt", ".json or .csv"),
     ],
 )

@@ -67,6 +67,7 @@ def test_a_published_urdf_takes_spheres_from_a_file(tmp_path):
         (ROOM + "boxes: [{center: [1, 1]}]", "boxes.0.size"),
         (ROOM + "limits: {velocity: [1, 0]}", "y needs"),
         (ROOM + "robot: ur5", "robot must be"),
+        (ROOM + "robot: {tip: hand}", "robot.urdf, which is not given"),
         (ROOM + "robot: panda", "3 numbers"),
         (ROOM + "format_version: 2", "Upgrade"),
         ("extends: scene.yaml", "extends itself"),
@@ -91,6 +92,8 @@ def test_a_wrong_scene_is_explained(tmp_path, text, message):
         ('<parent link="base"/>', '<parent link="hook"/>', "loop"),
         ('velocity="0.5"', "", "luff needs"),
         ("[[mast, hook]]", "[[mast, hok]]", "Did you mean hook"),
+        ("[[mast, hook]]", "[[hook, hook]]", "hook with itself"),
+        ("[[mast, hook]]", "[[mast, hook]]\n  radius: 0.1", "enlarge its spheres"),
         ("[[mast, hook]]", "[[base, hook]]", "base has no spheres"),
     ],
 )

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 from etude.data.formats import trajectories as layout
+from etude.data.problems import counted
 from etude.engine.run_folder import locked
 from etude.engine.signals import die_with
 from etude.errors import DataError
@@ -30,6 +31,7 @@ from etude.families.planner.scenes.spec import Scene
 from etude.families.planner.splines import spline_of
 from etude.storage import versions
 from etude.storage.atomic import staged, write_json
+from etude.storage.home import expanded
 
 log = logging.getLogger(__name__)
 
@@ -98,13 +100,13 @@ def collect_trajectories(
         per_pair: Searches for each. Those whose smoothed path fails the check are left out.
         processes: By default one for each core. It changes no bit of the result.
     """
-    scene, out = load_scene(scene), Path(out).expanduser()
+    scene, out = load_scene(scene), expanded(out)
     # A scene without room is refused before anything is written.
     draw_ends(space_of(scene), 1, scene.aimed_clearance, np.random.default_rng(0))
     with _claimed(out, scene, {"seed": seed, "per_pair": per_pair}, count):
         done = {pair for pairs in layout.parts_in(out).values() for pair in pairs}
         if done:
-            log.info(f"Resuming with {len(done):,} pairs done")
+            log.info(f"Resuming with {counted(len(done), 'pair')} done")
         size = max(_SEARCHES_IN_PART // per_pair, 1)
         runs = groupby(range(count), key=lambda pair: (pair // size, pair in done))
         missing = [list(pairs) for (_, is_done), pairs in runs if not is_done]
@@ -113,7 +115,7 @@ def collect_trajectories(
         for written in _write_all(parts, processes or _cores()):
             pairs += written
             if time.monotonic() > said + _SECONDS_BETWEEN_LINES:
-                log.info(f"{pairs:,} of {count:,} pairs")
+                log.info(f"{pairs:,} of {counted(count, 'pair')}")
                 said = time.monotonic()
         return Collected(pairs, layout.count_trajectories(out))
 

@@ -120,7 +120,8 @@ class SamplerConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_positive("passes")
-        self.require_not_negative("steps_between", "steps_after", "temperature", "points_between")
+        self.require_not_negative("steps_between", "steps_after", "points_between")
+        self.require("temperature", 0 <= self.temperature <= 1000, "from 0 to 1,000")
         self.require_not_negative("collision_weight", "smoothness_weight")
 
 

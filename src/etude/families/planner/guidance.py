@@ -65,10 +65,7 @@ class Guide:
         with torch.enable_grad():
             points = points.clone().requires_grad_()
             total = own_cost(self.cost, self.spline.waypoints(points.permute(2, 1, 0))).sum()
-            if not total.requires_grad:
-                raise ConfigError("cost must be computed from its argument, by torch's functions.")
-            [gradient] = torch.autograd.grad(total, points)
-        gradient = gradient.nan_to_num(0, 0, 0)
+            gradient = gradient_of(total, points)
         return -gradient * (self.longest / _dot(gradient, gradient).sqrt()).clamp(max=1)
 
 
@@ -81,6 +78,15 @@ def own_cost(cost: Cost, positions: Tensor) -> Tensor:
             f"trajectories, not {shape}."
         )
     return values
+
+
+def gradient_of(cost: Tensor, inputs: Tensor) -> Tensor:
+    """Zero where it is not finite, as a user's square root at 0 makes it."""
+    if cost.requires_grad:
+        [gradient] = torch.autograd.grad(cost, inputs, retain_graph=True, allow_unused=True)
+        if gradient is not None:
+            return gradient.nan_to_num(0, 0, 0)
+    raise ConfigError("cost must be computed from its argument, by torch's functions.")
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 from etude.data.checks import sound_episodes
 from etude.data.config import PickConfig
 from etude.data.formats import open_dataset
+from etude.data.problems import counted
 from etude.engine.tensors import mismatches
 from etude.errors import ConfigError, DataError, RunError
 from etude.families.family import ImportOptions
@@ -79,8 +80,8 @@ def convert(checkpoint: Foreign, options: ImportOptions) -> Planner:
     channels = checkpoint.tensors[_FIRST].shape[1]
     if channels not in (scene.dof, episodes[0].shape[1]):
         raise DataError(
-            f"{checkpoint.path} takes {channels} numbers a step, but {data} has "
-            f"{episodes[0].shape[1]}, for {scene.dof} joints. Check --data and --scene."
+            f"{checkpoint.path} takes {counted(channels, 'number')} a step, but {data} has "
+            f"{episodes[0].shape[1]}, for {counted(scene.dof, 'joint')}. Check --data and --scene."
         )
     model = Planner(_spec(checkpoint.tensors, arguments, scene, len(episodes[0])))
     model.denoiser.normalizer.fit(states[:, :channels] for states in episodes)

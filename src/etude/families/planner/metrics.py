@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -24,6 +23,7 @@ from etude.families.planner.reference import loose_check, waypoint_variance
 from etude.families.planner.sampler import sample_without_model
 from etude.families.planner.splines import length_of, roughness_of
 from etude.report.evaluation import Evaluation, Figure
+from etude.storage.home import expanded
 
 SAMPLES = 100
 _PROBLEMS = 100
@@ -34,17 +34,19 @@ def evaluate(model: Planner, corpus: Corpus, options: EvaluationOptions) -> Eval
     """On the data's starts and goals, in the scene that the model was trained in."""
     if options.problems:
         raise ConfigError("--problems needs the --scene to solve them in.")
+    _check_seed(options)
     ends = ends_of(corpus.datasets, model.scene)
-    ends = ends[spread(len(ends), _count(options) or _PROBLEMS)]
+    ends = ends[spread(len(ends), options.count or _PROBLEMS)]
     return score(model, model.space(), ends, "from the data", options.seed)
 
 
 def trial(model: Planner, options: EvaluationOptions) -> Evaluation:
-    space, count = model.space(options.scene), _count(options)
+    _check_seed(options)
+    space, count = model.space(options.scene), options.count
     if not options.problems:
         ends = draw_problems(space, count or _PROBLEMS, options.seed)
         return score(model, space, ends, "drawn at random, all solvable", options.seed)
-    ends, marks = read_problems(Path(options.problems).expanduser(), space)
+    ends, marks = read_problems(expanded(options.problems), space)
     return score(
         model, space, ends[:count], f"from {options.problems}", options.seed, marks[:count]
     )
@@ -130,7 +132,6 @@ def _mean(values: np.ndarray) -> float:
     return float(known.mean()) if len(known) else float("nan")
 
 
-def _count(options: EvaluationOptions) -> int | None:
-    if (options.count is not None and options.count < 1) or not 0 <= options.seed < 2**32:
-        raise ConfigError("--count must be 1 or more, and --seed from 0 to 4,294,967,295.")
-    return options.count
+def _check_seed(options: EvaluationOptions) -> None:
+    """Each problem's own seed is made from it, and must fit torch's."""
+    options.require("seed", options.seed < 2**32, "from 0 to 4,294,967,295")

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from etude.data.problems import counted
 from etude.errors import ConfigError
 from etude.families.model import Model
 from etude.families.planner import rescue
@@ -95,13 +96,15 @@ class Planner(Model):
         scene = self.scene if scene is None else load_scene(scene)
         if scene.dof != self.scene.dof:
             raise ConfigError(
-                f"The robot of {scene.name} has {scene.dof} joints, but this model was trained in "
-                f"{self.scene.name}, with {self.scene.dof}. Choose another scene or model."
+                f"The robot of {scene.name} has {counted(scene.dof, 'joint')}, but this model was "
+                f"trained in {self.scene.name}, with {self.scene.dof}. Choose another scene or "
+                "model."
             )
         if scene.robot.joints != self.scene.robot.joints:
             log.warning(f"{scene.name} has another robot than the one that the model learned.")
         return space_of(scene)
 
+    @torch.inference_mode(False)  # Guidance may need autograd, whatever mode the caller is in.
     @torch.no_grad()
     def sample(
         self,

@@ -12,6 +12,7 @@ from etude.data.episode import Dataset, Episode
 from etude.data.files.paths import walk
 from etude.data.formats import trajectories as layout
 from etude.data.mixture import Mixture
+from etude.data.problems import counted
 from etude.data.survey import numbers_of
 from etude.errors import DataError
 from etude.families.planner.config import PathConfig
@@ -19,6 +20,7 @@ from etude.families.planner.scenes.files import load_scene
 from etude.families.planner.scenes.spec import Scene
 from etude.families.planner.splines import evenly_spaced, interpolate, velocities_of
 from etude.storage.config_files import read_yaml
+from etude.storage.home import expanded
 
 REFERENCE_SCENES = {
     "EnvSimple2D": "simple2d",
@@ -30,7 +32,7 @@ REFERENCE_SCENES = {
 
 def scene_of(source: str | Path) -> Scene | None:
     """The scene that some data says it was planned in."""
-    path = Path(source).expanduser()
+    path = expanded(source)
     folder = path if path.is_dir() else path.parent
     if (folder / layout.SCENE).is_file():
         return load_scene(folder / layout.SCENE)
@@ -57,9 +59,10 @@ def states_of(episode: Episode, dataset: Dataset, scene: Scene) -> np.ndarray:
     named = episode["positions"].shape[1:] if "velocities" in keys and "positions" in keys else None
     if states.shape[1] not in (scene.dof, 2 * scene.dof) or named not in (None, (scene.dof,)):
         raise DataError(
-            f"{dataset.source} has {states.shape[1]} numbers a step, in {' and '.join(keys)}, but "
-            f"the robot of {scene.name} has {scene.dof} joints. Check --scene, or choose the "
-            "positions with --read.state."
+            f"{dataset.source} has {counted(states.shape[1], 'number')} a step, in "
+            f"{' and '.join(keys)}, but the robot of {scene.name} has "
+            f"{counted(scene.dof, 'joint')}. Check --scene, or choose the positions with "
+            "--read.state."
         )
     if len(states) < 2 or not np.isfinite(states).all():
         raise DataError(

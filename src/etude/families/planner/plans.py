@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from etude.data.problems import counted
 from etude.errors import ConfigError
 from etude.families.planner.drawing import Panel, draw
 from etude.families.planner.geometry.space import Space, space_of
@@ -18,6 +19,7 @@ from etude.families.planner.scenes.spec import Scene
 from etude.families.planner.splines import length_of, roughness_of, subdivide, velocities_of
 from etude.storage import versions
 from etude.storage.atomic import write_json, write_text
+from etude.storage.home import expanded
 from etude.storage.media import Picture
 
 FORMAT_VERSION = 1
@@ -116,7 +118,7 @@ class Plan:
 
     def save(self, path: str | Path) -> None:
         """Write JSON, or CSV with a row for each step, as the name ends."""
-        path = Path(path).expanduser()
+        path = expanded(path)
         if path.suffix.lower() == ".json":
             write_json(path, {versions.KEY: FORMAT_VERSION} | self.as_json())
         elif path.suffix.lower() == ".csv":
@@ -131,7 +133,8 @@ class Plan:
         """The scene with all samples. Obstacles that `trained_in` lacks stand out."""
         ends, samples, free = map(torch.from_numpy, (self.ends, self.samples, self.free))
         chosen = torch.from_numpy(self.positions).float() if self.success else None
-        title = f"{self.method or 'No solution'}; {free.sum()} of {len(free)} samples free"
+        drawn = counted(len(free), "sample")
+        title = f"{self.method or 'No solution'}; {free.sum()} of {drawn} free"
         panel = Panel(ends.float(), samples, free, chosen, title)
         return draw(space_of(self.scene), [panel], title, trained_in)
 

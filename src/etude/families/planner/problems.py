@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from etude.data.files.metadata import read_json
+from etude.data.problems import counted
 from etude.errors import ConfigError, DataError
 from etude.families.planner.classical import rrt_connect
 from etude.families.planner.geometry.space import Space
@@ -30,8 +31,8 @@ def _checked(space: Space, given: Any, name: str) -> np.ndarray:
         position = np.empty(0)
     if position.shape != (scene.dof,):
         raise ConfigError(
-            f"The {name} must be {scene.dof} numbers, for {', '.join(scene.joint_names)}, "
-            f"not {given!s:.200}."
+            f"The {name} must be {counted(scene.dof, 'number')}, for "
+            f"{', '.join(scene.joint_names)}, not {given!s:.200}."
         )
     for joint, value, low, high in zip(
         scene.joint_names, position, scene.lower, scene.upper, strict=True

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from etude.families.planner.paths import ends_of, examples_of, scene_of, states_
 from etude.families.planner.scenes.files import BUILT_IN, load_scene
 from etude.families.planner.scenes.spec import Scene
 from etude.families.planner.splines import interpolate
+from etude.storage.home import expanded
 from etude.storage.media import Picture
 
 log = logging.getLogger(__name__)
@@ -125,7 +125,7 @@ def settle(config: PlannerConfig) -> PlannerConfig:
     if config.scene is None or config.scene in BUILT_IN:
         return config
     load_scene(config.scene)
-    return replace(config, scene=str(Path(config.scene).expanduser().resolve()))
+    return replace(config, scene=str(expanded(config.scene).resolve()))
 
 
 def check(config: PlannerConfig, split: Split) -> None:
@@ -139,8 +139,8 @@ def check(config: PlannerConfig, split: Split) -> None:
         paths = [torch.from_numpy(states_of(e, dataset, scene)[None, :, : scene.dof]) for e in some]
         if 2 * (bad := sum(not space.is_free(path) for path in paths)) > len(paths):
             log.warning(
-                f"{bad} of {len(paths)} trajectories tried from {dataset.source} collide or break "
-                f"a limit in {scene.name}. Check --scene, and the data's units."
+                f"Trajectories of {dataset.source} collide or break a limit in {scene.name}: "
+                f"{bad} of the {len(paths)} tried. Check --scene, and the data's units."
             )
 
 

@@ -15,7 +15,7 @@ from etude.families.planner.denoiser import Denoiser
 from etude.families.planner.diffusion import pin
 from etude.families.planner.geometry.robots import Arm
 from etude.families.planner.geometry.space import Space
-from etude.families.planner.guidance import Cost, own_cost
+from etude.families.planner.guidance import Cost, gradient_of, own_cost
 from etude.families.planner.splines import STEP_SECONDS, subdivide
 
 _LAST_PASSES = 5
@@ -62,7 +62,7 @@ class ReferenceGuide:
         weights = {"smoothness": self.config.smoothness_weight}
         step = torch.zeros_like(restored)
         for name, cost in self.costs(self.denoiser.states(restored)).items():
-            [gradient] = torch.autograd.grad(cost.sum(), restored, retain_graph=True)
+            gradient = gradient_of(cost.sum(), restored)
             gradient = gradient / gradient.norm(dim=2, keepdim=True).clamp(min=1)
             step[:, 1:-1] -= weights.get(name, self.config.collision_weight) * gradient[:, 1:-1]
         return step.to(trajectories.device)

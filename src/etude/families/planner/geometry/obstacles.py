@@ -85,7 +85,8 @@ class Grid:
         cells = places[0]
         for place, count in zip(places[1:], self.shape[1:], strict=True):
             cells = place.add_(cells, alpha=count)
-        return cells
+        # A diverged sample's NaN gets any cell. It is beyond the limits, and so never free.
+        return cells.clamp_(0, len(self.least_room) - 1)
 
 
 def _row(shape: Sphere | Box) -> Vector:

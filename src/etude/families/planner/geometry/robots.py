@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from etude.errors import ConfigError, suggest
@@ -83,8 +84,13 @@ class Arm:
         self.reach = _tensor(self._reach(scene, offsets))[:, None]
         self.pairs = self._pairs(scene)
 
-    def pose(self, positions: Tensor, link: str) -> Tensor:
+    def pose(self, positions: Tensor | ArrayLike, link: str) -> Tensor:
         """A link's rotation and translation, (..., 3, 4), from (..., dof). Differentiable."""
+        positions = torch.as_tensor(positions, dtype=torch.float32)
+        if positions.shape[-1:] != (len(self.slides),):
+            raise ConfigError(
+                f"positions must have shape (..., {len(self.slides)}), not {(*positions.shape,)}."
+            )
         if link not in self.mounts:
             raise ConfigError(f"The arm has no link {link}. {suggest(link, self.mounts)}")
         frame, mount = self.mounts[link]

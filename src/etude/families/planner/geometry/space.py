@@ -17,8 +17,13 @@ Contacts = tuple[Tensor, Tensor, Tensor]
 """Places in the flattened (spheres, count), forces (axes, places), and squared depths."""
 
 
-@lru_cache(maxsize=8)
 def space_of(scene: Scene) -> "Space":
+    # Scenes that differ only in name are equal, but messages and lists of problems go by the name.
+    return _space_of(scene, scene.name)
+
+
+@lru_cache(maxsize=8)
+def _space_of(scene: Scene, name: str) -> "Space":
     with torch.inference_mode(False):  # It is kept, and may be differentiated through later.
         return Space(scene)
 

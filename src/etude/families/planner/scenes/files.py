@@ -11,6 +11,7 @@ from etude.families.planner.scenes.spec import Robot, Scene
 from etude.families.planner.scenes.urdf import Urdf
 from etude.storage import versions
 from etude.storage.config_files import read_yaml, write_yaml
+from etude.storage.home import expanded
 from etude.storage.settings import from_plain, to_plain
 
 FORMAT_VERSION = 1
@@ -45,7 +46,7 @@ def _built_in(name: str) -> Scene:
 def _locate(source: str, beside: Path) -> Path:
     if source in BUILT_IN:
         return _FOLDER / f"{source}.yaml"
-    path = beside / Path(source).expanduser()
+    path = beside / expanded(source)
     if not path.exists() and not path.suffix:
         raise ConfigError(f"There is no scene {source}. {suggest(source, BUILT_IN)}")
     return path
@@ -95,11 +96,13 @@ def _robot(given: Any, path: Path) -> dict[str, Any]:
     _check_keys(given, _ROBOT_KEYS, path)
     values = dict(given)
     if isinstance(values.get("spheres"), str):
-        listed = read_yaml(path.parent / Path(values["spheres"]).expanduser())
+        listed = read_yaml(path.parent / expanded(values["spheres"]))
         values["spheres"] = listed.get("collision_spheres", listed)
+    if "tip" in values and "urdf" not in values:
+        raise ConfigError(f"In {path}: robot.tip names a link of robot.urdf, which is not given.")
     tip = [str(values.pop("tip"))] if "tip" in values else []
     if "urdf" in values:
-        urdf = Urdf(path.parent / Path(str(values.pop("urdf"))).expanduser())
+        urdf = Urdf(path.parent / expanded(str(values.pop("urdf"))))
         spheres = values["spheres"] = values.get("spheres") or urdf.spheres()
         if not spheres or not isinstance(spheres, Mapping):
             raise ConfigError(f"In {path}: robot.spheres must list the spheres of each link.")

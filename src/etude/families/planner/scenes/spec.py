@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
+from etude.data.problems import counted
 from etude.errors import ConfigError, suggest
 from etude.storage.settings import Settings
 
@@ -48,7 +49,7 @@ class Box(_Measured):
         super().__post_init__()
         where = f"for the box at {list(self.center)}"
         fits = len(self.size) == len(self.center) and min(self.size, default=0) > 0
-        self.require("size", fits, f"{len(self.center)} lengths above 0 {where}")
+        self.require("size", fits, f"{counted(len(self.center), 'length')} above 0 {where}")
         most = min(self.size) / 2
         self.require("rounding", 0 <= self.rounding <= most, f"from 0 to {most:g} {where}")
 
@@ -125,6 +126,8 @@ class Robot(_Measured):
     def _check_arm(self) -> None:
         if not self.moving or not any(self.spheres.values()):
             raise ConfigError("An arm needs joints that move, and spheres on its links.")
+        if self.radius:
+            raise ConfigError("radius is for a point mass. To pad an arm, enlarge its spheres.")
         depths, last = {self.joints[0].parent: 0}, 0
         for joint in self.joints:
             if joint.parent not in depths or joint.child in depths:
@@ -142,6 +145,9 @@ class Robot(_Measured):
         for link in (link for pair in self.self_collision or () for link in pair):
             if not self.spheres.get(link):
                 raise ConfigError(f"{link} has no spheres, so self_collision cannot check it.")
+        for first, second in self.self_collision or ():
+            if first == second:
+                raise ConfigError(f"self_collision pairs {first} with itself. Name another link.")
         for link, spheres in self.spheres.items():
             if any(len(sphere.center) != 3 for sphere in spheres):
                 raise ConfigError(f"Each center on {link} must be 3 numbers.")
@@ -197,7 +203,8 @@ class Scene(_Measured):
                 )
         for name, values in vars(self.limits).items():
             if values and len(values) != self.dof:
-                raise ConfigError(f"limits.{name} needs {self.dof} numbers, not {len(values)}.")
+                needed = counted(self.dof, "number")
+                raise ConfigError(f"limits.{name} needs {needed}, not {len(values)}.")
         for name, low, high, velocity in zip(
             self.joint_names, self.lower, self.upper, self.velocity, strict=True
         ):

@@ -8,6 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from etude.data.problems import counted
 from etude.errors import ConfigError, suggest
 from etude.storage.config_files import MAX_BYTES
 from etude.storage.text import read_text
@@ -98,6 +99,6 @@ class Urdf:
         if len(numbers) != len(default):
             raise ConfigError(
                 f'In {self.path}, <{element.tag} {key}="{element.attrib[key]:.60}"> must hold '
-                f"{len(default)} number(s), with decimal points and only spaces between them."
+                f"{counted(len(default), 'number')}, with decimal points and no commas."
             )
         return numbers
