@@ -229,9 +229,22 @@ def test_differences_pair_what_comes_together():
     states[:500, 3] = states[:500, 1] + 0.01 * torch.randn(500)
     states[:, 4] = 2
     differences = Differences(4)
-    differences.fit(states)
+    differences.fit(states, torch.zeros(1000))
 
     assert differences.pairs.T[differences.gains > 0].tolist() == [[1, 3]]
+
+
+def test_what_moves_together_within_a_task_comes_before_what_is_constant_in_each():
+    torch.manual_seed(0)
+    states, tasks = torch.rand(1000, 4), torch.arange(1000) % 4
+    states[:, :2] = tasks[:, None]
+    states[:500, 3] = states[:500, 2] + 0.01 * torch.randn(500)
+    differences = Differences(2)
+
+    differences.fit(states, torch.zeros(1000))
+    assert differences.pairs.T.tolist() == [[0, 1], [2, 3]]
+    differences.fit(states, tasks)
+    assert differences.pairs.T.tolist() == [[2, 3], [0, 1]]
 
 
 def test_motion_is_in_units_of_a_usual_step_wherever_the_state_is():

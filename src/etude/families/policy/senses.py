@@ -54,18 +54,31 @@ class Differences(nn.Module):
         self.register_buffer("pairs", torch.zeros(2, count, dtype=torch.int64))
         self.register_buffer("gains", torch.zeros(count))
 
-    def fit(self, states: Tensor) -> None:
-        """From a sample of steps, (steps, width). Places that no pair earns stay silent."""
-        spreads, strangers = states.std(dim=0), states[torch.randperm(len(states))]
+    def fit(self, states: Tensor, tasks: Tensor) -> None:
+        """From a sample of steps, (steps, width), and a number for the task of each.
+
+        Places that no pair earns stay silent.
+        """
+        spreads, shuffled = states.std(dim=0), torch.randperm(len(states))
         floor = 0.02 * torch.minimum(spreads[:, None], spreads)
 
         def distances(others: Tensor) -> Tensor:
             rows = zip(states.T, floor, strict=True)
             return torch.stack([((x[:, None] - others).abs() + f).log().mean(0) for x, f in rows])
 
-        affinity = (distances(strangers) - distances(states)).where(floor > 0, 0).triu(1)
-        best, places = affinity.flatten().topk(len(self.gains))
-        self.pairs.copy_(torch.stack(torch.unravel_index(places, affinity.shape)))
+        def affinity(strangers: Tensor) -> Tensor:
+            nearer = distances(states[strangers]) - distances(states)
+            return nearer.where(floor > 0, 0).triu(1).flatten()
+
+        best, places = affinity(shuffled).topk(len(self.gains))
+        # The closest are those that stay so within a task. Otherwise what is merely constant in
+        # each, such as an upright object's quaternion, comes before a hand's height above it.
+        within = shuffled.clone()
+        for task in tasks.unique():
+            within[tasks == task] = shuffled[tasks[shuffled] == task]
+        order = affinity(within)[places].argsort(descending=True, stable=True)
+        best, places = best[order], places[order]
+        self.pairs.copy_(torch.stack(torch.unravel_index(places, floor.shape)))
         sizes = (states[:, self.pairs[0]] - states[:, self.pairs[1]]).std(dim=0)
         self.gains.copy_((1 / (_FINE * sizes)).where((best > _LEAST_AFFINITY) & (sizes > 1e-6), 0))
 
@@ -115,8 +128,12 @@ class Senses(nn.Module):
         if self.motion:
             self.motion.fit(episode for field in fields for episode in field.episodes())
         if len(self.differences.gains):
-            sample = [step for field in fields for step in _some_steps(field)]
-            self.differences.fit(torch.from_numpy(np.concatenate(sample)))
+            sample = [each for field in fields for each in _some_steps(field)]
+            names = [task for task, steps in sample for _ in steps]
+            self.differences.fit(
+                torch.from_numpy(np.concatenate([steps for _, steps in sample])),
+                torch.from_numpy(np.unique(names, return_inverse=True)[1]),
+            )
 
     def forward(self, inputs: Inputs, changes: AugmentConfig | None = None) -> Tensor:
         """(batch, history, features)."""
@@ -158,8 +175,10 @@ def _blurred(features: Tensor, first: float, rest: float) -> Tensor:
     return features + torch.cat([first * noise[..., :_CLOSEST], rest * noise[..., _CLOSEST:]], -1)
 
 
-def _some_steps(states: States) -> Iterator[np.ndarray]:
+def _some_steps(states: States) -> Iterator[tuple[str, np.ndarray]]:
+    """Episodes' tasks, each with some of its states."""
     indices = spread(len(states.lengths), _SAMPLED_STEPS // 4)
     for index in indices:
         episode = states.read(index, 0, states.lengths.item(index))
-        yield episode[np.random.randint(len(episode), size=_SAMPLED_STEPS // len(indices))]
+        chosen = np.random.randint(len(episode), size=_SAMPLED_STEPS // len(indices))
+        yield states.dataset[index].task, episode[chosen]
