@@ -1,6 +1,6 @@
 """The time to one chunk of actions at `policy-base`'s size, with and without the cache.
 
-python benchmarks/policy_speed.py [--threads 2]
+python benchmarks/policy_speed.py [--threads 2] [--onnx FILE]
 
 The inputs are LIBERO's: two cameras of 128×128, and three keys of state. The weights are random.
 """
@@ -9,6 +9,7 @@ import argparse
 import statistics
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ import torch
 from etude.families.policy.config import CameraSpec, PolicySpec
 from etude.families.policy.model import Policy
 from etude.families.skills.config import ChunkSpec, SkillsSpec
+from etude.nn.sampling import Sampler
 from etude.workflows.presets import resolve
 
 ROUNDS = 40
@@ -49,27 +51,53 @@ def generate_uncached(prior, features, task, choose, quantizer):
     return tokens
 
 
+def exported(policy, path, seen, threads):
+    """The chunk from an ONNX file, which is written first if need be. That takes minutes."""
+    import onnxruntime
+
+    from etude.families.policy.deploy.onnx_export import export_onnx
+
+    if not path.exists():
+        export_onnx(policy, path)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Its idle threads would otherwise slow down whoever is timed next.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(path, options)
+    return lambda: session.run(None, {key: value[None] for key, value in seen.items()})[0][0]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--threads", type=int, default=2)
-    torch.set_num_threads(parser.parse_args().threads)
+    parser.add_argument("--onnx", type=Path, help="Also time the policy as exported to this file")
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    torch.manual_seed(0)
     cached, uncached, rng = base_policy(), base_policy(), np.random.default_rng(0)
+    cached.demonstrated.fit([rng.normal(size=(100, 7))])
     uncached.load_state_dict(cached.state_dict())
     uncached.network.generate = partial(generate_uncached, uncached.network)
+    cached.sampler = uncached.sampler = Sampler()  # An exported policy is greedy.
     seen = {
         key: rng.integers(256, size=(128, 128, 3), dtype=np.uint8) for key in cached.spec.cameras
     }
-    seen |= {key: rng.normal(size=width) for key, width in cached.spec.state.items()}
-    np.testing.assert_allclose(cached.chunk(seen), uncached.chunk(seen), atol=1e-4)
+    seen |= {key: rng.random(width, np.float32) for key, width in cached.spec.state.items()}
+    rivals = {"uncached": partial(uncached.chunk, seen), "cached": partial(cached.chunk, seen)}
+    if options.onnx:
+        rivals["exported"] = exported(cached, options.onnx, seen, options.threads)
+    for chunk in rivals.values():
+        np.testing.assert_allclose(chunk(), uncached.chunk(seen), atol=1e-4)
 
-    times = {cached: [], uncached: []}
+    times = {name: [] for name in rivals}
     for _ in range(ROUNDS):
-        for policy, taken in times.items():
+        for name, chunk in rivals.items():
             began = time.perf_counter()
-            policy.chunk(seen)
-            taken.append(1000 * (time.perf_counter() - began))
-    ours, theirs = map(statistics.median, times.values())
-    print(f"With the cache {ours:.1f} ms, without {theirs:.1f} ms: {ours / theirs:.2f}×")
+            chunk()
+            times[name].append(1000 * (time.perf_counter() - began))
+    medians = {name: statistics.median(taken) for name, taken in times.items()}
+    for name, median in medians.items():
+        print(f"{name:<9} {median:6.1f} ms  {median / medians['uncached']:.2f}×")
 
 
 if __name__ == "__main__":
