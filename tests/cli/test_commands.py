@@ -227,3 +227,11 @@ def test_a_missing_extra_is_not_taken_for_a_damaged_model(trained, monkeypatch):
     monkeypatch.setattr("etude.families.family.Family.build", lambda *_: import_extra("no", "text"))
     with pytest.raises(etude.EtudeError, match=r"^This needs no\. .*\[text\]"):
         etude.load(trained)
+
+
+def test_a_name_that_starts_with_a_tilde_is_just_a_name(cli, push_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert cli("train", "skills-tiny", "--data", push_data, "--steps", 1, "--out", "~try").code == 0
+    assert cli("report", "~try").code == 0
+    assert etude.load("~try").kind == "skills"
+    assert (tmp_path / "~try/report.html").is_file()

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from etude.cli.output import console
 from etude.cli.parsing import parse
+from etude.data.problems import counted
 from etude.errors import ConfigError, suggest
 from etude.sim.config import PaceConfig
+from etude.storage.home import expanded
 
 _KINDS = {
     "episodes": "Record an expert or a policy in a simulator: --env ENV --out DATA",
@@ -75,11 +77,11 @@ def _episodes(flags: list[str]) -> None:
         from etude.workflows.loading import open_policy
 
         player = open_policy(arguments.policy, arguments.device).as_player()
-    episodes = (arguments.env, arguments.out.expanduser(), arguments.count)
+    episodes = (arguments.env, expanded(arguments.out), arguments.count)
     made = collect_episodes(
         *episodes, arguments.noise, arguments.seed, player=player, pace=arguments
     )
     console.print(
-        f"Recorded {made.episodes:,} episodes ({made.steps:,} steps, {made.successes:,} successes) "
-        f"in {arguments.out}"
+        f"Recorded {counted(made.episodes, 'episode')} ({counted(made.steps, 'step')}, "
+        f"{counted(made.successes, 'success', 'successes')}) in {arguments.out}"
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from etude.cli.output import console
 from etude.cli.parsing import parse
+from etude.storage.home import expanded
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ def main(argv: list[str]) -> None:
     from etude.report.ranking import FOLDER, Ranking
     from etude.workflows.demo import run_demo
 
-    report = run_demo(arguments.out.expanduser())
+    report = run_demo(expanded(arguments.out))
     if ranking := Ranking.read(report.parent / FOLDER):
         print_ranking(ranking)
     console.print(f"Report: {report.resolve()}")

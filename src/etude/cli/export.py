@@ -8,6 +8,7 @@ from tyro.conf import Positional
 from etude.cli.output import console
 from etude.cli.parsing import parse
 from etude.errors import ConfigError, RunError, import_extra
+from etude.storage.home import expanded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +23,7 @@ class Arguments:
 
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "etude export")
-    path = arguments.onnx.expanduser()
+    path = expanded(arguments.onnx)
     if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx"):
         raise ConfigError(
             f"--onnx {path} exists, and is no .onnx file. Name one, like policy.onnx."

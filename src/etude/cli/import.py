@@ -9,6 +9,7 @@ from tyro.conf import Positional
 from etude.cli.output import console
 from etude.cli.parsing import parse
 from etude.families.family import ImportOptions
+from etude.storage.home import expanded
 from etude.storage.settings import Settings
 
 
@@ -63,7 +64,7 @@ def main(argv: list[str]) -> None:
         scene=arguments.scene,
         backbone=arguments.backbone,
     )
-    out = arguments.out.expanduser()
+    out = expanded(arguments.out)
     model = import_checkpoint(
         arguments.checkpoint, out, options, config=arguments.config, kind=arguments.kind
     )

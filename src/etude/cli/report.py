@@ -8,6 +8,7 @@ from tyro.conf import Positional
 from etude.cli.output import console
 from etude.cli.parsing import parse
 from etude.errors import ConfigError
+from etude.storage.home import expanded
 
 
 @dataclass(frozen=True)
@@ -38,5 +39,5 @@ def main(argv: list[str]) -> None:
     for run in runs:
         console.print(f"Report: {write_report(run)}")
     if len(runs) > 1:
-        path = out.expanduser() if out else runs[0] / COMPARISON
+        path = expanded(out) if out else runs[0] / COMPARISON
         console.print(f"Comparison: {write_comparison(runs, path)}")

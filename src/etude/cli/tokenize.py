@@ -9,8 +9,10 @@ from tyro.conf import Positional
 from etude.cli.output import console
 from etude.cli.parsing import parse
 from etude.data.config import DataConfig, PickConfig
+from etude.data.problems import counted
 from etude.data.read_config import ReadConfig
 from etude.errors import ConfigError
+from etude.storage.home import expanded
 from etude.storage.settings import Settings
 
 
@@ -55,8 +57,8 @@ def main(argv: list[str]) -> None:
     data = DataConfig(data=arguments.images, read=arguments.read, pick=arguments.pick)
     corpus = open_corpus(data, ["cameras"], skip_bad=skip_bad)
     files, (count, rows, columns) = write_tokens(
-        model, corpus, arguments.out.expanduser(), workers=arguments.workers, skip_bad=skip_bad
+        model, corpus, expanded(arguments.out), workers=arguments.workers, skip_bad=skip_bad
     )
     console.print(f"Model: {loaded}")
-    console.print(f"{files.array} has {count:,} images of {rows}×{columns} tokens.")
+    console.print(f"{files.array} has {counted(count, 'image')} of {rows}×{columns} tokens.")
     console.print(f"{files.index} says which belong to which episode or picture.")

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from etude.data.problems import counted
 from etude.engine import checkpoint, run_folder
 from etude.engine.archive import Archive
 from etude.engine.batches import TrainingSteps, stream
@@ -35,6 +36,7 @@ from etude.engine.validation import Validator
 from etude.errors import ConfigError, RunError
 from etude.report.evaluation import EVALUATION
 from etude.report.page import REPORT, write_report
+from etude.storage.home import expanded
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +67,7 @@ class Run:
         if self.config.validation.patience and not is_scored:
             raise ConfigError("validation.patience counts validations, so it needs held-out data.")
         self.cluster = join()
-        self.folder = Path(self.config.out).expanduser()
+        self.folder = expanded(self.config.out)
         self.config = replace(self.config, out=self.folder, processes=self.cluster.size)
         self.machine = choose_machine(self.config, self.cluster)
         self.stop = StopRequest()
@@ -170,9 +172,9 @@ class Run:
             log.info("Resuming from step %d", step)
         spread = f", {config.processes} processes ({config.sharding})" * (config.processes > 1)
         log.info(
-            f"Training {self.folder} for {steps:,} steps of {config.batch_size} on "
-            f"{len(self.dataset):,} examples: {self.machine.name}, {self.machine.precision}, "
-            f"{config.threads} thread(s){spread}"
+            f"Training {self.folder} for {counted(steps, 'step')} of {config.batch_size} on "
+            f"{counted(len(self.dataset), 'example')}: {self.machine.name}, "
+            f"{self.machine.precision}, {counted(config.threads or 1, 'thread')}{spread}"
         )
 
     def _leave(self, progress: Progress, timeline: Timeline, number: int) -> None:

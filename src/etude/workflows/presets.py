@@ -12,6 +12,7 @@ from etude.families.family import Family, PresetConfig
 from etude.families.table import FAMILIES
 from etude.storage import versions
 from etude.storage.config_files import CONFIG_VERSION, read_yaml
+from etude.storage.home import expanded
 from etude.storage.settings import override
 
 PRESETS = {name: preset for family in FAMILIES.values() for name, preset in family.presets.items()}
@@ -22,7 +23,7 @@ _NOT_SHARED = {"preset", "init", "init_partial", "resume_from", "stop_after", "e
 
 def resolve(source: str) -> PresetConfig:
     """The config that a preset's name or a YAML file stands for."""
-    path = Path(source).expanduser()
+    path = expanded(source)
     if source not in PRESETS and (path.is_file() or path.suffix.lower() in (".yaml", ".yml")):
         return _from_file(path)
     if source not in PRESETS:

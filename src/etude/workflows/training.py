@@ -20,6 +20,7 @@ from etude.errors import ConfigError, DataError
 from etude.families.family import PresetConfig
 from etude.families.model import Model
 from etude.report.evaluation import Evaluation
+from etude.storage.home import expanded
 from etude.storage.remote import is_url
 from etude.workflows.evaluation import data_fingerprint, evaluate
 from etude.workflows.loading import open_model
@@ -126,7 +127,7 @@ def _write_evaluation(config: PresetConfig, split: Split, run: Path) -> None:
 
 def _with_absolute_paths(config: PresetConfig) -> PresetConfig:
     """So that the stored config means the same from any folder."""
-    changes: dict[str, Any] = {"out": Path(config.out).expanduser() if config.out else ""}
+    changes: dict[str, Any] = {"out": expanded(config.out) if config.out else ""}
     record = Record.of_run(Path(changes["out"])) if config.out else None
     stored = record.config if record else {}
     for name in ("data", "val_data"):
@@ -139,7 +140,7 @@ def _with_absolute_paths(config: PresetConfig) -> PresetConfig:
 
 
 def _absolute(source: str, stored: str | None = None) -> str:
-    path = Path(source).expanduser()
+    path = expanded(source)
     if str(path.resolve()) == stored:  # It need not exist any more.
         return stored
     is_local = not is_url(source) and (path.exists() or "{" in source or "*" in source)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from etude.data.problems import counted
 from etude.errors import ConfigError, DataError
 from etude.families.family import EvaluationOptions
 from etude.families.policy.config import PolicySpec
@@ -112,8 +113,9 @@ def trial(policy: Policy, options: EvaluationOptions) -> Evaluation:
         unknown = {"success_rate": None, "success_interval": None}
         details |= unknown | {"tasks": {task: entry | unknown for task, entry in tasks.items()}}
     method = (
-        f"{len(played):,} episodes of {options.env}, on layouts that no recording or validation "
-        f"uses, executing {policy.execute} actions of each chunk. Intervals are Wilson's, at 95%."
+        f"{counted(len(played), 'episode')} of {options.env}, on layouts that no recording or "
+        f"validation uses, executing {counted(policy.execute, 'action')} of each chunk. "
+        "Intervals are Wilson's, at 95%."
     )
     return Evaluation(method, figures, details)
 

@@ -13,6 +13,7 @@ from torch.utils.data import default_collate
 
 from etude.data.corpus import Corpus
 from etude.data.mixture import Mixture
+from etude.data.problems import counted
 from etude.errors import BadSampleError, DataError
 from etude.families.family import EvaluationOptions
 from etude.families.tokenizer import perceptual
@@ -87,7 +88,7 @@ def evaluate(
     ]
     height, width = spec.tokenizer.image_size
     spaced = f", {spec.stride} steps apart," * (spec.stride > 1)
-    sources = f"{len(np.unique(episodes)):,} episodes"
+    sources = counted(len(np.unique(episodes)), "episode")
     if episodes[0] == episodes[-1]:
         sources = "one episode, which also lends the other actions"
     return Evaluation(

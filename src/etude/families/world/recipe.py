@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +31,7 @@ from etude.families.world.metrics import imagined_frames, true_frames
 from etude.families.world.model import WorldModel, check_vocabulary
 from etude.families.world.one_pass import OnePassNetwork
 from etude.nn.image_quality import psnr, squared_error
+from etude.storage.home import expanded
 from etude.storage.media import Video
 
 log = logging.getLogger(__name__)
@@ -227,7 +227,7 @@ def _scored(clips: Clips) -> Tensor:
 
 def settle(config: WorldConfig) -> WorldConfig:
     """So that the stored config means the same from any folder."""
-    files = (f if f == NO_FILE else str(Path(f).expanduser().absolute()) for f in config.labels)
+    files = (f if f == NO_FILE else str(expanded(f).absolute()) for f in config.labels)
     return replace(config, labels=tuple(files))
 
 

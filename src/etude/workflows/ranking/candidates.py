@@ -20,6 +20,7 @@ from etude.families.world.closed_loop import Observations
 from etude.families.world.config import WorldSpec
 from etude.families.world.starts import Start
 from etude.storage import models
+from etude.storage.home import expanded
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ def find_policies(names: Sequence[str]) -> list[Path]:
     """Model folders, each once. A run stands for its checkpoints, the oldest first."""
     folders: dict[Path, Path] = {}
     for name in names:
-        run = Path(name).expanduser()
+        run = expanded(name)
         saved = checkpoint.newest_first(run if run.name == CHECKPOINTS else run / CHECKPOINTS)
         for folder in saved[::-1] or [models.find_model(name)]:
             folders.setdefault(folder.resolve(), folder)

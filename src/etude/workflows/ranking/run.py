@@ -22,6 +22,7 @@ from etude.report.page import write_ranking, write_report
 from etude.report.ranking import FOLDER, Ranked, Ranking, Rate, check_folder
 from etude.sim.rollouts import Rollouts
 from etude.sim.tasks import find_tasks
+from etude.storage.home import expanded
 from etude.storage.media import Picture, Video
 from etude.workflows.evaluation import evaluation_data
 from etude.workflows.loading import Loaded, open_kind, open_policy
@@ -37,7 +38,7 @@ def rank(names: Sequence[str], config: RankConfig) -> tuple[Ranking, Path]:
     """Returns the ranking, and the folder that holds it with its videos and its page."""
     loaded = _open_world(config)
     world, run = cast(WorldModel, loaded.model), _run_of(loaded.folder)
-    out = (config.out or (run or Path()) / FOLDER).expanduser()
+    out = expanded(config.out or (run or Path()) / FOLDER)
     check_folder(out)
     folders = find_policies(names)
     corpus = evaluation_data(loaded, config.data, config.held_out)
