@@ -15,9 +15,6 @@ from pathlib import Path
 
 # MetaWorld's state repeats the step before. A policy can lean on that and ignore the objects.
 PRESENT = "--read.state observation.state[0:18] observation.state[36:39]"
-# The experts have one way to do a task, and long chunks blur the moment at which a grasp begins.
-SHORT = "--acting.execute 2 --chunk.length 4"
-SHORT_SKILLS = "--parent.chunk.length 4 --parent.steps 800 --network.components 1"
 SHOWN = "success_rate success_interval coverage tasks_solved action_error action_error_baseline"
 
 
@@ -34,16 +31,15 @@ class Benchmark:
 
 BENCHMARKS = {
     "push": Benchmark("push", 500, 200, "--steps 1000"),
-    "mt10": Benchmark(
-        "metaworld/mt10", 50, 20, f"--pick.successes {PRESENT} {SHORT}", SHORT_SKILLS
-    ),
+    "mt10": Benchmark("metaworld/mt10", 50, 20, "--pick.successes"),
     "ml45-train": Benchmark(
         "metaworld/ml45-train",
         100,
         10,
-        f"--pick.successes {PRESENT} {SHORT} --steps 12000 --batch-size 256 --network.width 192 "
-        "--eval-every 4000 --augment.place-noise 0.5",
-        SHORT_SKILLS,
+        # Long chunks blur the moment at which a grasp begins. The noise is for ml45-test's sake.
+        f"--pick.successes {PRESENT} --steps 12000 --batch-size 256 --network.width 192 "
+        "--eval-every 4000 --chunk.length 4 --acting.execute 2 --augment.place-noise 0.5",
+        "--parent.chunk.length 4 --parent.steps 800 --network.components 1",
     ),
     "ml45-test": Benchmark(
         "metaworld/ml45-test",
