@@ -23,8 +23,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from etude.data.cached import Actions
 from etude.data.config import DataConfig
-from etude.data.derived import Actions
 from etude.data.frames import Frames
 from etude.data.mixture import Mixture
 from etude.data.order import BlockShuffled, Shuffled, order_of

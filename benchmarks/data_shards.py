@@ -21,7 +21,7 @@ from etude.data.config import DataConfig
 from etude.data.order import order_of
 from etude.data.split import open_corpus
 from etude.data.windows import pictures_of
-from etude.storage import cache, held
+from etude.storage import cache, pinned
 
 SHARDS = 4
 
@@ -51,7 +51,7 @@ def read_peer(pattern: str) -> int:
 def read_ours(pattern: str, side: int, *, room: str, cold: bool) -> int:
     os.environ["ETUDE_CACHE_SIZE"] = room
     if cold:
-        held.release()
+        pinned.release()
         cache.clear()
     pictures = pictures_of(open_corpus(DataConfig(data=(pattern,))), side)
     pictures.prepare()

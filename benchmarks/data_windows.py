@@ -40,7 +40,7 @@ def measure_lerobot(data: str, backend: str) -> None:
 
 def measure_etude(data: str) -> dict[str, float]:
     import etude
-    from etude.data.derived import Actions
+    from etude.data.cached import Actions
     from etude.data.frames import Frames
     from etude.data.order import order_of
     from etude.data.windows import Windows

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from fnmatch import fnmatchcase
 
-from etude.data.derived import id_hash
+from etude.data.cached import id_hash
 
 FOLDS = 5
 NEAR_IDENTICAL = (

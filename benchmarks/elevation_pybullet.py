@@ -4,7 +4,7 @@ import numpy as np
 import pybullet
 import trimesh
 
-from etude.data.derived import id_hash
+from etude.data.cached import id_hash
 
 SIZE, FIELD_OF_VIEW = 224, 39.6
 

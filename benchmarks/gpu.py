@@ -21,9 +21,9 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, RandomSampler
 from torch.utils.flop_counter import FlopCounterMode
 
-from etude.engine.cluster import join
 from etude.engine.config import TrainConfig
 from etude.engine.devices import choose_machine
+from etude.engine.distributed.cluster import join
 from etude.engine.run import Run
 from etude.families.table import FAMILIES
 from etude.storage.settings import override

@@ -68,7 +68,7 @@ class Outcome:
 def cli(capsys):
     """Runs the command in this process."""
     from etude.cli.main import main
-    from etude.engine.logs import Terminal
+    from etude.engine.tracking.logs import Terminal
 
     def run(*args):
         capsys.readouterr()

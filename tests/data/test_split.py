@@ -8,9 +8,9 @@ import tyro
 
 import etude
 from etude.data import split
+from etude.data.cached import id_hash
 from etude.data.config import DataConfig, PickConfig
 from etude.data.corpus import Corpus
-from etude.data.derived import id_hash
 from etude.data.episode import Dataset, Episode
 from etude.data.problems import Problem
 from etude.data.split import held_out, open_corpus, open_split

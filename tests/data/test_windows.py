@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etude.data import windows
+from etude.data.cached import Actions, CachedField, States
 from etude.data.corpus import Corpus
-from etude.data.derived import Actions, Derived, States
 from etude.data.episode import Dataset, Episode
 from etude.data.formats import open_dataset
 from etude.data.frames import Frames, resize
@@ -46,7 +46,7 @@ def fields(dataset):
     return {"frames": Frames(dataset, "cam", 4), "actions": Actions(dataset)}
 
 
-class ChunkStarts(Derived):
+class ChunkStarts(CachedField):
     """Like a network's rounding, its values depend on what is computed together."""
 
     def __init__(self, dataset, damaged=-1):
@@ -170,7 +170,7 @@ def test_resizing_keeps_leading_axes_and_averages_fine_detail():
     assert np.abs(small.astype(int) - 100).max() < 10
 
 
-class Makers(Derived):
+class Makers(CachedField):
     """Each step holds the id of the process that computed it. The second episode waits for help."""
 
     def __init__(self, dataset):
@@ -186,7 +186,7 @@ class Makers(Derived):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_long_fill_takes_on_the_other_cores_and_leaves_no_process(monkeypatch):
-    monkeypatch.setattr("etude.data.derived._ALONE_SECONDS", 0)
+    monkeypatch.setattr("etude.data.cached._ALONE_SECONDS", 0)
     monkeypatch.setattr("etude.data.spare_cores._cores", lambda: 2)
     makers = Makers(counting([3] * 6))
     makers.prepare()

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 import etude
-from etude.engine import checkpoint
+from etude.engine.checkpoints import checkpoint
 from tests.engine.processes import (
     ROOT,
     family,

@@ -7,7 +7,7 @@ import fsspec
 import pytest
 
 import etude
-from etude.engine import mirror
+from etude.engine.checkpoints import mirror
 from tests.engine.recipes import Points, Regression, assert_same_run, files, run, saved_steps
 
 

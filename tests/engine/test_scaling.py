@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import etude
-from etude.engine.cluster import join
-from etude.engine.launch import launch
-from etude.engine.rendezvous import Seat, find_seat, first_host
+from etude.engine.distributed.cluster import join
+from etude.engine.distributed.launch import launch
+from etude.engine.distributed.rendezvous import Ranks, find_ranks, first_host
 from etude.report import page
 from tests.engine.recipes import (
     Gan,
@@ -84,7 +84,7 @@ def train_everything(root):
         own.net[0].weight += join().rank
     run(root / "own", own, **EMA)
     listening = {c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"}
-    return join().gather((listening, last.generator[0].weight.tolist()))
+    return join().all_gather((listening, last.generator[0].weight.tolist()))
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +156,9 @@ def test_an_error_in_one_rank_reaches_the_caller(tmp_path, capfd):
 def test_slurm_variables_give_a_seat_only_under_srun():
     batch = {"SLURM_NTASKS": "8", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
     step = {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_NUM_NODES": "2"}
-    assert find_seat(batch) is None
-    assert find_seat(batch | step | {"SLURM_PROCID": "5", "SLURM_LOCALID": "1"}) == Seat(5, 8, 1, 4)
+    assert find_ranks(batch) is None
+    assert find_ranks(batch | step | {"SLURM_PROCID": "5", "SLURM_LOCALID": "1"}) == Ranks(
+        5, 8, 1, 4
+    )
     hosts = ["gpu[07-09,12],cpu1", "a,b[1-2]", "rack[1-2]-n[03,05]"]
     assert list(map(first_host, hosts)) == ["gpu07", "a", "rack1-n03"]

@@ -10,7 +10,7 @@ from torch.utils.data import default_collate
 
 import etude
 from etude.data.order import order_of
-from etude.engine.muon import orthogonalise
+from etude.engine.step.muon import orthogonalise
 from tests.engine.recipes import (
     Gan,
     Masked,

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import etude
-from etude.engine.checkpoint import FILES
+from etude.engine.checkpoints.checkpoint import FILES
 from etude.families.table import FAMILIES
 from etude.storage.checksums import file_checksum
 from tests.released.data import write_data
@@ -53,9 +53,9 @@ def test_a_newer_version_is_refused_and_left_alone(name, tmp_path, cli):
     run, _ = unpacked("skills", tmp_path)
     stored = (run / name).read_text()
     if name.endswith(".json"):
-        (run / name).write_text(json.dumps(json.loads(stored) | {"format_version": 2}))
+        (run / name).write_text(json.dumps(json.loads(stored) | {"format_version": 99}))
     else:
-        (run / name).write_text(stored.replace("format_version: 1", "format_version: 2"))
+        (run / name).write_text(stored.replace("format_version: 1", "format_version: 99"))
     sums = {file: file_checksum(run / CHECKPOINT / file) for file in FILES}
     (run / CHECKPOINT / "checksums.json").write_text(json.dumps(sums))
     before = {path: path.read_bytes() for path in run.rglob("*.*") if path.suffix != ".lock"}
@@ -65,6 +65,6 @@ def test_a_newer_version_is_refused_and_left_alone(name, tmp_path, cli):
     result = cli(*(["eval", run, *data] if name.startswith("model") else resume))
 
     assert result.code == 2
-    assert "format version 2" in result.err
+    assert "format version 99" in result.err
     assert "Upgrade etude" in result.err
     assert {path: path.read_bytes() for path in before} == before

@@ -14,7 +14,7 @@ import pytest
 from etude.errors import ConfigError
 from etude.storage import cache
 from etude.storage.checksums import digest
-from etude.storage.held import Held
+from etude.storage.pinned import PinnedEntry
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +69,8 @@ def test_concurrent_writers_keep_to_the_bound():
 def test_a_killed_writer_leaves_no_entry_and_no_lock():
     script = """
 import os, signal
-from etude.storage import cache, checksums
+from etude.storage import cache
+from etude.storage import checksums
 def write(file):
     file.write(bytes(500)); file.flush(); os.kill(os.getpid(), signal.SIGKILL)
 with cache.exclusively("frames", checksums.digest(0)):
@@ -77,7 +78,9 @@ with cache.exclusively("frames", checksums.digest(0)):
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert not has(0)
-    assert Held("frames", digest(0), lambda file: file.write(b"whole")).read(0, 9) == b"whole"
+    assert (
+        PinnedEntry("frames", digest(0), lambda file: file.write(b"whole")).read(0, 9) == b"whole"
+    )
     assert cache.clear() == 505
 
 
@@ -85,14 +88,16 @@ def test_a_full_disk_warns_once_and_stops_nothing(caplog, monkeypatch):
     monkeypatch.setattr(os, "fsync", full_disk)
     assert not put(0)
     monkeypatch.setattr(tempfile, "TemporaryFile", full_disk)
-    assert Held("rows", digest("full"), lambda file: file.write(b"abc")).read(1, 2) == b"bc"
+    assert PinnedEntry("rows", digest("full"), lambda file: file.write(b"abc")).read(1, 2) == b"bc"
     assert caplog.text.count("No space left") == 1
     assert used() == 0
 
 
 def test_an_entry_in_use_is_made_once_even_if_it_cannot_be_kept():
     made = []
-    entry = Held("rows", digest("large"), lambda file: made.append(file.write(bytes(20_000))))
+    entry = PinnedEntry(
+        "rows", digest("large"), lambda file: made.append(file.write(bytes(20_000)))
+    )
     assert entry.read(0, 1) == entry.read(19_999, 5) == b"\0"
     assert (made, used()) == ([20_000], 0)
 
@@ -101,7 +106,7 @@ def test_many_entries_in_use_stay_within_the_open_file_limit(monkeypatch):
     monkeypatch.setenv("ETUDE_CACHE_SIZE", "0")
     before = len(list(Path("/dev/fd").iterdir()))
     for number in range(300):
-        Held("rows", digest("many", number), lambda file: file.write(b"x")).read(0, 1)
+        PinnedEntry("rows", digest("many", number), lambda file: file.write(b"x")).read(0, 1)
     opened = len(list(Path("/dev/fd").iterdir())) - before
     assert opened <= min(256, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
 

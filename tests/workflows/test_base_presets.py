@@ -8,10 +8,10 @@ import torch
 from stand_ins import data_for, job_of, offline_config
 
 from etude.engine.batches import TrainingSteps
-from etude.engine.cluster import join
 from etude.engine.devices import choose_machine
-from etude.engine.replica import Replica
-from etude.engine.update import Updater
+from etude.engine.distributed.cluster import join
+from etude.engine.distributed.replica import Replica
+from etude.engine.step.update import Updater
 from etude.families.table import FAMILIES
 
 # The published counts are for other data, so ours differ by its shapes. Parents are included.

@@ -7,8 +7,8 @@ from kills import kill_repeatedly
 from stand_ins import data_for
 
 from etude.cli.main import main
-from etude.engine.cluster import join
-from etude.engine.launch import launch
+from etude.engine.distributed.cluster import join
+from etude.engine.distributed.launch import launch
 from etude.report import page
 from etude.workflows.presets import PRESETS, family_of, resolve
 from tests.engine.recipes import assert_same_run
@@ -36,7 +36,7 @@ def train_all(data_root, root):
     for preset in TINY:
         for sharding in SHARDINGS:
             train(preset, data_root, root / preset / sharding, "--sharding", sharding)
-    return join().size
+    return join().world_size
 
 
 @pytest.fixture(scope="module")

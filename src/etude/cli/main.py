@@ -5,7 +5,7 @@ import signal
 import sys
 from importlib import import_module
 
-from etude.engine.logs import show_messages
+from etude.engine.tracking.logs import show_messages
 from etude.errors import ConfigError, EtudeError, suggest
 
 COMMANDS = {

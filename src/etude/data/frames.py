@@ -5,7 +5,7 @@ import math
 import numpy as np
 from PIL import Image
 
-from etude.data.derived import Derived
+from etude.data.cached import CachedField
 from etude.data.episode import Column, Dataset
 from etude.data.files.handles import Recent
 from etude.errors import DataError, suggest
@@ -32,7 +32,7 @@ def resize(frames: np.ndarray, size: Size) -> np.ndarray:
     return resized
 
 
-class Frames(Derived):
+class Frames(CachedField):
     """One camera, uint8 (height, width, 3) for each step, decoded once into the cache."""
 
     def __init__(self, dataset: Dataset, camera: str, size: Size) -> None:

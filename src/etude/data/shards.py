@@ -18,7 +18,7 @@ from etude.data.frames import resize
 from etude.data.keys import full_name, may_be_color
 from etude.data.read_config import ReadConfig
 from etude.errors import BadSampleError
-from etude.storage.held import Held
+from etude.storage.pinned import PinnedEntry
 
 RUNS_PER_FILE = 32
 _TRIES = 64
@@ -46,7 +46,7 @@ class Shard(ABC):
         return f"{self.name}/{row}"
 
     @abstractmethod
-    def costly(self) -> list[Held]:
+    def costly(self) -> list[PinnedEntry]:
         """What must be fetched or unpacked before the cameras can be read."""
 
     def value(self, key: str, row: int, decode: Callable[[bytes, str], Any]) -> Any:

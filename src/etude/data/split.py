@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from etude.data.cached import id_hash
 from etude.data.checks import EVERYTHING, Use, keys_for, sound_episodes
 from etude.data.config import DataConfig, PickConfig
 from etude.data.corpus import Corpus as Corpus
 from etude.data.corpus import subset
-from etude.data.derived import id_hash
 from etude.data.episode import Dataset
 from etude.data.formats import open_dataset
 from etude.data.problems import a_few, counted

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from etude.data.cached import CachedField
 from etude.data.corpus import Corpus, episodes_fingerprint
-from etude.data.derived import Derived
 from etude.data.episode import Dataset
 from etude.data.frames import LARGE, Frames, Size
 from etude.data.mixture import Mixture
@@ -15,7 +15,7 @@ from etude.data.order import BlockShuffled, Order, Shuffled
 from etude.data.problems import counted
 from etude.data.shards import Sharded
 from etude.errors import BadSampleError, DataError
-from etude.storage import held
+from etude.storage import pinned
 from etude.storage.checksums import digest
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Windows:
 
     def __init__(
         self,
-        fields: Mapping[str, Derived],
+        fields: Mapping[str, CachedField],
         length: int,
         *,
         hop: int = 1,
@@ -136,7 +136,7 @@ class Windows:
         window = self.shuffle_window or min(max(enough, _FEWEST_SHARDS), _MOST_SHARDS)
 
         def prefetch(blocks: list[int]) -> None:
-            held.prefetch([entry for block in blocks for entry in shards[block].costly()])
+            pinned.prefetch([entry for block in blocks for entry in shards[block].costly()])
 
         sizes = np.add.reduceat(self.counts, firsts)
         return BlockShuffled(sizes, window, seed, prefetch if dataset.remote else None)
@@ -154,7 +154,10 @@ class Pictures(Windows):
 
 
 def windows_of(
-    corpus: Corpus, fields: Callable[[Dataset], Mapping[str, Derived]], length: int, **options: Any
+    corpus: Corpus,
+    fields: Callable[[Dataset], Mapping[str, CachedField]],
+    length: int,
+    **options: Any,
 ) -> Mixture:
     """The `Windows` of a whole corpus. `fields` is called with each of its data sets."""
     parts = [

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
-from etude.engine import checkpoint, run_folder
-from etude.engine.cluster import is_launched
+from etude.engine.checkpoints import checkpoint, run_folder
+from etude.engine.checkpoints.state import load_weights
 from etude.engine.config import TrainConfig
-from etude.engine.launch import launch
+from etude.engine.distributed.cluster import is_launched
+from etude.engine.distributed.launch import launch
 from etude.engine.recipe import Recipe
 from etude.engine.run import Result, Run
-from etude.engine.state import load_weights
 from etude.engine.validation import spread
 from etude.errors import ConfigError, DataError
 from etude.storage.checksums import digest

@@ -16,13 +16,13 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Subset, TensorDataset, default_collate, default_convert
 
+from etude.data.in_memory import InMemoryDataset
 from etude.data.order import Order, order_of
-from etude.data.resident import Resident
 from etude.engine.config import TrainConfig
 from etude.engine.devices import Machine
+from etude.engine.distributed.rendezvous import Ranks
 from etude.engine.randomness import reseed
 from etude.engine.recipe import Batch
-from etude.engine.rendezvous import Seat
 from etude.engine.signals import STOP_SIGNALS, die_with
 from etude.errors import BadSampleError, DataError, EtudeError
 
@@ -49,20 +49,22 @@ class TrainingSteps:
 
     dataset: Any
     config: TrainConfig
-    seat: Seat
+    ranks: Ranks
     order: Order
 
     @classmethod
-    def over(cls, dataset: Any, config: TrainConfig, seat: Seat) -> "TrainingSteps":
-        seat = Seat(seat.rank, seat.size)  # A plain one, since this may be sent to workers.
-        return cls(dataset, config, seat, order_of(dataset, config.seed))
+    def over(cls, dataset: Any, config: TrainConfig, ranks: Ranks) -> "TrainingSteps":
+        ranks = Ranks(
+            ranks.rank, ranks.world_size
+        )  # A plain one, since this may be sent to workers.
+        return cls(dataset, config, ranks, order_of(dataset, config.seed))
 
     def __getitem__(self, step: int) -> list[Microbatch]:
         count = -(-self.config.batch_size // self.config.pass_size)
-        padded = count + -count % self.seat.size
+        padded = count + -count % self.ranks.world_size
         return [
             self._fetch(step, number) if number < count else self._pad(step)
-            for number in range(self.seat.rank, padded, self.seat.size)
+            for number in range(self.ranks.rank, padded, self.ranks.world_size)
         ]
 
     def _pad(self, step: int) -> Microbatch:
@@ -201,7 +203,7 @@ def _is_on_device(dataset: Any) -> bool:
 
 
 def _read_batch(dataset: Any, indices: list[int]) -> Batch:
-    if isinstance(dataset, Resident):
+    if isinstance(dataset, InMemoryDataset):
         return default_convert(dataset.read_batch(np.array(indices)))
     if type(dataset) is TensorDataset:
         rows = torch.from_numpy(np.array(indices))

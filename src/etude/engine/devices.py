@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from etude.engine.config import TrainConfig, check_device
-from etude.engine.rendezvous import Seat
+from etude.engine.distributed.rendezvous import Ranks
 from etude.errors import ConfigError
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -34,8 +34,8 @@ class Machine:
         return torch.cuda.get_device_name(self.device) if is_gpu else self.device.type
 
 
-def choose_machine(config: TrainConfig, seat: Seat) -> Machine:
-    device = choose_device(config.device, seat)
+def choose_machine(config: TrainConfig, ranks: Ranks) -> Machine:
+    device = choose_device(config.device, ranks)
     precision: str = config.precision
     if precision == "auto":
         precision = "fp32"
@@ -44,13 +44,13 @@ def choose_machine(config: TrainConfig, seat: Seat) -> Machine:
     workers = config.workers
     if workers is None:
         # On a CPU, workers would only take cores from the model.
-        workers = min(8, _share_of_cores(seat) - 1) if device.type == "cuda" else 0
+        workers = min(8, _share_of_cores(ranks) - 1) if device.type == "cuda" else 0
     return Machine(device, precision, workers)
 
 
-def choose_device(name: str = "auto", seat: Seat = Seat()) -> torch.device:  # noqa: B008
+def choose_device(name: str = "auto", ranks: Ranks = Ranks()) -> torch.device:  # noqa: B008
     check_device(name)
-    has_mps = torch.backends.mps.is_available() and seat.size == 1
+    has_mps = torch.backends.mps.is_available() and ranks.world_size == 1
     gpus = torch.cuda.device_count()
     if name == "auto":
         name = "cuda" if gpus else "mps" if has_mps else "cpu"
@@ -59,7 +59,7 @@ def choose_device(name: str = "auto", seat: Seat = Seat()) -> torch.device:  # n
         raise ConfigError("--device mps needs Apple silicon and one process. Try --device cpu.")
     if device.type != "cuda":
         return device
-    index = (device.index or 0) + seat.local_rank
+    index = (device.index or 0) + ranks.local_rank
     # Slurm can show each task only its own GPU.
     if gpus == 1 and "SLURM_LOCALID" in os.environ and "LOCAL_RANK" not in os.environ:
         index = 0
@@ -76,8 +76,8 @@ def runs_ahead(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def default_threads(seat: Seat) -> int:
-    return min(torch.get_num_threads(), _share_of_cores(seat))
+def default_threads(ranks: Ranks) -> int:
+    return min(torch.get_num_threads(), _share_of_cores(ranks))
 
 
 @contextmanager
@@ -104,8 +104,10 @@ def numerics(config: TrainConfig, machine: Machine) -> Iterator[None]:
         yield
 
 
-def _share_of_cores(seat: Seat) -> int:
+def _share_of_cores(ranks: Ranks) -> int:
     if not hasattr(os, "sched_getaffinity"):
-        return max(1, (os.cpu_count() or 1) // seat.local_size)
+        return max(1, (os.cpu_count() or 1) // ranks.local_world_size)
     cores = len(os.sched_getaffinity(0))
-    return max(1, min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores // seat.local_size))))
+    return max(
+        1, min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores // ranks.local_world_size)))
+    )

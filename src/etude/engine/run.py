@@ -10,28 +10,28 @@ from pathlib import Path
 from typing import Any
 
 from etude.data.problems import counted
-from etude.engine import checkpoint, run_folder
-from etude.engine.archive import Archive
 from etude.engine.batches import TrainingSteps, stream
-from etude.engine.checkpoint import Progress
-from etude.engine.cluster import join
+from etude.engine.checkpoints import checkpoint, run_folder
+from etude.engine.checkpoints.checkpoint import Progress
+from etude.engine.checkpoints.mirror import Mirror
+from etude.engine.checkpoints.opening import Start, open_run
+from etude.engine.checkpoints.record import Record, write_record
+from etude.engine.checkpoints.state import TrainingState, initialise, load_weights
+from etude.engine.checkpoints.writer import CheckpointWriter
 from etude.engine.config import TrainConfig
 from etude.engine.devices import choose_machine, numerics
-from etude.engine.ema import Average
-from etude.engine.journal import Journal
-from etude.engine.ledger import Ledger
-from etude.engine.logs import RunLog, run_log, show_messages
-from etude.engine.mirror import Mirror
-from etude.engine.opening import Start, open_run
+from etude.engine.distributed.cluster import join
+from etude.engine.distributed.replica import Replica
 from etude.engine.randomness import borrowed_generators
 from etude.engine.recipe import Recipe
-from etude.engine.record import Record, write_record
-from etude.engine.replica import Replica
 from etude.engine.signals import Interrupted, StopRequest, on_stop_signals
-from etude.engine.state import TrainingState, initialise, load_weights
+from etude.engine.step.ema import Ema
+from etude.engine.step.update import Updater
 from etude.engine.timeline import Timeline
+from etude.engine.tracking.accumulator import MetricAccumulator
+from etude.engine.tracking.logger import Logger
+from etude.engine.tracking.logs import RunLog, run_log, show_messages
 from etude.engine.trainer import Trainer
-from etude.engine.update import Updater
 from etude.engine.validation import Validator
 from etude.errors import ConfigError, RunError
 from etude.report.evaluation import EVALUATION
@@ -68,29 +68,31 @@ class Run:
             raise ConfigError("validation.patience counts validations, so it needs held-out data.")
         self.cluster = join()
         self.folder = expanded(self.config.out)
-        self.config = replace(self.config, out=self.folder, processes=self.cluster.size)
+        self.config = replace(self.config, out=self.folder, processes=self.cluster.world_size)
         self.machine = choose_machine(self.config, self.cluster)
         self.stop = StopRequest()
         url = self.config.checkpoints.mirror
-        self.mirror = Mirror(url, self.folder) if url and self.cluster.is_first else None
+        self.mirror = Mirror(url, self.folder) if url and self.cluster.is_rank_zero else None
 
     def execute(self) -> Result:
-        show_messages(self.cluster.is_first)
-        with _explaining_disk_errors(self.folder), run_log() as messages, ExitStack() as held:
-            arguments = (self.fingerprints, len(self.dataset), self.cluster, self.mirror, held)
-            start = self.cluster.first(lambda: open_run(self.config, *arguments))
+        show_messages(self.cluster.is_rank_zero)
+        with _explaining_disk_errors(self.folder), run_log() as messages, ExitStack() as stack:
+            arguments = (self.fingerprints, len(self.dataset), self.cluster, self.mirror, stack)
+            start = self.cluster.on_rank_zero(lambda: open_run(self.config, *arguments))
             self.config, progress = start.config, start.progress
             timeline = Timeline(self.config, len(self.dataset))
-            held.enter_context(borrowed_generators(self.machine.device))
-            held.enter_context(numerics(self.config, self.machine))
+            stack.enter_context(borrowed_generators(self.machine.device))
+            stack.enter_context(numerics(self.config, self.machine))
             if self.mirror:
                 self.mirror.start(timeline.expired)
             self._train(start, timeline, messages)
-            number = self.cluster.largest(self.stop.signal)
-            self.cluster.first(lambda: self._leave(progress, timeline, number))
+            number = self.cluster.all_reduce_max(self.stop.signal)
+            self.cluster.on_rank_zero(lambda: self._leave(progress, timeline, number))
         if number:
             raise Interrupted(128 + number)
-        return Result(self.folder, progress.step, progress.finished, progress.standing.best_step)
+        return Result(
+            self.folder, progress.step, progress.finished, progress.early_stopping.best_step
+        )
 
     def _train(self, start: Start, timeline: Timeline, messages: RunLog) -> None:
         config, cluster, progress = self.config, self.cluster, start.progress
@@ -98,7 +100,7 @@ class Run:
         if stored:
             load_weights(self.recipe, stored["weights"], start.checkpoint)
         if progress.finished or progress.step >= (config.stop_after or timeline.steps):
-            cluster.first(lambda: self._adopt(start))
+            cluster.on_rank_zero(lambda: self._adopt(start))
             return
         for dataset in (self.dataset, self.val):
             if hasattr(dataset, "prepare"):
@@ -109,18 +111,18 @@ class Run:
         with ExitStack() as stack:
             replica = Replica(self.recipe, config, cluster, self.machine.device, stack)
             update = Updater(replica, config, cluster, self.machine)
-            average = Average(replica, config.ema, timeline)
-            record = cluster.first(lambda: self._begin_writing(start, messages))
-            state = TrainingState(update, average, record, cluster)
+            ema = Ema(replica, config.ema, timeline)
+            record = cluster.on_rank_zero(lambda: self._begin_writing(start, messages))
+            state = TrainingState(update, ema, record, cluster)
             if stored:
                 state.restore(stored, start.checkpoint)
                 del stored
             log.info(replica.roles.summary(self.recipe))
-            journal, archive = Journal(config), None
-            if cluster.is_first:
-                stack.enter_context(journal.writing(progress.step, timeline.steps))
-                archive = stack.enter_context(
-                    closing(Archive(self.folder, timeline.expired, self.mirror))
+            logger, writer = Logger(config), None
+            if cluster.is_rank_zero:
+                stack.enter_context(logger.writing(progress.step, timeline.steps))
+                writer = stack.enter_context(
+                    closing(CheckpointWriter(self.folder, timeline.expired, self.mirror))
                 )
             steps = TrainingSteps.over(self.dataset, config, cluster)
             batches = stream(steps, range(progress.step, timeline.steps), self.machine)
@@ -135,17 +137,17 @@ class Run:
                 dataset=self.dataset,
                 val=self.val,
                 update=update,
-                average=average,
+                ema=ema,
                 state=state,
-                ledger=Ledger(self.dataset, config, cluster, progress.books),
+                metrics=MetricAccumulator(self.dataset, config, cluster, progress.totals),
                 validator=Validator(config, cluster, self.machine),
-                journal=journal,
-                archive=archive,
+                logger=logger,
+                writer=writer,
                 stop=self.stop,
             ).train(batches)
             replica.update_original()
-            if archive:
-                archive.wait()
+            if writer:
+                writer.wait()
 
     def _begin_writing(self, start: Start, messages: RunLog) -> Record:
         record = self._adopt(start) or self._write_record()

@@ -6,20 +6,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from etude.engine.archive import Archive
 from etude.engine.batches import Microbatch
-from etude.engine.checkpoint import Progress
-from etude.engine.cluster import Cluster
+from etude.engine.checkpoints.checkpoint import Progress
+from etude.engine.checkpoints.state import TrainingState
+from etude.engine.checkpoints.writer import CheckpointWriter
 from etude.engine.config import TrainConfig
-from etude.engine.ema import Average
-from etude.engine.journal import Journal
-from etude.engine.ledger import Ledger
+from etude.engine.distributed.cluster import Cluster
 from etude.engine.recipe import Recipe
 from etude.engine.signals import StopRequest
-from etude.engine.state import TrainingState
+from etude.engine.step.ema import Ema
+from etude.engine.step.update import Updater
 from etude.engine.timeline import Timeline
-from etude.engine.trackers import Media
-from etude.engine.update import Updater
+from etude.engine.tracking.accumulator import MetricAccumulator
+from etude.engine.tracking.logger import Logger
+from etude.engine.tracking.trackers import Media
 from etude.engine.validation import Validator
 from etude.storage.media import Picture, Video
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(kw_only=True)
 class Trainer:
-    """Every process runs the same loop. Rank 0 alone has an archive."""
+    """Every process runs the same loop. Rank 0 alone has a checkpoint writer."""
 
     config: TrainConfig
     cluster: Cluster
@@ -37,12 +37,12 @@ class Trainer:
     dataset: Any
     val: Any | None
     update: Updater
-    average: Average
+    ema: Ema
     state: TrainingState
-    ledger: Ledger
+    metrics: MetricAccumulator
     validator: Validator
-    journal: Journal
-    archive: Archive | None
+    logger: Logger
+    writer: CheckpointWriter | None
     stop: StopRequest
     clock: float = field(default_factory=time.monotonic)
 
@@ -55,10 +55,10 @@ class Trainer:
             microbatches = next(batches)
             fetched = time.perf_counter()
             lr_factor = timeline.lr_factor(progress.step)
-            self.ledger.add(self.update(microbatches, progress.step, lr_factor))
+            self.metrics.add(self.update(microbatches, progress.step, lr_factor))
             step = progress.step = progress.step + 1
-            self.average.update(step)
-            self.journal.count_step(step, began, fetched)
+            self.ema.update(step)
+            self.logger.count_step(step, began, fetched)
 
             # Validate before saving, so that the checkpoint includes the early-stopping verdict.
             if timeline.validates(step):
@@ -66,30 +66,30 @@ class Trainer:
             elif timeline.logs(step):
                 self.log(self.training_row(lr_factor), {}, {})
             progress.finished = step == timeline.steps or self.out_of_patience()
-            interrupted = self.cluster.largest(self.stop.signal)
+            interrupted = self.cluster.all_reduce_max(self.stop.signal)
             leaving = progress.finished or step == self.config.stop_after or bool(interrupted)
             if leaving or timeline.saves(step):
                 self.save()
 
     def out_of_patience(self) -> bool:
         patience = self.config.validation.patience
-        return patience is not None and self.progress.standing.stale >= patience
+        return patience is not None and self.progress.early_stopping.stale >= patience
 
     def training_row(self, lr_factor: float) -> dict[str, float]:
         step, roles = self.progress.step, self.update.roles
         began = time.perf_counter()
         row: dict[str, float] = {"step": step, "examples": step * self.config.batch_size}
-        row |= {"epoch": step / self.timeline.steps_per_epoch} | self.ledger.flush()
+        row |= {"epoch": step / self.timeline.steps_per_epoch} | self.metrics.flush()
         for phase, optimizer in self.update.optimizers.items():
             row[f"train/{roles.prefix(phase)}lr"] = optimizer.lr * lr_factor
         for phase, scale in self.update.scales.items():
             row[f"train/{roles.prefix(phase)}loss_scale"] = float(scale.value)
-        if self.average.state:
-            row["train/ema_decay"] = self.average.decay(step)
-        return row | self.journal.pace(time.perf_counter() - began)
+        if self.ema.state:
+            row["train/ema_decay"] = self.ema.decay(step)
+        return row | self.logger.throughput(time.perf_counter() - began)
 
     def log(self, row: dict[str, float], scores: dict[str, float], media: Media) -> None:
-        self.journal.write(self.progress.step, row | scores | {"time/seconds": self.tick()}, media)
+        self.logger.write(self.progress.step, row | scores | {"time/seconds": self.tick()}, media)
 
     def validate(self) -> tuple[dict[str, float], Media]:
         scores: dict[str, float] = {}
@@ -97,16 +97,18 @@ class Trainer:
         reports, calibrates = map(self.update.recipe.overrides, ("report", "calibrated_buffers"))
         if self.val is None and not (reports or calibrates):
             return scores, media
-        with self.update.replica.evaluating(self.average.state) as recipe:
+        with self.update.replica.evaluating(self.ema.state) as recipe:
             if calibrates:
-                self.update.replica.set_buffers(self.cluster.first(recipe.calibrated_buffers))
+                self.update.replica.set_buffers(
+                    self.cluster.on_rank_zero(recipe.calibrated_buffers)
+                )
             if self.val is not None:
                 scores = self.validator.score(recipe, self.val, self.progress.step)
             if reports:
-                scores |= self.cluster.first(lambda: self.report(recipe, media))
+                scores |= self.cluster.on_rank_zero(lambda: self.report(recipe, media))
         settings = self.config.validation
         if self.val is not None or settings.metric in scores or settings.patience:
-            self.judge(scores)
+            self.keep_if_best(scores)
         prefix = "report" if self.val is None else "val"
         return {f"{prefix}/{name}": score for name, score in scores.items()}, media
 
@@ -124,7 +126,7 @@ class Trainer:
                 scores[name] = float(item)
         return scores
 
-    def judge(self, scores: dict[str, float]) -> None:
+    def keep_if_best(self, scores: dict[str, float]) -> None:
         settings, step = self.config.validation, self.progress.step
         if settings.metric not in scores:
             log.warning(
@@ -132,19 +134,19 @@ class Trainer:
                 settings.metric,
                 ", ".join(scores) or "nothing",
             )
-        elif self.progress.standing.judge(scores[settings.metric], step, settings):
+        elif self.progress.early_stopping.update(scores[settings.metric], step, settings):
             model = self.state.model()
-            if self.archive:
-                self.archive.save_best(*model, step)
+            if self.writer:
+                self.writer.save_best(*model, step)
 
     def save(self) -> None:
-        self.ledger.settle()
+        self.metrics.synchronize()
         self.tick()
-        if self.archive:
-            self.archive.wait()  # So that at most one copy of the state is in memory.
+        if self.writer:
+            self.writer.wait()  # So that at most one copy of the state is in memory.
         snapshot = self.state.snapshot(self.progress)
-        if self.archive:
-            self.archive.save(snapshot)
+        if self.writer:
+            self.writer.save(snapshot)
 
     def tick(self) -> float:
         """Bring the run's total of seconds up to date."""

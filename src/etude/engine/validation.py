@@ -9,19 +9,19 @@ from typing import Any
 import torch
 
 from etude.engine.batches import Microbatch, ValidationChunks, stream
-from etude.engine.cluster import Cluster
 from etude.engine.config import TrainConfig, ValidationConfig
 from etude.engine.devices import Machine
-from etude.engine.objective import averages, check_values, sums_of
+from etude.engine.distributed.cluster import Cluster
 from etude.engine.randomness import reseed
 from etude.engine.recipe import Recipe
+from etude.engine.step.objective import averages, check_values, sums_of
 from etude.storage.media import Picture, Video
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Standing:
+class EarlyStopping:
     """The best validation so far, and the wait for a better one."""
 
     best: float | None = None
@@ -31,7 +31,7 @@ class Standing:
     stale: int = 0
     """Validations since then."""
 
-    def judge(self, score: float, step: int, config: ValidationConfig) -> bool:
+    def update(self, score: float, step: int, config: ValidationConfig) -> bool:
         """Record a score, and say whether it is the best."""
 
         def beats(other: float | None, margin: float) -> bool:
@@ -57,14 +57,14 @@ class Validator:
     def score(self, recipe: Recipe, dataset: Any, step: int) -> dict[str, float]:
         indices = spread(len(dataset), self.config.validation.max_examples)
         chunks = ValidationChunks(dataset, self.config, indices)
-        mine = range(self.cluster.rank, len(chunks), self.cluster.size)
+        mine = range(self.cluster.rank, len(chunks), self.cluster.world_size)
         scored = [
             self._score_part(recipe, part, step)
             for parts in stream(chunks, mine, self.machine)
             for part in parts
         ]
         # Added up in one order, whichever process scored what.
-        rows = sorted(row for share in self.cluster.gather(scored) for row in share)
+        rows = sorted(row for share in self.cluster.all_gather(scored) for row in share)
         examples = sum(size for _, size, _, _ in rows)
         if examples < len(indices):
             log.warning("Validation left out %d bad samples.", len(indices) - examples)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from etude.data.derived import Derived
+from etude.data.cached import CachedField
 from etude.data.episode import Dataset
 from etude.families.model import Model
 from etude.storage import cache
@@ -25,7 +25,7 @@ def arithmetic_of(device: torch.device) -> list[str]:
     return arithmetic
 
 
-class Inferred(Derived):
+class InferredField(CachedField):
     """A subclass says how to `encode` steps with `self.model`, in plain float32.
 
     A CPU does so with one thread, so that no bit depends on which process happened to do it. If
@@ -63,7 +63,7 @@ class Inferred(Derived):
             self.model.cpu()
 
 
-class Encoded(Inferred):
+class Encoded(InferredField):
     """A parent's tokens: int64 of some shape for each step.
 
     Args:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from etude.engine.recipe import Recipe
     from etude.families.model import Model
     from etude.report.evaluation import Evaluation
-    from etude.storage.foreign import Foreign
+    from etude.storage.external import ExternalCheckpoint
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,15 +145,15 @@ class Family:
         """Score a model in the environment or the scene that the options name."""
         return self._module("metrics").trial(model, options)
 
-    def recognises(self, checkpoint: "Foreign") -> bool:
+    def recognises(self, checkpoint: "ExternalCheckpoint") -> bool:
         """Whether another program's checkpoint holds a model of this kind."""
         imports = find_spec(f"etude.families.{self.kind}.importers") is not None
         return imports and self._module("importers").recognises(checkpoint)
 
-    def convert(self, checkpoint: "Foreign", options: ImportOptions) -> "Model":
+    def convert(self, checkpoint: "ExternalCheckpoint", options: ImportOptions) -> "Model":
         return self._module("importers").convert(checkpoint, options)
 
-    def attachments(self, checkpoint: "Foreign") -> Mapping[str, Mapping[str, "Tensor"]]:
+    def attachments(self, checkpoint: "ExternalCheckpoint") -> Mapping[str, Mapping[str, "Tensor"]]:
         """Further weights to keep in an imported model's folder, by file name."""
         attachments = getattr(self._module("importers"), "attachments", None)
         return attachments(checkpoint) if attachments else {}

@@ -1,7 +1,7 @@
-"""The version that every stored format carries."""
+"""The version that every stored format carries, and migrations from the older ones."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,11 @@ from etude.errors import RunError
 from etude.storage.text import read_text
 
 KEY = "format_version"
+SETTINGS_VERSION = 2
+"""Of a run's config.yaml and a model's config.json. `Settings.migrate` brings both up to date."""
+
+Migration = Callable[[dict[str, Any]], None]
+"""Changes stored values, in place, from one version to the next."""
 
 
 def check_version(stored: Mapping[str, Any], newest: int, where: object) -> None:
@@ -22,11 +27,21 @@ def check_version(stored: Mapping[str, Any], newest: int, where: object) -> None
         )
 
 
-def read_json(path: Path, newest_version: int) -> dict[str, Any]:
+def migrate(stored: dict[str, Any], migrations: Mapping[int, Migration]) -> dict[str, Any]:
+    """Apply each migration, listed under the version that it starts from, that is still due."""
+    while migration := migrations.get(stored[KEY]):
+        migration(stored)
+        stored[KEY] += 1
+    return stored
+
+
+def read_json(
+    path: Path, newest_version: int, migrations: Mapping[int, Migration] | None = None
+) -> dict[str, Any]:
     """One of etude's own JSON files."""
     try:
         values = json.loads(read_text(path, max_bytes=64_000_000, error=RunError))
     except (ValueError, RecursionError) as error:
         raise RunError(f"{path} is damaged: {error}. Restore it from a copy.") from None
     check_version(values if isinstance(values, dict) else {}, newest_version, path)
-    return values
+    return migrate(values, migrations or {})

@@ -7,8 +7,8 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from etude.engine.record import Record
-from etude.engine.run_folder import check_folder
+from etude.engine.checkpoints.record import Record
+from etude.engine.checkpoints.run_folder import check_folder
 from etude.families.family import PresetConfig
 from etude.report.page import REPORT, write_report
 from etude.report.ranking import FOLDER

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 
 from etude.data.config import DataConfig
 from etude.data.split import Corpus, Split, open_corpus, open_split
-from etude.engine.record import Record
+from etude.engine.checkpoints.record import Record
 from etude.errors import ConfigError, DataError
 from etude.families.family import EvaluationOptions
 from etude.families.table import FAMILIES

@@ -8,7 +8,7 @@ from etude.families.model import Model
 from etude.families.table import FAMILIES
 from etude.storage import models
 from etude.storage.atomic import staged
-from etude.storage.foreign import Foreign, read_checkpoint
+from etude.storage.external import ExternalCheckpoint, read_checkpoint
 
 
 def import_checkpoint(
@@ -44,7 +44,7 @@ def import_checkpoint(
     return model
 
 
-def _family_of(checkpoint: Foreign, kind: str | None) -> Family:
+def _family_of(checkpoint: ExternalCheckpoint, kind: str | None) -> Family:
     if "format_version" in checkpoint.config and "kind" in checkpoint.config:
         raise RunError(f"{checkpoint.path.parent} is an etude model already. Use it as it is.")
     # Children come first, since a whole agent holds its tokenizer too.

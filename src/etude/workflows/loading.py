@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, cast
 
 import torch
 
-from etude.engine import tensors
 from etude.engine.devices import choose_device
+from etude.engine.distributed import tensors
 from etude.errors import ConfigError, MissingExtraError, RunError
 from etude.families.model import Model
 from etude.families.table import FAMILIES

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from etude.data.split import Split, open_split
-from etude.engine.cluster import is_launched, join
+from etude.engine.checkpoints.opening import preflight
+from etude.engine.checkpoints.record import Record
+from etude.engine.checkpoints.run_folder import any_checkpoint
 from etude.engine.devices import choose_device
-from etude.engine.launch import launch
-from etude.engine.logs import show_messages
-from etude.engine.opening import preflight
+from etude.engine.distributed.cluster import is_launched, join
+from etude.engine.distributed.launch import launch
 from etude.engine.randomness import reseed
-from etude.engine.record import Record
 from etude.engine.run import Result, Run
-from etude.engine.run_folder import any_checkpoint
+from etude.engine.tracking.logs import show_messages
 from etude.errors import ConfigError, DataError
 from etude.families.family import PresetConfig
 from etude.families.model import Model
@@ -33,14 +33,14 @@ def train_preset(config: PresetConfig) -> Result:
     if config.processes > 1 and not is_launched():
         return launch(config.processes, train_preset, config)
     cluster = join()
-    show_messages(cluster.is_first)
-    config = replace(_with_absolute_paths(config), processes=cluster.size)
+    show_messages(cluster.is_rank_zero)
+    config = replace(_with_absolute_paths(config), processes=cluster.world_size)
     # What a run started from may be gone by now. Its own checkpoints hold all that it took.
-    own = cluster.first(partial(any_checkpoint, Path(config.out))) if config.out else None
+    own = cluster.on_rank_zero(partial(any_checkpoint, Path(config.out))) if config.out else None
     start = own if own and config.init else config.init
     config = replace(family_of(config).settle(replace(config, init=start)), init=config.init)
     choose_device(config.device, cluster)
-    return _train_stage(config, cluster.first(partial(_open_and_check, config)), own)
+    return _train_stage(config, cluster.on_rank_zero(partial(_open_and_check, config)), own)
 
 
 def _open_and_check(config: PresetConfig) -> Split:
@@ -86,7 +86,7 @@ def _parent(config: PresetConfig, split: Split, kind: str, own: Path | None) -> 
     if not found:
         try:
             stage = parent_config(config)
-            join().first(partial(family_of(stage).check, stage, split))
+            join().on_rank_zero(partial(family_of(stage).check, stage, split))
             folder = _train_stage(stage, split).folder
         except ConfigError as error:
             raise ConfigError(in_parents_flags(str(error), config)) from None

@@ -16,7 +16,7 @@ from etude.data.formats import open_dataset
 from etude.data.split import open_corpus
 from etude.data.windows import pictures_of
 from etude.errors import DataError, RemoteError
-from etude.storage import cache, held, remote
+from etude.storage import cache, pinned, remote
 from tests.data.shard_writers import numbers_in, one_epoch, write_parquet, write_shard
 
 SHARDS = "s3://bucket/tars/{0..3}.tar"
@@ -84,7 +84,7 @@ def calm(server, tmp_path, monkeypatch):
     wait_for_prefetching()
     server.mishaps.clear()
     server.downloads.clear()
-    held.release()
+    pinned.release()
     monkeypatch.setenv("ETUDE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(remote, "_FIRST_WAIT", 0.001)
     yield
@@ -106,7 +106,7 @@ def test_each_remote_sample_comes_once(name, count):
 
 def test_a_shard_is_downloaded_once_for_all_runs(server):
     first = one_epoch(SHARDS)
-    held.release()
+    pinned.release()
     assert one_epoch(SHARDS) == first
     assert list(server.downloads.values()) == [1] * 4
 
@@ -127,7 +127,7 @@ def test_declared_sizes_spare_a_scan_and_the_next_window_is_prefetched(server):
 def test_failures_stalls_and_cut_connections_change_no_sample(server, source, monkeypatch, caplog):
     expected = one_epoch(source)
     wait_for_prefetching()
-    held.release()
+    pinned.release()
     cache.clear()
     monkeypatch.setenv("ETUDE_REMOTE_TIMEOUT", "0.5")
     server.mishaps[:] = ["fail", "stall", "cut", None, "fail"]
@@ -140,7 +140,7 @@ def test_failures_stalls_and_cut_connections_change_no_sample(server, source, mo
 @pytest.mark.parametrize("source", ["s3://bucket/tars/0.tar", "s3://bucket/rows/train.parquet"])
 def test_a_store_that_keeps_failing_is_no_bad_sample(server, source, mishap, message, monkeypatch):
     dataset = open_dataset(source)
-    held.release()
+    pinned.release()
     cache.clear()
     monkeypatch.setenv("ETUDE_REMOTE_RETRIES", "1")
     server.mishaps[:] = [mishap] * 9

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 import etude
-from etude.engine.tensors import mismatches
+from etude.engine.distributed.tensors import mismatches
 from etude.families.planner import reference
 from etude.families.planner.config import (
     DiffusionConfig,

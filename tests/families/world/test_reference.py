@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import etude
 from etude.cli.main import main
-from etude.engine.objective import averages, sums_of
+from etude.engine.step.objective import averages, sums_of
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.spec import PatchNetworkConfig, QuantizerConfig, TokenizerSpec
 from etude.families.world.config import ActionSpace, WorldSpec

@@ -115,7 +115,7 @@ def _load(file: Path) -> dict[str, np.ndarray]:
 
 
 def _load_reference(file: Path) -> dict[str, np.ndarray]:
-    from etude.storage.foreign import read_tensor  # It needs torch, which takes a second.
+    from etude.storage.external import read_tensor  # It needs torch, which takes a second.
 
     require_whole(file)
     try:

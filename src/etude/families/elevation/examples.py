@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from etude.data.cached import CachedField, id_hash
 from etude.data.corpus import Corpus, subset
-from etude.data.derived import Derived, id_hash
 from etude.data.episode import Dataset, Episode, typical_columns
 from etude.data.formats.views.poses import ELEVATION
 from etude.data.mixture import Mixture
@@ -18,13 +18,13 @@ from etude.data.windows import Windows
 from etude.errors import BadSampleError, DataError
 from etude.families.elevation.framing import square
 from etude.families.elevation.model import ElevationModel
-from etude.families.encoded import Inferred, arithmetic_of
+from etude.families.encoded import InferredField, arithmetic_of
 from etude.nn.precision import plain_float32
 from etude.storage.checksums import digest
 from etude.storage.models import tensors_digest
 
 
-class Elevations(Derived):
+class Elevations(CachedField):
     """A float32 scalar for each view."""
 
     def __init__(self, dataset: Dataset) -> None:
@@ -40,7 +40,7 @@ class Elevations(Derived):
         return degrees
 
 
-class Squares(Derived):
+class Squares(CachedField):
     """Float32 (3, size, size) for each view. Never cached: they would outweigh the files."""
 
     def __init__(self, dataset: Dataset, size: int, trim: bool) -> None:
@@ -71,7 +71,7 @@ class Extractor:
         self.shape = (1 + cells, spec.backbone.width)
 
 
-class Features(Inferred):
+class Features(InferredField):
     """Float32 (tokens, width) for each view."""
 
     def __init__(self, squares: Squares, extractor: Extractor) -> None:

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from etude.engine.tensors import mismatches
+from etude.engine.distributed.tensors import mismatches
 from etude.errors import ConfigError, RunError
 from etude.families.elevation.backbone import pretrained
 from etude.families.elevation.config import PATCH, BackboneSpec, ElevationSpec, HeadConfig
 from etude.families.elevation.model import ElevationModel
 from etude.families.family import ImportOptions
-from etude.storage.foreign import Foreign
+from etude.storage.external import ExternalCheckpoint
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +34,11 @@ _NAMES = {
 }
 
 
-def recognises(checkpoint: Foreign) -> bool:
+def recognises(checkpoint: ExternalCheckpoint) -> bool:
     return {"lower_bounds", "cls_head.0.weight", "offset_head.0.weight"} <= {*checkpoint.tensors}
 
 
-def convert(checkpoint: Foreign, options: ImportOptions) -> ElevationModel:
+def convert(checkpoint: ExternalCheckpoint, options: ImportOptions) -> ElevationModel:
     head, own = _head_of(checkpoint), checkpoint.under("backbone.")
     if own and options.backbone:
         raise ConfigError(f"{checkpoint.path} holds its own backbone. Leave out --backbone.")
@@ -66,7 +66,7 @@ def convert(checkpoint: Foreign, options: ImportOptions) -> ElevationModel:
     return model
 
 
-def _head_of(checkpoint: Foreign) -> HeadConfig:
+def _head_of(checkpoint: ExternalCheckpoint) -> HeadConfig:
     """The reference's angles are negative above the object, so its first bin is our highest."""
     bounds = checkpoint.tensors["lower_bounds"].flatten().tolist()
     width = (bounds[-1] - bounds[0]) / (len(bounds) - 1) if len(bounds) > 1 else 0
@@ -76,7 +76,9 @@ def _head_of(checkpoint: Foreign) -> HeadConfig:
     return HeadConfig(kind="reference", bins=len(bounds), range=span)
 
 
-def _own(checkpoint: Foreign, options: ImportOptions) -> tuple[BackboneSpec, dict[str, Tensor]]:
+def _own(
+    checkpoint: ExternalCheckpoint, options: ImportOptions
+) -> tuple[BackboneSpec, dict[str, Tensor]]:
     theirs, weights = checkpoint.under("backbone."), {}
     width = theirs["cls_token"].shape[-1]
     for name, value in ({"mask_token": torch.zeros(1, width)} | theirs).items():
@@ -98,7 +100,7 @@ def _own(checkpoint: Foreign, options: ImportOptions) -> tuple[BackboneSpec, dic
     return spec, {f"dinov2.{name}": value for name, value in weights.items()}
 
 
-def _attention_heads(checkpoint: Foreign, options: ImportOptions, width: int) -> int:
+def _attention_heads(checkpoint: ExternalCheckpoint, options: ImportOptions, width: int) -> int:
     """Weights do not show it, but in every published DINOv2 a head is 64 wide."""
     settings = checkpoint.config.get("backbone")
     stated = options.heads or (settings.get("num_heads") if isinstance(settings, dict) else None)
@@ -111,7 +113,9 @@ def _attention_heads(checkpoint: Foreign, options: ImportOptions, width: int) ->
     return heads
 
 
-def _named(checkpoint: Foreign, options: ImportOptions) -> tuple[BackboneSpec, dict[str, Tensor]]:
+def _named(
+    checkpoint: ExternalCheckpoint, options: ImportOptions
+) -> tuple[BackboneSpec, dict[str, Tensor]]:
     width = checkpoint.tensors["cls_head.0.weight"].shape[-1]
     size = {384: "small", 768: "base", 1024: "large"}.get(width, "base")
     remedy = f"the one that they were trained on: --backbone facebook/dinov2-with-registers-{size}"

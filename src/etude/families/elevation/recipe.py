@@ -12,8 +12,8 @@ from torch import Tensor
 from etude.data.corpus import Corpus
 from etude.data.problems import counted
 from etude.data.split import Split
+from etude.engine.checkpoints.run_folder import any_checkpoint
 from etude.engine.devices import choose_device
-from etude.engine.run_folder import any_checkpoint
 from etude.engine.validation import spread
 from etude.errors import BadSampleError, ConfigError, DataError, import_extra
 from etude.families.elevation.backbone import checked_layers, pretrained

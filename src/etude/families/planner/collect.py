@@ -19,7 +19,7 @@ import torch
 
 from etude.data.formats import trajectories as layout
 from etude.data.problems import counted
-from etude.engine.run_folder import locked
+from etude.engine.checkpoints.run_folder import locked
 from etude.engine.signals import die_with
 from etude.errors import DataError
 from etude.families.planner.classical import draft_graze, rrt_connect, smooth

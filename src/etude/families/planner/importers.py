@@ -12,7 +12,7 @@ from etude.data.checks import sound_episodes
 from etude.data.config import PickConfig
 from etude.data.formats import open_dataset
 from etude.data.problems import counted
-from etude.engine.tensors import mismatches
+from etude.engine.distributed.tensors import mismatches
 from etude.errors import ConfigError, DataError, RunError
 from etude.families.family import ImportOptions
 from etude.families.planner.config import DiffusionConfig, NetworkConfig, PathConfig, PlannerSpec
@@ -21,7 +21,7 @@ from etude.families.planner.paths import reference_scene, scene_of, states_of
 from etude.families.planner.scenes.files import load_scene
 from etude.families.planner.scenes.spec import Scene
 from etude.storage.config_files import read_yaml
-from etude.storage.foreign import Foreign
+from etude.storage.external import ExternalCheckpoint
 from etude.storage.settings import from_plain
 
 log = logging.getLogger(__name__)
@@ -51,11 +51,11 @@ _TO_OURS = {
 }
 
 
-def recognises(checkpoint: Foreign) -> bool:
+def recognises(checkpoint: ExternalCheckpoint) -> bool:
     return _FIRST in checkpoint.tensors and "betas" in checkpoint.tensors
 
 
-def convert(checkpoint: Foreign, options: ImportOptions) -> Planner:
+def convert(checkpoint: ExternalCheckpoint, options: ImportOptions) -> Planner:
     # A run is data_trained_models/NAME, with args.yaml beside its checkpoints/.
     folder = checkpoint.path.absolute().parent
     run = folder.parent if folder.name == "checkpoints" else folder

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from etude.data.cached import Actions, CachedField, state_of
 from etude.data.corpus import Corpus
-from etude.data.derived import Actions, Derived, state_of
 from etude.data.episode import Dataset
 from etude.data.frames import Frames
-from etude.data.resident import Resident
+from etude.data.in_memory import InMemoryDataset
 from etude.data.windows import windows_of
 from etude.families.encoded import Encoded
 from etude.families.inputs import cameras_in
@@ -48,14 +48,14 @@ class Examples:
 
 def examples_of(
     corpus: Corpus, spec: PolicySpec, tasks: Sequence[str], skills: Skills | None = None
-) -> Resident:
+) -> InMemoryDataset:
     """One for each step. `task` counts among `tasks`, and `tokens` come with `skills`."""
     history, length = spec.senses.history, spec.chunk.length
     now = max(history - 1, 1)
     seen, present = range(now + 1 - history, now + 1), range(now, now + 1)
 
-    def fields(dataset: Dataset) -> dict[str, Derived]:
-        found: dict[str, Derived] = {"actions": Actions(dataset), "task": _Task(dataset, tasks)}
+    def fields(dataset: Dataset) -> dict[str, CachedField]:
+        found: dict[str, CachedField] = {"actions": Actions(dataset), "task": _Task(dataset, tasks)}
         cameras = zip(cameras_in(dataset, list(spec.cameras)), spec.cameras.values(), strict=True)
         for number, (key, camera) in enumerate(cameras):
             found[f"frames/{number}"] = Frames(dataset, key, camera.size)
@@ -66,10 +66,12 @@ def examples_of(
     steps = {f"frames/{number}": seen for number in range(len(spec.cameras))}
     steps |= {"actions": range(now - 1, now + length), "state": seen}
     steps |= {"task": present, "tokens": present}
-    return Resident(windows_of(corpus, fields, now + length, pad=(now, length - 1), steps=steps))
+    return InMemoryDataset(
+        windows_of(corpus, fields, now + length, pad=(now, length - 1), steps=steps)
+    )
 
 
-class _Task(Derived):
+class _Task(CachedField):
     """The number of each step's task. It is too quick to be worth caching."""
 
     def __init__(self, dataset: Dataset, tasks: Sequence[str]) -> None:

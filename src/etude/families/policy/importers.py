@@ -20,7 +20,7 @@ from etude.families.policy.model import Policy
 from etude.families.skills import importers as skills
 from etude.families.skills.config import SkillsSpec
 from etude.families.skills.importers import LAYER_NAMES, count_of, renamed, setting
-from etude.storage.foreign import Foreign
+from etude.storage.external import ExternalCheckpoint
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +49,13 @@ _CAMERA = {
 }
 
 
-def recognises(checkpoint: Foreign) -> bool:
+def recognises(checkpoint: ExternalCheckpoint) -> bool:
     # The first stage saves a prior too, which is still untrained.
     is_trained = not isinstance(stage := checkpoint.embedded.get("stage"), int) or stage > 0
     return is_trained and "policy_prior.tok_emb.weight" in checkpoint.tensors
 
 
-def convert(checkpoint: Foreign, options: ImportOptions) -> Policy:
+def convert(checkpoint: ExternalCheckpoint, options: ImportOptions) -> Policy:
     parent = skills.convert(checkpoint, options)
     with skills.explained(checkpoint):
         model = Policy(_spec(checkpoint, parent.spec, options))
@@ -81,7 +81,7 @@ def convert(checkpoint: Foreign, options: ImportOptions) -> Policy:
     return skills.filled(model, weights, checkpoint)
 
 
-def _spec(checkpoint: Foreign, parent: SkillsSpec, options: ImportOptions) -> PolicySpec:
+def _spec(checkpoint: ExternalCheckpoint, parent: SkillsSpec, options: ImportOptions) -> PolicySpec:
     theirs, task = checkpoint.tensors, checkpoint.tensors["task_encoder.weight"]
     heads = options.heads or setting(checkpoint, "n_head", None)
     if heads is None:
@@ -133,7 +133,7 @@ def _numbered_tasks(count: int) -> tuple[str, ...]:
     return names if count == len(names) else tuple(map(str, range(count)))
 
 
-def _inputs(checkpoint: Foreign, prefix: str, group: str) -> list[str]:
+def _inputs(checkpoint: ExternalCheckpoint, prefix: str, group: str) -> list[str]:
     """In the order of the configuration, else in the usual one, else in that of the weights."""
     theirs: Mapping[str, Tensor] = checkpoint.under(prefix)
     names = list(dict.fromkeys(name.split(".")[0] for name in theirs))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from etude.data.derived import Actions
+from etude.data.cached import Actions
 from etude.data.split import Split
 from etude.data.survey import CONSTANT_RANGE
 from etude.engine.recipe import Batch, Phase, Recipe

@@ -8,7 +8,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from etude.data.derived import States
+from etude.data.cached import States
 from etude.data.episode import Dataset, spread
 from etude.data.normalizer import Normalizer
 from etude.families.policy.augment import augment

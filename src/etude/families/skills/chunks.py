@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from etude.data.cached import Actions, CachedField
 from etude.data.corpus import Corpus
-from etude.data.derived import Actions, Derived
 from etude.data.episode import Dataset
+from etude.data.in_memory import InMemoryDataset
 from etude.data.normalizer import Normalizer
-from etude.data.resident import Resident
 from etude.data.windows import windows_of
 from etude.families.skills.config import ChunkSpec
 from etude.families.skills.shapes import states_for
@@ -62,15 +62,15 @@ def chunks_at(actions: np.ndarray, start: int, stop: int, length: int) -> np.nda
     return actions[(np.arange(start, stop)[:, None] + np.arange(length)).clip(max=len(actions) - 1)]
 
 
-def chunks_of(corpus: Corpus, spec: ChunkSpec) -> Resident:
+def chunks_of(corpus: Corpus, spec: ChunkSpec) -> InMemoryDataset:
     """One example for each step: `actions`, their `mask`, and `state`, (1, width), if anchored."""
 
-    def fields(dataset: Dataset) -> dict[str, Derived]:
+    def fields(dataset: Dataset) -> dict[str, CachedField]:
         state = {"state": states_for(dataset, spec.state)} if spec.state else {}
         return {"actions": Actions(dataset), **state}
 
     options = {"pad": (0, spec.length - 1), "steps": {"state": range(1)}}
-    return Resident(windows_of(corpus, fields, spec.length, **options))
+    return InMemoryDataset(windows_of(corpus, fields, spec.length, **options))
 
 
 def mean_error(chunks: Tensor, true: Tensor, mask: Tensor | None = None) -> Tensor:

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from etude.engine.tensors import mismatches
+from etude.engine.distributed.tensors import mismatches
 from etude.errors import RunError
 from etude.families.family import ImportOptions
 from etude.families.model import Model
 from etude.families.skills.config import ChunkSpec, NetworkConfig, QuantizerConfig, SkillsSpec
 from etude.families.skills.model import Skills
-from etude.storage.foreign import Foreign
+from etude.storage.external import ExternalCheckpoint
 
 M = TypeVar("M", bound=Model)
 
@@ -52,11 +52,11 @@ _NAMES = {
 }
 
 
-def recognises(checkpoint: Foreign) -> bool:
+def recognises(checkpoint: ExternalCheckpoint) -> bool:
     return "action_proj.weight" in _autoencoder(checkpoint)
 
 
-def convert(checkpoint: Foreign, options: ImportOptions) -> Skills:
+def convert(checkpoint: ExternalCheckpoint, options: ImportOptions) -> Skills:
     theirs = _autoencoder(checkpoint)
     with explained(checkpoint):
         model = Skills(_spec(checkpoint, theirs))
@@ -73,7 +73,7 @@ def convert(checkpoint: Foreign, options: ImportOptions) -> Skills:
     return filled(model, weights | model.scale.state_dict(prefix="scale."), checkpoint)
 
 
-def setting(checkpoint: Foreign, name: str, default: Any) -> Any:
+def setting(checkpoint: ExternalCheckpoint, name: str, default: Any) -> Any:
     """The least deep value of that name in the checkpoint's configuration."""
     level: list[Any] = [checkpoint.config, checkpoint.embedded.get("config")]
     for _ in range(6):
@@ -102,7 +102,7 @@ def count_of(theirs: Mapping[str, Tensor], prefix: str) -> int:
     )
 
 
-def filled(model: M, weights: Mapping[str, Tensor], checkpoint: Foreign) -> M:
+def filled(model: M, weights: Mapping[str, Tensor], checkpoint: ExternalCheckpoint) -> M:
     for name, fault in mismatches(model, weights).items():
         raise RunError(f"{checkpoint.path} is a variant of QueST that etude lacks: {name} {fault}.")
     model.load_state_dict(weights)
@@ -110,7 +110,7 @@ def filled(model: M, weights: Mapping[str, Tensor], checkpoint: Foreign) -> M:
 
 
 @contextmanager
-def explained(checkpoint: Foreign) -> Iterator[None]:
+def explained(checkpoint: ExternalCheckpoint) -> Iterator[None]:
     try:
         yield
     except KeyError as error:
@@ -119,11 +119,11 @@ def explained(checkpoint: Foreign) -> Iterator[None]:
         raise RunError(f"{checkpoint.path} has a malformed shape or setting: {error}.") from None
 
 
-def _autoencoder(checkpoint: Foreign) -> Mapping[str, Tensor]:
+def _autoencoder(checkpoint: ExternalCheckpoint) -> Mapping[str, Tensor]:
     return checkpoint.under("autoencoder.") or checkpoint.tensors
 
 
-def _spec(checkpoint: Foreign, theirs: Mapping[str, Tensor]) -> SkillsSpec:
+def _spec(checkpoint: ExternalCheckpoint, theirs: Mapping[str, Tensor]) -> SkillsSpec:
     heads = setting(checkpoint, "encoder_heads", 4)
     expected = {"vq_type": "fsq", "decoder_heads": heads}
     for name, value in (

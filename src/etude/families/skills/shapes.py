@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from etude.data.derived import States, state_of
+from etude.data.cached import States, state_of
 from etude.data.episode import Dataset, spread
 from etude.data.keys import full_name
 from etude.errors import ConfigError, DataError, suggest

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from etude.engine.tensors import mismatches
+from etude.engine.distributed.tensors import mismatches
 from etude.errors import ConfigError, RunError
 from etude.families.family import ImportOptions
 from etude.families.tokenizer.model import Tokenizer
@@ -22,7 +22,7 @@ from etude.families.tokenizer.spec import (
     QuantizerConfig,
     TokenizerSpec,
 )
-from etude.storage.foreign import Foreign
+from etude.storage.external import ExternalCheckpoint
 
 log = logging.getLogger(__name__)
 
@@ -68,11 +68,11 @@ class _Origin:
     groups: int = 32
 
 
-def recognises(checkpoint: Foreign) -> bool:
+def recognises(checkpoint: ExternalCheckpoint) -> bool:
     return any(prefix + _FIRST_WEIGHT in checkpoint.tensors for prefix in _PREFIXES)
 
 
-def convert(checkpoint: Foreign, options: ImportOptions) -> Tokenizer:
+def convert(checkpoint: ExternalCheckpoint, options: ImportOptions) -> Tokenizer:
     """The tokenizer in a checkpoint, which may also hold a whole agent or pipeline."""
     prefix = next((p for p in _PREFIXES if p + _FIRST_WEIGHT in checkpoint.tensors), "")
     theirs = checkpoint.under(prefix)
@@ -99,7 +99,7 @@ def convert(checkpoint: Foreign, options: ImportOptions) -> Tokenizer:
     return model.eval().requires_grad_(False)
 
 
-def attachments(checkpoint: Foreign) -> dict[str, dict[str, Tensor]]:
+def attachments(checkpoint: ExternalCheckpoint) -> dict[str, dict[str, Tensor]]:
     """LPIPS, if it came along, so that fine-tuning need not fetch it."""
     lpips = lpips_within(checkpoint.tensors)
     return {LPIPS_FILE: lpips} if "features.0.weight" in lpips else {}

@@ -10,14 +10,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from etude.engine.tensors import mismatches
+from etude.engine.distributed.tensors import mismatches
 from etude.errors import ConfigError, EtudeError, RunError, missing_extra
 from etude.families.family import EvaluationOptions
 from etude.families.tokenizer.config import PerceptualConfig
 from etude.nn.image_quality import ssim
 from etude.nn.perceptual import FeatureDistance, Lpips, ResNetDistance
 from etude.storage import models
-from etude.storage.foreign import read_checkpoint
+from etude.storage.external import read_checkpoint
 
 log = logging.getLogger(__name__)
 

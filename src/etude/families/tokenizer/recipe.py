@@ -8,7 +8,7 @@ from pathlib import Path
 from etude.data.episode import Dataset
 from etude.data.split import Split
 from etude.data.windows import pictures_of
-from etude.engine.run_folder import CHECKPOINTS
+from etude.engine.checkpoints.run_folder import CHECKPOINTS
 from etude.engine.timeline import Timeline
 from etude.errors import BadSampleError, ConfigError, DataError
 from etude.families.family import Job

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from etude.data.cached import Actions, CachedField, States
 from etude.data.corpus import Corpus
-from etude.data.derived import Actions, Derived, States
 from etude.data.episode import Dataset
 from etude.data.frames import Frames
 from etude.data.keys import OUTCOME_KEYS
@@ -101,8 +101,8 @@ def clips_of(
         hop: Steps of the data from one example to the next.
     """
 
-    def fields(dataset: Dataset) -> dict[str, Derived]:
-        found: dict[str, Derived] = {"actions": Actions(dataset)}
+    def fields(dataset: Dataset) -> dict[str, CachedField]:
+        found: dict[str, CachedField] = {"actions": Actions(dataset)}
         for number, camera in enumerate(cameras_in(dataset, spec.cameras)):
             if tokenizer:
                 found[f"tokens {number}"] = tokens = Tokens(dataset, camera, tokenizer)
@@ -132,10 +132,10 @@ def clips_of(
     )
 
 
-class _AtFirstStep(Derived):
+class _AtFirstStep(CachedField):
     """At every step, another field's value at the start of the episode. It stores nothing."""
 
-    def __init__(self, field: Derived) -> None:
+    def __init__(self, field: CachedField) -> None:
         super().__init__(field.dataset, field.kind, ("first", field.key), field.shape, field.dtype)
         self.field, self.step_bytes = field, 0
 

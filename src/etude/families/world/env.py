@@ -10,8 +10,8 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from etude.data.cached import state_of
 from etude.data.corpus import Corpus
-from etude.data.derived import state_of
 from etude.data.episode import Dataset
 from etude.data.formats import open_dataset
 from etude.data.frames import resize

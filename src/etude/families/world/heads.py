@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from etude.data.derived import state_of
+from etude.data.cached import state_of
 from etude.data.episode import Dataset
 from etude.data.normalizer import Normalizer
 from etude.families.world.clips import Clips

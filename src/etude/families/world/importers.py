@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from etude.engine.tensors import mismatches
+from etude.engine.distributed.tensors import mismatches
 from etude.errors import ConfigError, RunError
 from etude.families.family import ImportOptions
 from etude.families.tokenizer import importers as tokenizers
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.world.config import ActionSpace, Head, NetworkConfig, WorldSpec
 from etude.families.world.model import WorldModel
-from etude.storage.foreign import Foreign
+from etude.storage.external import ExternalCheckpoint
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +40,11 @@ _TO_OURS = {
 }
 
 
-def recognises(checkpoint: Foreign) -> bool:
+def recognises(checkpoint: ExternalCheckpoint) -> bool:
     return _TOKENS in _world_model(checkpoint)
 
 
-def convert(checkpoint: Foreign, options: ImportOptions) -> WorldModel:
+def convert(checkpoint: ExternalCheckpoint, options: ImportOptions) -> WorldModel:
     theirs = _world_model(checkpoint)
     try:
         tokens, context = _layout(checkpoint, theirs)
@@ -66,11 +66,11 @@ def convert(checkpoint: Foreign, options: ImportOptions) -> WorldModel:
     return model.eval().requires_grad_(False)
 
 
-def _world_model(checkpoint: Foreign) -> Mapping[str, Tensor]:
+def _world_model(checkpoint: ExternalCheckpoint) -> Mapping[str, Tensor]:
     return checkpoint.under("world_model.") or checkpoint.tensors
 
 
-def _layout(checkpoint: Foreign, theirs: Mapping[str, Tensor]) -> tuple[int, int]:
+def _layout(checkpoint: ExternalCheckpoint, theirs: Mapping[str, Tensor]) -> tuple[int, int]:
     """Tokens in a frame, and frames in the context."""
     mask = theirs.get("transformer.blocks.0.attn.mask")
     if mask is not None and mask.triu(1).any():
@@ -86,7 +86,7 @@ def _layout(checkpoint: Foreign, theirs: Mapping[str, Tensor]) -> tuple[int, int
     return positions // context - 1, context
 
 
-def _tokenizer(checkpoint: Foreign, options: ImportOptions, tokens: int) -> Tokenizer:
+def _tokenizer(checkpoint: ExternalCheckpoint, options: ImportOptions, tokens: int) -> Tokenizer:
     given: Any = getattr(
         options.tokenizer, "tokenizer", options.tokenizer
     )  # A world model's will do.
@@ -111,7 +111,9 @@ def _tokenizer(checkpoint: Foreign, options: ImportOptions, tokens: int) -> Toke
     return own if given is None else given
 
 
-def _check_match(checkpoint: Foreign, tokenizer: Tokenizer, tokens: int, vocabulary: int) -> None:
+def _check_match(
+    checkpoint: ExternalCheckpoint, tokenizer: Tokenizer, tokens: int, vocabulary: int
+) -> None:
     if tokenizer.vocabulary != vocabulary:
         raise ConfigError(
             f"{checkpoint.path} predicts one of {vocabulary:,} codes, but the tokenizer has "

@@ -5,7 +5,7 @@ from pathlib import Path
 from etude.data.corpus import Corpus
 from etude.data.formats import open_dataset
 from etude.data.split import Split
-from etude.engine.run_folder import any_checkpoint
+from etude.engine.checkpoints.run_folder import any_checkpoint
 from etude.errors import ConfigError, DataError, RunError
 from etude.families.world.config import JudgeSpec, SuccessSpec, WorldConfig, WorldSpec
 from etude.families.world.labels import has_label, pays_only_for_success

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from etude.data.derived import Derived, state_of
+from etude.data.cached import CachedField, state_of
 from etude.data.episode import Dataset, Episode, spread
 from etude.data.keys import OUTCOME_KEYS
 from etude.errors import BadSampleError, DataError
@@ -44,7 +44,7 @@ def pays_only_for_success(datasets: Sequence[Dataset]) -> bool:
     return {1} <= seen <= {0, 1}
 
 
-class Labels(Derived):
+class Labels(CachedField):
     """A float32 for each step: what followed its action, or NaN where the data does not say.
 
     Args:
@@ -84,7 +84,7 @@ class Labels(Derived):
         return values[start:stop]
 
 
-class KnownStates(Derived):
+class KnownStates(CachedField):
     """The state, float32 (width,), or NaN where an episode lacks it.
 
     Frames are learned without the state, so its faults must not stop a run that never asked for it.

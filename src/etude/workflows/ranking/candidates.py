@@ -9,9 +9,9 @@ import numpy as np
 
 from etude.data.episode import Dataset
 from etude.data.keys import full_name
-from etude.engine import checkpoint
-from etude.engine.record import Record
-from etude.engine.run_folder import CHECKPOINTS
+from etude.engine.checkpoints import checkpoint
+from etude.engine.checkpoints.record import Record
+from etude.engine.checkpoints.run_folder import CHECKPOINTS
 from etude.errors import ConfigError, DataError
 from etude.families.policy.config import PolicySpec
 from etude.families.policy.model import Policy

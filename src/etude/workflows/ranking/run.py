@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from etude.data.corpus import Corpus
-from etude.engine.record import FACTS
+from etude.engine.checkpoints.record import FACTS
 from etude.errors import ConfigError, DataError
 from etude.families.policy.model import Policy
 from etude.families.policy.observations import FLIPPED_AXES

@@ -32,7 +32,7 @@ from etude.data.read_config import ReadConfig
 from etude.data.shards import Codec, Runs, Sharded, chosen_cameras, image_codec, run_starts
 from etude.errors import BadSampleError, DataError
 from etude.storage.checksums import digest
-from etude.storage.held import Held
+from etude.storage.pinned import PinnedEntry
 from etude.storage.remote import is_url, shown
 
 SUFFIXES = (".parquet", ".parq", ".pq")
@@ -205,7 +205,7 @@ def _image_columns(file: ShardFile) -> list[str]:
             names = _find_images(parquet)
         into.write(json.dumps(names).encode())
 
-    with Held("summaries", file.key, write).open() as entry:
+    with PinnedEntry("summaries", file.key, write).open() as entry:
         return json.load(entry)
 
 
@@ -247,7 +247,7 @@ def _counts(table: Table, file: ShardFile) -> _Counts | Problem:
 
     key = digest(file.key, table.needed, *["posed"] * table.posed)
     try:
-        with Held("summaries", key, write).open() as entry:
+        with PinnedEntry("summaries", key, write).open() as entry:
             return _Counts(**json.load(entry))
     except BadSampleError as error:
         return Problem("error", str(error), episode=file.name)

@@ -25,7 +25,7 @@ from etude.data.limits import check_unpacked_size
 from etude.data.shards import Shard
 from etude.errors import BadSampleError
 from etude.storage.checksums import digest
-from etude.storage.held import Held
+from etude.storage.pinned import PinnedEntry
 
 # The first byte of a cached cell.
 _VALUE, _PATH = b"v", b"p"
@@ -68,12 +68,12 @@ class RowGroup(Shard):
     def label(self, key: str, row: int) -> str:
         return f"The {key} of sample {row} in row group {self.number} of {self.file}"
 
-    def costly(self) -> list[Held]:
+    def costly(self) -> list[PinnedEntry]:
         return [self._entry(key) for key in self.table.cameras]
 
-    def _entry(self, key: str) -> Held:
+    def _entry(self, key: str) -> PinnedEntry:
         name = f"{self.file.key}-{self.table.tags[key]}-{self.number}"
-        return Held("rows", name, partial(self._unpack, key))
+        return PinnedEntry("rows", name, partial(self._unpack, key))
 
     def _unpack(self, key: str, into: BinaryIO) -> None:
         """Write the edges of all cells as int64, and then the cells."""

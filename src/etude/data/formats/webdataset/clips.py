@@ -17,7 +17,7 @@ from etude.data.problems import Problem, counted
 from etude.data.shards import Codec, first_value
 from etude.errors import BadSampleError, DataError
 from etude.storage.checksums import digest
-from etude.storage.held import Held
+from etude.storage.pinned import PinnedEntry
 
 
 class Clips(Sequence[Episode]):
@@ -42,7 +42,7 @@ class Clips(Sequence[Episode]):
         places = []
         for number, shard in enumerate(shards):
             name = digest(shard.tar.file.key, shard.schema.tags, shard.count)
-            with Held("clips", name, partial(self._survey, shard)).open() as file:
+            with PinnedEntry("clips", name, partial(self._survey, shard)).open() as file:
                 clips = json.load(file)
             for row, (length, text) in enumerate(clips):
                 if length:

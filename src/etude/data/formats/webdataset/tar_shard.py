@@ -16,7 +16,7 @@ from etude.data.formats.webdataset import tar_index
 from etude.data.shards import Shard, run_starts
 from etude.errors import BadSampleError, DataError
 from etude.storage.checksums import digest
-from etude.storage.held import Held
+from etude.storage.pinned import PinnedEntry
 
 KEY = "__key__"
 """The column of sample keys."""
@@ -54,7 +54,7 @@ class TarFile:
             with self._index().open() as index:
                 into.write(index.readline())
 
-        with Held("summaries", self.file.key, write).open() as summary:
+        with PinnedEntry("summaries", self.file.key, write).open() as summary:
             return tar_index.read_summary(summary)
 
     def table(self) -> tuple[list[str], np.ndarray]:
@@ -65,15 +65,15 @@ class TarFile:
         with self._open() as file:
             return file.read(2) == tar_index.GZIP
 
-    def download(self) -> Held | None:
+    def download(self) -> PinnedEntry | None:
         remote = self.file.remote
-        return Held("remote", self.file.key, remote.download) if remote else None
+        return PinnedEntry("remote", self.file.key, remote.download) if remote else None
 
-    def unpacked(self) -> Held:
-        return Held("unpacked", self.file.key, self._unpack)
+    def unpacked(self) -> PinnedEntry:
+        return PinnedEntry("unpacked", self.file.key, self._unpack)
 
-    def _index(self) -> Held:
-        return Held("indexes", self.file.key, self._scan)
+    def _index(self) -> PinnedEntry:
+        return PinnedEntry("indexes", self.file.key, self._scan)
 
     def _scan(self, into: BinaryIO) -> None:
         with self._open() as file:
@@ -102,7 +102,7 @@ class TarShard(Shard):
 
     def cell(self, key: str, row: int) -> bytes:
         name = f"{self.tar.file.key}-{self.schema.tags[key]}"
-        place = Held("offsets", name, partial(self._write_offsets, key)).read(16 * row, 16)
+        place = PinnedEntry("offsets", name, partial(self._write_offsets, key)).read(16 * row, 16)
         if len(place) < 16:
             raise BadSampleError(
                 f"{self.tar.file} has fewer usable samples than the {self.count:,} that its list "
@@ -124,7 +124,7 @@ class TarShard(Shard):
     def name_of(self, row: int) -> str:
         return f"{self.name}/{self.cell(KEY, row).decode()}"
 
-    def costly(self) -> list[Held]:
+    def costly(self) -> list[PinnedEntry]:
         if self._zipped or self.name.lower().endswith("gz"):
             return [self.tar.unpacked()]
         return list(filter(None, [self.tar.download()]))

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from etude.data.derived import id_hash
+from etude.data.cached import id_hash
 from etude.data.formats.views.rendered import COLUMNS, TABLE
 from etude.data.problems import a_few, counted
 from etude.errors import ConfigError, DataError

@@ -1,14 +1,14 @@
-"""The books of training: running means of what the steps returned, and what was skipped."""
+"""Running means of what the steps returned, and what was skipped."""
 
 import logging
 import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from etude.engine.cluster import Cluster
 from etude.engine.config import TrainConfig
-from etude.engine.objective import averages, loss_terms, sums_of
-from etude.engine.update import StepResult
+from etude.engine.distributed.cluster import Cluster
+from etude.engine.step.objective import averages, loss_terms, sums_of
+from etude.engine.step.update import StepResult
 from etude.errors import RunError
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ MAX_FAULTS_SHOWN = 20
 
 
 @dataclass
-class Books:
+class MetricTotals:
     """What a checkpoint stores, so that a line of metrics does not depend on where a run paused."""
 
     sums: dict[str, float] = field(default_factory=dict)
@@ -44,57 +44,59 @@ class _Entry:
     """The examples whose loss was not finite."""
 
 
-class Ledger:
-    """Collects results as they are, and reads them only when settled, to keep the device busy."""
+class MetricAccumulator:
+    """Leaves results on the device until `synchronize`, so that no step waits for a copy."""
 
-    def __init__(self, dataset: Any, config: TrainConfig, cluster: Cluster, books: Books) -> None:
-        self.dataset, self.config, self.cluster, self.books = dataset, config, cluster, books
+    def __init__(
+        self, dataset: Any, config: TrainConfig, cluster: Cluster, totals: MetricTotals
+    ) -> None:
+        self.dataset, self.config, self.cluster, self.totals = dataset, config, cluster, totals
         self.pending: list[StepResult] = []
 
     def add(self, result: StepResult) -> None:
         self.pending.append(result)
         if len(self.pending) >= MAX_PENDING:
-            self.settle()
+            self.synchronize()
 
-    def settle(self) -> None:
-        """Book the pending steps one by one. Every process must call this at the same step."""
+    def synchronize(self) -> None:
+        """Add up the pending steps one by one. Every process must call this at the same step."""
         pending, self.pending = self.pending, []
-        by_rank = self.cluster.gather([_entries(result) for result in pending])
+        by_rank = self.cluster.all_gather([_entries(result) for result in pending])
         for result, *shares in zip(pending, *by_rank, strict=True):
             entries = sorted((e for share in shares for e in share), key=lambda e: e.number)
-            self._book(result, entries)
+            self._accumulate(result, entries)
 
     def flush(self) -> dict[str, float]:
         """The means since the last flush, and the totals of what was skipped."""
-        self.settle()
-        books = self.books
-        row = {f"train/{name}": total / books.steps[name] for name, total in books.sums.items()}
-        books.sums, books.steps = {}, {}
-        return row | {"skipped_steps": books.skipped_steps, "bad_samples": books.bad_samples}
+        self.synchronize()
+        totals = self.totals
+        row = {f"train/{name}": total / totals.steps[name] for name, total in totals.sums.items()}
+        totals.sums, totals.steps = {}, {}
+        return row | {"skipped_steps": totals.skipped_steps, "bad_samples": totals.bad_samples}
 
-    def _book(self, result: StepResult, entries: list[_Entry]) -> None:
-        books = self.books
+    def _accumulate(self, result: StepResult, entries: list[_Entry]) -> None:
+        totals = self.totals
         for fault in (fault for entry in entries for fault in entry.faults):
-            books.bad_samples += 1
-            if books.bad_samples <= MAX_FAULTS_SHOWN:
+            totals.bad_samples += 1
+            if totals.bad_samples <= MAX_FAULTS_SHOWN:
                 log.warning("Replaced a bad sample at step %d: %s", result.step, fault)
         if result.skipped:
-            books.skipped_steps += 1
+            totals.skipped_steps += 1
             if any(phase.broken for phase in result.phases):
-                self._complain(result.step, entries)
+                self._report_skipped(result.step, entries)
             return
 
-        books.broken_in_a_row = 0
+        totals.broken_in_a_row = 0
         counts = {name: float(count) for name, count in result.counts.items()}
         for index, phase in enumerate(result.phases):
             means = averages([e.sums[index] for e in entries], counts, self.config.batch_size)
             means["grad_norm"] = float(phase.gradient_norm)
             for name, mean in means.items():
                 key = phase.prefix + name
-                books.sums[key] = books.sums.get(key, 0.0) + mean
-                books.steps[key] = books.steps.get(key, 0) + 1
+                totals.sums[key] = totals.sums.get(key, 0.0) + mean
+                totals.steps[key] = totals.steps.get(key, 0) + 1
 
-    def _complain(self, step: int, entries: list[_Entry]) -> None:
+    def _report_skipped(self, step: int, entries: list[_Entry]) -> None:
         culprits = [index for entry in entries for index in entry.culprits]
         cause = "the loss is NaN or infinite for"
         if not culprits:
@@ -106,10 +108,10 @@ class Ledger:
             named += f" and {len(culprits) - MAX_NAMED} more"
         log.warning("Skipped step %d: %s %s.", step, cause, named)
 
-        self.books.broken_in_a_row += 1
-        if self.books.broken_in_a_row >= self.config.max_skipped_steps:
+        self.totals.broken_in_a_row += 1
+        if self.totals.broken_in_a_row >= self.config.max_skipped_steps:
             raise RunError(
-                f"Stopped at step {step}, after skipping {self.books.broken_in_a_row} steps in a "
+                f"Stopped at step {step}, after skipping {self.totals.broken_in_a_row} steps in a "
                 f"row: {cause} {named}.\nCheck those examples for NaNs (etude inspect DATA), or "
                 "start a new run with a lower --lr or --precision fp32. Checkpoints are whole."
             )

@@ -15,10 +15,10 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from etude.engine import devices
-from etude.engine.cluster import Cluster
 from etude.engine.config import OptimizerConfig
-from etude.engine.muon import muon, suits_muon
-from etude.engine.tensors import is_sharded, local
+from etude.engine.distributed.cluster import Cluster
+from etude.engine.distributed.tensors import is_sharded, local
+from etude.engine.step.muon import muon, suits_muon
 
 _SLOTS = {"adam": ("mean", "square", "steps"), "sgd": ("velocity",), "muon": ("velocity",)}
 
@@ -68,7 +68,7 @@ class Optimizer:
         if not gradients:
             return torch.zeros((), device=self.device)
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients))).float()
-        return self.cluster.sum(norm.square()).sqrt() if self.sharded else norm
+        return self.cluster.all_reduce_sum(norm.square()).sqrt() if self.sharded else norm
 
     @torch.no_grad()
     def step(self, lr_factor: float, divisor: Tensor | None, failed: Tensor) -> None:

@@ -12,13 +12,13 @@ from typing import Any
 
 from torch import Tensor
 
-from etude.engine.ledger import Books
-from etude.engine.validation import Standing
+from etude.engine.tracking.accumulator import MetricTotals
+from etude.engine.validation import EarlyStopping
 from etude.storage import models, versions
 from etude.storage.atomic import staged, write_json
 from etude.storage.checksums import file_checksum
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TENSORS = "state.safetensors"
 PROGRESS = "state.json"
 CHECKSUMS = "checksums.json"
@@ -32,8 +32,8 @@ class Progress:
     step: int = 0
     finished: bool = False
     seconds: float = 0.0
-    books: Books = field(default_factory=Books)
-    standing: Standing = field(default_factory=Standing)
+    totals: MetricTotals = field(default_factory=MetricTotals)
+    early_stopping: EarlyStopping = field(default_factory=EarlyStopping)
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,15 @@ def find_damage(folder: Path) -> str | None:
 
 
 def read_progress(folder: Path) -> Progress:
-    values = versions.read_json(folder / PROGRESS, FORMAT_VERSION)
+    values = versions.read_json(folder / PROGRESS, FORMAT_VERSION, {1: _rename_sections})
     del values[versions.KEY]
-    values |= {"books": Books(**values["books"]), "standing": Standing(**values["standing"])}
+    values["totals"] = MetricTotals(**values["totals"])
+    values["early_stopping"] = EarlyStopping(**values["early_stopping"])
     return Progress(**values)
+
+
+def _rename_sections(values: dict[str, Any]) -> None:
+    values["totals"], values["early_stopping"] = values.pop("books"), values.pop("standing")
 
 
 def read_tensors(folder: Path) -> dict[str, dict[str, Tensor]]:

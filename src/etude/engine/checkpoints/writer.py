@@ -8,14 +8,14 @@ from typing import Any
 
 from torch import Tensor
 
-from etude.engine import checkpoint
-from etude.engine.checkpoint import Snapshot
-from etude.engine.mirror import Mirror
-from etude.engine.run_folder import CHECKPOINTS, METRICS
+from etude.engine.checkpoints import checkpoint
+from etude.engine.checkpoints.checkpoint import Snapshot
+from etude.engine.checkpoints.mirror import Mirror
+from etude.engine.checkpoints.run_folder import CHECKPOINTS, METRICS
 from etude.storage import atomic, models
 
 
-class Archive:
+class CheckpointWriter:
     """One write is in flight at a time, so they land in order and memory stays bounded."""
 
     def __init__(
@@ -23,7 +23,7 @@ class Archive:
     ) -> None:
         """`expired` picks, from steps sorted newest first, the checkpoints to delete."""
         self.folder, self.expired, self.mirror = folder, expired, mirror
-        self.writer = ThreadPoolExecutor(1, "etude-archive")
+        self.writer = ThreadPoolExecutor(1, "etude-writer")
         self.writing: Future[None] | None = None
 
     def save(self, snapshot: Snapshot) -> None:

@@ -9,15 +9,15 @@ from typing import Any
 
 from torch import Tensor
 
-from etude.engine import tensors
-from etude.engine.checkpoint import Progress, Snapshot
-from etude.engine.cluster import Cluster
+from etude.engine.checkpoints.checkpoint import Progress, Snapshot
+from etude.engine.checkpoints.record import Record
 from etude.engine.config import TrainConfig
-from etude.engine.ema import Average
+from etude.engine.distributed import tensors
+from etude.engine.distributed.cluster import Cluster
 from etude.engine.randomness import reseed
 from etude.engine.recipe import Recipe
-from etude.engine.record import Record
-from etude.engine.update import Updater
+from etude.engine.step.ema import Ema
+from etude.engine.step.update import Updater
 from etude.errors import RunError
 from etude.storage import models
 
@@ -35,8 +35,8 @@ def initialise(recipe: Recipe, dataset: Any, config: TrainConfig, cluster: Clust
             _warm_start(recipe, models.find_model(config.init), config.init_partial)
         return {name: value.detach().cpu() for name, value in tensors.state_of(recipe).items()}
 
-    weights = cluster.first(prepare)
-    if not cluster.is_first:
+    weights = cluster.on_rank_zero(prepare)
+    if not cluster.is_rank_zero:
         load_weights(recipe, weights, "The first process")
 
 
@@ -72,7 +72,7 @@ class TrainingState:
     """Every process must call these methods; only rank 0 keeps the copies."""
 
     updater: Updater
-    average: Average
+    ema: Ema
     record: Record
     cluster: Cluster
 
@@ -98,12 +98,12 @@ class TrainingState:
 
     def model(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The weights and description of a model folder."""
-        return self._export(self._copy(tensors.state_of(self.updater.recipe) | self.average.state))
+        return self._export(self._copy(tensors.state_of(self.updater.recipe) | self.ema.state))
 
     def _sections(self) -> dict[str, dict[str, Tensor]]:
         scales = self.updater.scales.items()
         return {
-            "ema": self.average.state,
+            "ema": self.ema.state,
             "optimizer": self.updater.state,
             "loss_scale": {f"{phase}/{k}": v for phase, s in scales for k, v in vars(s).items()},
         }
@@ -111,10 +111,10 @@ class TrainingState:
     def _copy(self, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
         # Gathered one at a time, so that no device ever holds the whole of a sharded state.
         gathered = ((name, tensors.whole(value.detach())) for name, value in values.items())
-        return {k: v.to("cpu", copy=True) for k, v in gathered if self.cluster.is_first}
+        return {k: v.to("cpu", copy=True) for k, v in gathered if self.cluster.is_rank_zero}
 
     def _export(self, weights: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        if not self.cluster.is_first:
+        if not self.cluster.is_rank_zero:
             return {}, {}
         recipe = self.updater.replica.original
         module, description = recipe.export()

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LINES = 5
 
 
-class Display:
+class ProgressBar:
     def __init__(self, name: str, step: int, steps: int) -> None:
         self.first_step, self.steps = step, steps
         self.began = self.next_line = time.monotonic()

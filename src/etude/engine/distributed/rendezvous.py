@@ -19,27 +19,27 @@ TIMEOUT = timedelta(minutes=30)
 
 
 @dataclass(frozen=True)
-class Seat:
-    """A process's place in the run."""
+class Ranks:
+    """A process's rank and the world size, over all hosts and on its own."""
 
     rank: int = 0
-    size: int = 1
+    world_size: int = 1
     local_rank: int = 0
-    local_size: int = 1
+    local_world_size: int = 1
 
 
-def find_seat(environ: Mapping[str, str] = os.environ) -> Seat | None:
-    """The seat that a launcher gave this process, if one did."""
+def find_ranks(environ: Mapping[str, str] = os.environ) -> Ranks | None:
+    """The ranks that a launcher gave this process, if one did."""
     if "RANK" in environ and "WORLD_SIZE" in environ:
         rank, size = int(environ["RANK"]), int(environ["WORLD_SIZE"])
         local_rank = int(environ.get("LOCAL_RANK", 0))
-        return Seat(rank, size, local_rank, int(environ.get("LOCAL_WORLD_SIZE", local_rank + 1)))
+        return Ranks(rank, size, local_rank, int(environ.get("LOCAL_WORLD_SIZE", local_rank + 1)))
     # A batch script also sees SLURM_NTASKS, but only srun's tasks belong to a step.
     if int(environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         size = int(environ["SLURM_STEP_NUM_TASKS"])
         hosts = int(environ.get("SLURM_STEP_NUM_NODES", 1))
         local_rank = int(environ["SLURM_LOCALID"])
-        return Seat(int(environ["SLURM_PROCID"]), size, local_rank, -(-size // hosts))
+        return Ranks(int(environ["SLURM_PROCID"]), size, local_rank, -(-size // hosts))
     return None
 
 
@@ -49,20 +49,20 @@ def stay_on_loopback() -> None:
         os.environ[f"{backend}_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 
 
-def open_store(seat: Seat) -> dist.Store:
-    if seat.size == 1:
+def open_store(ranks: Ranks) -> dist.Store:
+    if ranks.world_size == 1:
         stay_on_loopback()
         return dist.HashStore()
     if STORE_FILE in os.environ:
         stay_on_loopback()
-        return dist.FileStore(os.environ[STORE_FILE], seat.size)
+        return dist.FileStore(os.environ[STORE_FILE], ranks.world_size)
     if "SLURM_STEP_NODELIST" in os.environ:
         os.environ.setdefault("MASTER_ADDR", first_host(os.environ["SLURM_STEP_NODELIST"]))
         os.environ.setdefault("MASTER_PORT", str(20000 + int(os.environ["SLURM_JOB_ID"]) % 10000))
     if not {"MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
         raise ConfigError("RANK and WORLD_SIZE are set, so MASTER_ADDR and MASTER_PORT must be.")
-    store, _, _ = next(dist.rendezvous("env://", seat.rank, seat.size, timeout=TIMEOUT))
-    return dist.PrefixStore(_agree_on_attempt(store, seat), store)
+    store, _, _ = next(dist.rendezvous("env://", ranks.rank, ranks.world_size, timeout=TIMEOUT))
+    return dist.PrefixStore(_agree_on_attempt(store, ranks), store)
 
 
 def first_host(nodes: str) -> str:
@@ -70,7 +70,7 @@ def first_host(nodes: str) -> str:
     return re.sub(r"\[(\d+)[^]]*]", r"\1", nodes).split(",")[0]
 
 
-def _agree_on_attempt(store: dist.Store, seat: Seat) -> str:
+def _agree_on_attempt(store: dist.Store, ranks: Ranks) -> str:
     """A prefix that no earlier attempt has used.
 
     After a restart, torchrun's store still holds the addresses of the dead processes. Its restart
@@ -78,16 +78,18 @@ def _agree_on_attempt(store: dist.Store, seat: Seat) -> str:
     random name of its own, and only a living rank 0 can answer to that name.
     """
     name = secrets.token_hex(8)
-    if seat.rank > 0:
-        store.set(f"etude/asks/{seat.rank}", name)
+    if ranks.rank > 0:
+        store.set(f"etude/asks/{ranks.rank}", name)
         attempt = store.get(f"etude/answers/{name}").decode()
-        store.set(f"etude/heard/{attempt}/{seat.rank}", "yes")
+        store.set(f"etude/heard/{attempt}/{ranks.rank}", "yes")
         return attempt
     deadline = time.monotonic() + TIMEOUT.total_seconds()
-    for rank in range(1, seat.size):
+    for rank in range(1, ranks.world_size):
         while not store.check([f"etude/heard/{name}/{rank}"]):
             if time.monotonic() > deadline:
-                raise RunError(f"Process {rank} of {seat.size} never joined. Look at its output.")
+                raise RunError(
+                    f"Process {rank} of {ranks.world_size} never joined. Look at its output."
+                )
             store.set(f"etude/answers/{store.get(f'etude/asks/{rank}').decode()}", name)
             time.sleep(0.002)
     return name

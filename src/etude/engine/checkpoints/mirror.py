@@ -11,9 +11,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from etude.engine import checkpoint
-from etude.engine.record import CONFIG, FACTS, Record, read_facts
-from etude.engine.run_folder import CHECKPOINTS, LOG, METRICS
+from etude.engine.checkpoints import checkpoint
+from etude.engine.checkpoints.record import CONFIG, FACTS, Record, read_facts
+from etude.engine.checkpoints.run_folder import CHECKPOINTS, LOG, METRICS
 from etude.errors import RunError
 from etude.storage import atomic, remote
 

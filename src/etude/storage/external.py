@@ -37,7 +37,7 @@ _WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+|(?<=\.)_orig_mod\.")
 
 
 @dataclass(frozen=True)
-class Foreign:
+class ExternalCheckpoint:
     path: Path
     """The file of weights."""
     tensors: dict[str, Tensor]
@@ -53,7 +53,9 @@ class Foreign:
         return {name.removeprefix(prefix): t for name, t in named if name.startswith(prefix)}
 
 
-def read_checkpoint(source: str | Path, config: Path | Literal[False] | None = None) -> Foreign:
+def read_checkpoint(
+    source: str | Path, config: Path | Literal[False] | None = None
+) -> ExternalCheckpoint:
     """Read a file, a folder or a hub id.
 
     Args:
@@ -68,7 +70,7 @@ def read_checkpoint(source: str | Path, config: Path | Literal[False] | None = N
     beside = _configs_beside(path) if config is None else []
     for file in [config] if config else beside:
         settings |= _read_config(file)
-    return Foreign(path, tensors, settings, content)
+    return ExternalCheckpoint(path, tensors, settings, content)
 
 
 def read_tensor(path: Path) -> Tensor:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import filelock
 
-from etude.engine import checkpoint
+from etude.engine.checkpoints import checkpoint
+from etude.engine.checkpoints.record import CONFIG, FACTS, Record
 from etude.engine.config import TrainConfig
-from etude.engine.record import CONFIG, FACTS, Record
 from etude.errors import ConfigError, RunError
 from etude.storage import atomic, models
 
@@ -115,7 +115,7 @@ def adopt(origin: Path, folder: Path) -> None:
     """Copy another run's checkpoint into a new run, with the history that led to it."""
     source = origin.parent.parent
     progress = checkpoint.read_progress(origin)
-    best_step = progress.standing.best_step
+    best_step = progress.early_stopping.best_step
     if (source / METRICS).exists():
         shutil.copyfile(source / METRICS, folder / METRICS)
     model = (models.DESCRIPTION, models.WEIGHTS)

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
-from etude.engine import tensors
-from etude.engine.batchnorm import synchronised_forward
-from etude.engine.cluster import Cluster, start_process_group
 from etude.engine.config import TrainConfig
-from etude.engine.phases import Roles
+from etude.engine.distributed import tensors
+from etude.engine.distributed.batchnorm import synchronised_forward
+from etude.engine.distributed.cluster import Cluster, start_process_group
 from etude.engine.recipe import Recipe
+from etude.engine.step.phases import Roles
 from etude.errors import ConfigError
 
 
@@ -61,7 +61,7 @@ class Replica:
             self.enabled = phase
             for name, parameter in self.recipe.named_parameters():
                 parameter.requires_grad_(name in self.parameters[phase])
-        if self.sharded or self.cluster.size == 1:
+        if self.sharded or self.cluster.world_size == 1:
             return self.recipe
         # A wrapper waits for the gradients of whatever was trainable when it was built, so each
         # phase needs its own.
@@ -87,7 +87,7 @@ class Replica:
 
     def share_buffers(self) -> None:
         """Give all processes rank 0's buffers, which are the ones that checkpoints hold."""
-        if self.cluster.size == 1:
+        if self.cluster.world_size == 1:
             return
         buffers = self.buffers().values()
         for dtype in dict.fromkeys(buffer.dtype for buffer in buffers):
@@ -137,7 +137,7 @@ class Replica:
                 undo.callback(delattr, module, "forward")
             module.forward = forward
 
-        if config.sync_batchnorm and self.cluster.size > 1:
+        if config.sync_batchnorm and self.cluster.world_size > 1:
             for module in self.recipe.modules():
                 if isinstance(module, nn.modules.batchnorm._BatchNorm):
                     rewrite(module, partial(synchronised_forward, module))

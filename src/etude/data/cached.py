@@ -34,7 +34,7 @@ def id_hash(episode_id: str) -> int:
     return int.from_bytes(hashlib.sha256(raw).digest()[:8], "big")
 
 
-class Derived(ABC):
+class CachedField(ABC):
     """One array for each step of a data set. A subclass says how to `compute` it.
 
     It is always computed over the same chunks of an episode, so rounding cannot depend on what
@@ -167,7 +167,7 @@ class Derived(ABC):
         return values[start - chunk.start : stop - chunk.start]
 
 
-class Actions(Derived):
+class Actions(CachedField):
     """Float32 (width,) for each step, or an int64 scalar for discrete actions."""
 
     def __init__(self, dataset: Dataset) -> None:
@@ -178,7 +178,7 @@ class Actions(Derived):
         return self.dataset[index].actions[start:stop]
 
 
-class States(Derived):
+class States(CachedField):
     """The state keys side by side, float32 (width,) for each step."""
 
     def __init__(self, dataset: Dataset) -> None:

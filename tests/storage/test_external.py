@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from etude.errors import EtudeError
-from etude.storage.foreign import read_checkpoint
+from etude.storage.external import read_checkpoint
 
 WEIGHTS = {"head_module.0.weight": torch.arange(6.0).view(2, 3), "bias": torch.ones(2)}
 
@@ -62,9 +62,9 @@ def test_a_pipeline_folder_gives_its_full_precision_weights_and_config(tmp_path)
         save_file(WEIGHTS, folder / f"diffusion_pytorch_model.{name}")
     (folder / "config.json").write_text(json.dumps({"groups": 8}), encoding="utf-16")
 
-    foreign = read_checkpoint(tmp_path)
-    assert foreign.path.name == "diffusion_pytorch_model.safetensors"
-    assert foreign.config == {"groups": 8}
+    external = read_checkpoint(tmp_path)
+    assert external.path.name == "diffusion_pytorch_model.safetensors"
+    assert external.config == {"groups": 8}
 
 
 @pytest.mark.parametrize(

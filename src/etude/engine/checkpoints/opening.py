@@ -6,13 +6,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from etude.engine import checkpoint, run_folder
-from etude.engine.checkpoint import Progress
-from etude.engine.cluster import Cluster
+from etude.engine.checkpoints import checkpoint, run_folder
+from etude.engine.checkpoints.checkpoint import Progress
+from etude.engine.checkpoints.mirror import Mirror
+from etude.engine.checkpoints.record import Record
 from etude.engine.config import TrainConfig
 from etude.engine.devices import default_threads
-from etude.engine.mirror import Mirror
-from etude.engine.record import Record
+from etude.engine.distributed.cluster import Cluster
 from etude.engine.timeline import Timeline
 from etude.errors import ConfigError, RunError, import_extra
 from etude.storage import models
@@ -48,13 +48,13 @@ def open_run(
     examples: int,
     cluster: Cluster,
     mirror: Mirror | None,
-    held: ExitStack,
+    stack: ExitStack,
 ) -> Start:
-    """Lock the folder for as long as `held` lasts, and fetch or find its latest checkpoint."""
+    """Lock the folder for as long as `stack` lasts, and fetch or find its latest checkpoint."""
     folder = Path(config.out)
     preflight(config, fingerprints)
     Timeline(config, examples)  # Refuses a config with no budget.
-    held.enter_context(run_folder.locked(folder))
+    stack.enter_context(run_folder.locked(folder))
     if mirror and not checkpoint.newest_first(folder / run_folder.CHECKPOINTS):
         mirror.restore(lambda record: record.check(config, fingerprints, mirror.url))
     record = preflight(config, fingerprints)  # Again, now that nobody else can change the folder.
@@ -63,7 +63,7 @@ def open_run(
     config = replace(
         config,
         threads=config.threads or default_threads(cluster),
-        microbatch_size=config.microbatch_size or -(-config.batch_size // cluster.size),
+        microbatch_size=config.microbatch_size or -(-config.batch_size // cluster.world_size),
     )
     _check_sharing(config, cluster)
 
@@ -74,7 +74,7 @@ def open_run(
     if record is not None and record.changes_budget(config):
         config = _extended(config, progress, examples)
     if progress.finished and progress.step in config.schedule.segments:
-        progress.finished, progress.standing.stale = False, 0
+        progress.finished, progress.early_stopping.stale = False, 0
     return Start(config, progress, latest)
 
 
@@ -91,9 +91,11 @@ def _extended(config: TrainConfig, progress: Progress, examples: int) -> TrainCo
 
 def _check_sharing(config: TrainConfig, cluster: Cluster) -> None:
     microbatches = -(-config.batch_size // config.pass_size)
-    if microbatches % cluster.size == 0:
+    if microbatches % cluster.world_size == 0:
         return
-    uneven = f"{cluster.size} processes cannot share {microbatches} microbatch(es) a step evenly"
+    uneven = (
+        f"{cluster.world_size} processes cannot share {microbatches} microbatch(es) a step evenly"
+    )
     if config.sync_batchnorm:
         raise ConfigError(f"{uneven}, as --sync-batchnorm needs. Change --microbatch-size.")
     log.warning(

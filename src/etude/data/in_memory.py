@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from etude.data.derived import Derived
+from etude.data.cached import CachedField
 from etude.data.frames import Frames
 from etude.data.mixture import Mixture
 from etude.data.windows import Windows
@@ -11,12 +11,12 @@ _MOST_BYTES = 128 * 2**20
 """Of one field. Each process that reads holds a copy."""
 
 
-class Resident(Mixture):
+class InMemoryDataset(Mixture):
     """A mixture of `Windows` that keeps its small fields in memory. The examples are the same."""
 
     def __init__(self, mixture: Mixture) -> None:
         super().__init__(mixture.parts, mixture.weights)
-        self._arrays: dict[Derived, np.ndarray] = {}
+        self._arrays: dict[CachedField, np.ndarray] = {}
 
     def read_batch(self, indices: np.ndarray) -> dict[str, np.ndarray]:
         """The examples, stacked."""
@@ -47,7 +47,7 @@ class Resident(Mixture):
                 batch[name] = self._whole(field)[windows.firsts[episodes, None] + steps]
         return batch | ({"mask": wanted == kept} if any(windows.pad) else {})
 
-    def _whole(self, field: Derived) -> np.ndarray:
+    def _whole(self, field: CachedField) -> np.ndarray:
         if field not in self._arrays:
             self._arrays[field] = np.concatenate(list(field.episodes()))
         return self._arrays[field]

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from etude.engine import checkpoint
+from etude.engine.checkpoints import checkpoint
+from etude.engine.checkpoints.record import read_facts
+from etude.engine.checkpoints.run_folder import METRICS
 from etude.engine.config import TrainConfig
-from etude.engine.record import read_facts
-from etude.engine.run_folder import METRICS
 from etude.errors import import_extra
 from etude.storage import atomic
 from etude.storage.checksums import digest

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from etude.engine.config import EmaConfig
-from etude.engine.replica import Replica
-from etude.engine.tensors import local
+from etude.engine.distributed.replica import Replica
+from etude.engine.distributed.tensors import local
 from etude.engine.timeline import Timeline
 
 
-class Average:
+class Ema:
     """Follows what the phases train. With no decay configured, it holds and does nothing."""
 
     def __init__(self, replica: Replica, config: EmaConfig, timeline: Timeline) -> None:

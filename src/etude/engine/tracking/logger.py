@@ -1,4 +1,4 @@
-"""Everything that a run writes as it goes. Only rank 0's journal writes."""
+"""Everything that a run writes as it goes. Only rank 0's logger writes."""
 
 import logging
 import time
@@ -9,19 +9,19 @@ from pathlib import Path
 import torch
 
 from etude.engine.config import TrainConfig
-from etude.engine.display import Display
-from etude.engine.trackers import Media, Tracker, open_trackers
+from etude.engine.tracking.progress_bar import ProgressBar
+from etude.engine.tracking.trackers import Media, Tracker, open_trackers
 
 log = logging.getLogger(__name__)
 
 
-class Journal:
+class Logger:
     """Sends rows to the trackers and the terminal, and times the steps between them."""
 
     def __init__(self, config: TrainConfig) -> None:
         self.config = config
         self.trackers: list[Tracker] = []
-        self.display: Display | None = None
+        self.bar: ProgressBar | None = None
         self.profiler: torch.profiler.profile | None = None
         self.steps, self.busy, self.waiting = 0, 0.0, 0.0
 
@@ -30,10 +30,10 @@ class Journal:
         folder = Path(self.config.out)
         with ExitStack() as stack:
             self.trackers = open_trackers(self.config, step)
-            self.display = Display(folder.name, step, steps)
+            self.bar = ProgressBar(folder.name, step, steps)
             for tracker in self.trackers:
                 stack.callback(tracker.close)
-            stack.callback(self.display.close)
+            stack.callback(self.bar.close)
             if self.config.profile:
                 self.profiler = stack.enter_context(_profiler(folder / "profile"))
             yield
@@ -43,14 +43,14 @@ class Journal:
         self.steps += 1
         self.busy += time.perf_counter() - began
         self.waiting += fetched - began
-        if self.display:
-            self.display.advance(step)
+        if self.bar:
+            self.bar.advance(step)
         if self.profiler:
             self.profiler.step()
 
-    def pace(self, settling: float) -> dict[str, float]:
-        """Speed since the last call. A GPU finishes its steps during the seconds of `settling`."""
-        seconds = self.busy + settling
+    def throughput(self, waited: float) -> dict[str, float]:
+        """Speed since the last call. A GPU finishes its steps during the seconds of `waited`."""
+        seconds = self.busy + waited
         row = {
             "time/examples_per_second": self.steps * self.config.batch_size / seconds,
             "time/data_wait": self.waiting / seconds,
@@ -61,8 +61,8 @@ class Journal:
     def write(self, step: int, row: Mapping[str, float], media: Media) -> None:
         for tracker in self.trackers:
             tracker.log(step, row, media)
-        if self.display:
-            self.display.show(row)
+        if self.bar:
+            self.bar.show(row)
 
 
 def _profiler(folder: Path) -> torch.profiler.profile:

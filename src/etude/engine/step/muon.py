@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from etude.engine.tensors import local, own_part, whole
+from etude.engine.distributed.tensors import local, own_part, whole
 
 NARROWEST = 16
 """Narrower matrices, such as input and output layers and depthwise kernels, are left to AdamW."""

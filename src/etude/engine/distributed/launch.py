@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, TypeVar
 
-from etude.engine.rendezvous import STORE_FILE
+from etude.engine.distributed.rendezvous import STORE_FILE
 from etude.engine.signals import Interrupted, die_with, on_stop_signals
 from etude.errors import EtudeError, RunError
 

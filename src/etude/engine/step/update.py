@@ -8,14 +8,14 @@ from torch import Tensor
 
 from etude.engine import devices
 from etude.engine.batches import Microbatch
-from etude.engine.cluster import Cluster
 from etude.engine.config import TrainConfig
 from etude.engine.devices import Machine
-from etude.engine.objective import check_values, loss_terms
-from etude.engine.optimizer import Optimizer, matches, scaled_lr
+from etude.engine.distributed.cluster import Cluster
+from etude.engine.distributed.replica import Replica
+from etude.engine.distributed.tensors import local
 from etude.engine.randomness import reseed
-from etude.engine.replica import Replica
-from etude.engine.tensors import local
+from etude.engine.step.objective import check_values, loss_terms
+from etude.engine.step.optimizer import Optimizer, matches, scaled_lr
 from etude.errors import ConfigError
 
 
@@ -83,7 +83,7 @@ class Updater:
         self.has_after_step = self.recipe.overrides("after_step")
         self.false = torch.zeros((), dtype=torch.bool, device=machine.device)
         self.one = torch.ones((), device=machine.device)
-        self.shares = {n: self.one * (n / config.batch_size) for n in (0, cluster.size)}
+        self.shares = {n: self.one * (n / config.batch_size) for n in (0, cluster.world_size)}
 
     @property
     def state(self) -> dict[str, Tensor]:
@@ -129,7 +129,7 @@ class Updater:
             for name, count in self.recipe.counts(part.batch).items():
                 count = torch.as_tensor(count, device=self.machine.device).sum().float()
                 totals[name] = totals.get(name, 0) + count * (not part.padding)
-        return {name: self.cluster.sum(total) for name, total in totals.items()}
+        return {name: self.cluster.all_reduce_sum(total) for name, total in totals.items()}
 
     def _accumulate(
         self, phase: str, microbatches: list[Microbatch], counts: dict[str, Tensor], step: int
@@ -144,13 +144,15 @@ class Updater:
                     values = forward(part.batch, phase, step)
                 check_values(values, counts, len(part.examples), "forward")
                 # DDP and FSDP divide by the number of processes, which the weight undoes.
-                loss, factor = self._loss(values, counts, 0 if part.padding else self.cluster.size)
+                loss, factor = self._loss(
+                    values, counts, 0 if part.padding else self.cluster.world_size
+                )
                 loss.backward(factor * self.scales[phase].value if self.scales else factor)
             losses.append(loss.detach())
             kept.append({name: value.detach().clone() for name, value in values.items()})
         if microbatches[-1].padding:
             kept[-1] = {name: torch.zeros_like(value) for name, value in kept[-1].items()}
-        return kept, self.cluster.sum(sum(losses[1:], losses[0]))
+        return kept, self.cluster.all_reduce_sum(sum(losses[1:], losses[0]))
 
     def _loss(
         self, values: dict[str, Tensor], counts: dict[str, Tensor], weight: int
@@ -201,4 +203,4 @@ class Updater:
                     dtype = torch.float32 if value.dtype in (torch.half, torch.bfloat16) else None
                     key = result.prefix + name
                     totals[key] = totals.get(key, 0) + value.sum(0, dtype=dtype)
-        return {name: self.cluster.sum(total) for name, total in totals.items()}
+        return {name: self.cluster.all_reduce_sum(total) for name, total in totals.items()}

@@ -27,7 +27,7 @@ _PREFETCH_THREADS = 4
 
 
 @dataclass(frozen=True)
-class Held:
+class PinnedEntry:
     kind: str
     name: str
     write: Callable[[BinaryIO], object]
@@ -77,7 +77,7 @@ class Held:
         return file
 
 
-def prefetch(entries: Sequence[Held]) -> None:
+def prefetch(entries: Sequence[PinnedEntry]) -> None:
     """Make these entries in the background, in order, as far as half of the cache holds them."""
     with _state.lock:
         _state.waiting += [
@@ -104,7 +104,7 @@ class _State:
         self.lock = threading.Lock()
         self.files: OrderedDict[tuple[str, str], tuple[BinaryIO, int]] = OrderedDict()
         self.reads = count()
-        self.waiting: list[Held] = []
+        self.waiting: list[PinnedEntry] = []
         self.threads = self.room = 0
 
 

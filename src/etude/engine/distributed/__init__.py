@@ -1,0 +1,1 @@
+"""Several processes: launching, collectives, DDP and FSDP2."""

@@ -1,0 +1,1 @@
+"""One optimiser step: phases, losses, gradients and the EMA."""

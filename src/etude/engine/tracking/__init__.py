@@ -1,0 +1,1 @@
+"""Metrics, media and messages, for trackers and for the terminal."""
