@@ -35,13 +35,22 @@ class View:
 
     def over(self, dataset: Dataset, **changes: Any) -> Dataset:
         dataset = replace(dataset, **changes)
+        names = {key: own for key, own in dataset.names.items() if key not in self.hidden}
+        names |= {key: part.names(dataset.names) for key, part in self.selections.items()}
         change = partial(self._present, action_key=dataset.action_key)
-        return replace(dataset, episodes=Mapped(dataset.episodes, change))
+        return replace(
+            dataset,
+            episodes=Mapped(dataset.episodes, change),
+            names={key: own for key, own in names.items() if own},
+        )
 
     def _present(self, episode: Episode, action_key: str | None) -> Episode:
         changed = self.selections or self.converters
         columns = Columns(self, episode.columns) if changed else episode.columns
-        return replace(episode, columns=columns, action_key=action_key)
+        task_key = episode.task_key
+        if task_key in self.hidden:
+            task_key = next(new for new, part in self.selections.items() if task_key in part.keys)
+        return replace(episode, columns=columns, action_key=action_key, task_key=task_key)
 
 
 def apply_choices(dataset: Dataset, options: ReadConfig) -> Dataset:

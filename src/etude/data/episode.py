@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Protocol, overload
 
 import numpy as np
@@ -32,10 +33,13 @@ class Episode:
     length: int
     columns: Mapping[str, Column] = field(repr=False)
     task: str = ""
+    """The instruction at the first step."""
     action_key: str | None = None
     success: bool | None = None
     group: str | None = None
     """Shared by episodes that have frames in common, and so must not be split apart."""
+    task_key: str | None = None
+    """The column of instructions, only if they change within the episode."""
 
     def __len__(self) -> int:
         return self.length
@@ -50,6 +54,15 @@ class Episode:
 
     def keys(self) -> list[str]:
         return list(self.columns)
+
+    @property
+    def tasks(self) -> np.ndarray:
+        """The instruction at each step, (time,) of str. A blank step keeps the one before it."""
+        if self.task_key is None:
+            return np.full(len(self), self.task, object)
+        texts = map(as_text, self[self.task_key][:].reshape(-1))
+        filled = accumulate(texts, lambda before, text: text or before, initial=self.task)
+        return np.array(list(filled)[1:], object)
 
     @property
     def actions(self) -> np.ndarray:
@@ -77,6 +90,8 @@ class Dataset(Sequence[Episode]):
     """Steps per second, where the format stores it."""
     fingerprint: str
     """Changes with the content and with how it is read, but not when the folder moves."""
+    names: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    """For each key whose files name its dimensions, one name a dimension."""
     stills: bool = False
     """Whether the steps are unrelated pictures, which an episode only groups for reading."""
     flip: str = "none"
@@ -124,6 +139,15 @@ class Mapped(Sequence[Episode]):
         if isinstance(index, slice):
             return Mapped(self.episodes[index], self.change)
         return self.change(self.episodes[index])
+
+
+def as_text(value: Any) -> str:
+    """Stored strings or bytes as one string. Anything else is empty."""
+    if isinstance(value, list | np.ndarray):
+        return " ".join(map(as_text, np.ravel(np.asarray(value, object))))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(value) if isinstance(value, str) else ""
 
 
 def spread(count: int, most: int) -> list[int]:

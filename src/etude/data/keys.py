@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from etude.data.columns import Joined
-from etude.data.episode import Column
+from etude.data.episode import Column, as_text
 from etude.errors import DataError, suggest
 
-TASK_KEYS = ("task", "instruction", "language_instruction", "prompt", "caption", "text", "label")
+INSTRUCTION_KEYS = ("task", "instruction", "language_instruction", "prompt")
+TASK_KEYS = (*INSTRUCTION_KEYS, "caption", "text", "label")
 
 OUTCOME_KEYS = {
     "reward": ("next.reward", "reward", "rewards"),
@@ -102,6 +103,13 @@ def find_state(columns: Mapping[str, Column]) -> list[str]:
     return [key for key in keys if {*_STATE_NAMES} & {*words(key)[-1:]}][:1]
 
 
+def is_changing_text(column: Column | None) -> bool:
+    """Whether a column holds a string for each step, and not always the same."""
+    if column is None or column.dtype.kind not in "OSU" or column.shape[1:] not in ((), (1,)):
+        return False
+    return len({as_text(value) for value in column[:]} - {""}) > 1
+
+
 def _vectors(columns: Mapping[str, Column]) -> list[str]:
     return [
         key
@@ -141,6 +149,12 @@ class Selection:
     @property
     def is_whole_key(self) -> bool:
         return len(self.parts) == 1 and self.parts[0][1] == slice(None)
+
+    def names(self, known: Mapping[str, list[str]]) -> list[str]:
+        """Those of the chosen dimensions. Empty unless every part's are known."""
+        if not all(key in known for key in self.keys):
+            return []
+        return [name for key, chosen in self.parts for name in known[key][chosen]]
 
     def take(self, columns: Mapping[str, Column]) -> Column:
         if self.is_whole_key:

@@ -1,5 +1,6 @@
 """Opening a folder: telling stills from episodes, and giving each its side-cars' values."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -36,7 +37,15 @@ from etude.data.formats.folders.sidecars import (
     read_sidecar,
 )
 from etude.data.formats.spans import still_runs
-from etude.data.keys import TASK_KEYS, find_action, find_state, may_be_color, words
+from etude.data.keys import (
+    INSTRUCTION_KEYS,
+    TASK_KEYS,
+    find_action,
+    find_state,
+    is_changing_text,
+    may_be_color,
+    words,
+)
 from etude.data.problems import DROP_REMEDY, Problem, a_few, counted
 from etude.data.read_config import ReadConfig
 from etude.errors import DataError
@@ -102,6 +111,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
         state_keys=find_state(columns),
         action_key=find_action(columns),
         fps=reader.fps(),
+        names=reader.dimension_names(),
         fingerprint=digest(
             fingerprint_files(reader.root, media, sum(map(len, tracks))),
             fingerprint_files(reader.root, [reader.root / file for file in sidecars]),
@@ -205,9 +215,9 @@ class _Reader:
         success = facts.get("success", values["success"].any() if "success" in values else None)
         place = Place(tracks, length, {key: rows[:length] for key, rows in values.items()})
         columns = Columns(self.store, place)
-        yield Episode(
-            name, length, columns, task, success=None if success is None else bool(success)
-        )
+        success = None if success is None else bool(success)
+        changing = (key for key in INSTRUCTION_KEYS if is_changing_text(place.values.get(key)))
+        yield Episode(name, length, columns, task, success=success, task_key=next(changing, None))
 
     def _values(
         self, name: str, sidecars: list[Sidecar], frames: int, seconds: np.ndarray | None
@@ -236,6 +246,14 @@ class _Reader:
         usual = self.parts.setdefault(key, parts)
         is_shuffled = parts != usual and sorted(parts) == sorted(usual)
         return rows[:, [parts.index(part) for part in usual]] if is_shuffled else rows
+
+    def dimension_names(self) -> dict[str, list[str]]:
+        """`x` for the heading `action_x`. Numbers alone, as in `action_0`, name nothing."""
+        names = {
+            key: [re.sub(rf"^{re.escape(key)}[_.]", "", heading) for heading in headings]
+            for key, headings in self.parts.items()
+        }
+        return {key: own for key, own in names.items() if {*words(" ".join(own))} - {key}}
 
     def fps(self) -> float | None:
         if not self.rates:

@@ -138,7 +138,8 @@ def from_columns(columns: Mapping[str, list], name: str, unnamed: str = "") -> S
             if all(key[-1] in "0123456789]" for key in keys):
                 keys.sort(key=natural_key)
             if len(keys) > 1 or vector in (*_VECTOR_NAMES, unnamed):
-                rows[vector], parts[vector] = np.column_stack([rows.pop(key) for key in keys]), keys
+                rows[vector] = np.column_stack([rows.pop(key) for key in keys])
+                parts[vector] = keys
     return Sidecar(rows, parts=parts)
 
 

@@ -33,6 +33,7 @@ class _Run:
     length: int
     task_index: int | None
     success: bool | None
+    changes_task: bool = False
 
 
 @dataclass
@@ -81,7 +82,10 @@ class Listing:
             self.places.append(place)
             steps += run.length
             columns = Columns(self.store, place)
-            yield Episode(str(number), run.length, columns, task, success=run.success)
+            task_key = "task" if run.changes_task and self.store.tasks else None
+            yield Episode(
+                str(number), run.length, columns, task, success=run.success, task_key=task_key
+            )
 
     def report_disagreements(self, episodes: list[Episode]) -> None:
         info, problems = self.meta.info, self.meta.problems
@@ -157,6 +161,7 @@ class Listing:
         }
         numbers = values.get("episode_index", np.full(rows, None))
         success = next((values[key] for key in _SUCCESS_KEYS if key in values), None)
+        tasks = values.get("task_index", np.full(rows, None))
         edges = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), rows]
         runs: dict[int | None, _Run] = {}
         for first, stop in pairwise(edges):
@@ -168,8 +173,9 @@ class Listing:
             runs[number] = _Run(
                 first,
                 stop - first,
-                as_count(values["task_index"][first]) if "task_index" in values else None,
+                as_count(tasks[first]),
                 None if success is None else bool((success[first:stop] == 1).any()),
+                changes_task=bool((tasks[first:stop] != tasks[first]).any()),
             )
         return runs
 

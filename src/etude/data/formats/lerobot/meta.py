@@ -111,6 +111,15 @@ class Meta:
         flags = ("is_depth_map", "video.is_depth_map")
         return any(p.get(flag) is True for p in places if isinstance(p, dict) for flag in flags)
 
+    def dimension_names(self, key: str) -> list[str]:
+        """Writers give a list, a list within a list, or lists under headings such as `motors`."""
+        names = self.features.get(key, {}).get("names")
+        if isinstance(names, dict):
+            are_positions = all(isinstance(position, int) for position in names.values())
+            names = sorted(names, key=names.__getitem__) if are_positions else [*names.values()]
+        groups = names if isinstance(names, list) else []
+        return [str(n) for group in groups for n in (group if isinstance(group, list) else [group])]
+
     def episodes(self) -> Iterator[dict[str, Any]]:
         """One record for each listed episode, with `episode_index` as an integer."""
         seen = set()

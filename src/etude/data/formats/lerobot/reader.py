@@ -1,5 +1,6 @@
 """Opening a LeRobot data set. The files outrank whatever `meta/` says about them."""
 
+import math
 from pathlib import Path
 
 from etude.data.episode import Dataset
@@ -56,6 +57,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
         state_keys=find_state(columns),
         action_key=find_action(columns),
         fps=meta.fps,
+        names=_dimension_names(meta, store),
         fingerprint=digest(
             fingerprint_files(meta.root, (meta.root / file for file in files)),
             listing.content.hexdigest(),
@@ -73,3 +75,14 @@ def read(source: str, options: ReadConfig) -> Dataset:
             if meta.is_depth(key) and key not in store.features
         ],
     )
+
+
+def _dimension_names(meta: Meta, store: LeRobotStore) -> dict[str, list[str]]:
+    """Only where there is one for each dimension: some writers name the axes instead."""
+    names = {
+        key: own
+        for key, (kind, shape, _) in store.features.items()
+        if kind == "values" and len(own := meta.dimension_names(key)) == math.prod(shape)
+    }
+    parts = {name: names[key][dims] for name, (key, dims) in store.parts.items() if key in names}
+    return names | parts
