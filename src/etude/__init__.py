@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from etude.errors import EtudeError as EtudeError
     from etude.storage.media import Picture as Picture
     from etude.storage.media import Video as Video
+    from etude.workflows.inspection import inspect as inspect
     from etude.workflows.loading import load as load
 
 # Names resolve on first use, so that `etude --help` does not wait for torch.
@@ -38,6 +39,7 @@ _HOMES = {
     "TrainConfig": "engine.config",
     "ValidationConfig": "engine.config",
     "Video": "storage.media",
+    "inspect": "workflows.inspection",
     "load": "workflows.loading",
     "open_dataset": "data.formats",
     "train": "engine.api",

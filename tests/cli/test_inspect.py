@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import etude
 from tests.data.builders import (
     FRONT,
     LFS_POINTER,
@@ -42,6 +43,18 @@ def test_a_sound_data_set(tmp_path, inspect):
     }
     found = inspect(write_lerobot(tmp_path))
     assert {key: found[key] for key in expected} == expected
+
+
+def test_python_gives_what_the_command_prints(tmp_path, inspect):
+    write_lerobot(
+        tmp_path,
+        rows=lambda columns: columns | {"action": [[1.0, np.nan]] * len(columns["action"])},
+    )
+    found = etude.inspect(tmp_path, full=True, read={"fps": 5}).to_dict()
+    assert found == inspect(tmp_path, "--full", "--read.fps", "5")
+    assert (found["fps"], found["action_mean"]) == (5, [1, None])
+    with pytest.raises(etude.EtudeError, match="Did you mean"):
+        etude.inspect(tmp_path, read={"fbs": 5})
 
 
 def test_every_fault_is_reported_at_once(tmp_path, inspect):

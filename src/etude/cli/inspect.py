@@ -3,9 +3,9 @@
 import shutil
 import textwrap
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import tyro
 
@@ -13,10 +13,8 @@ from etude.cli.output import console, print_json
 from etude.cli.parsing import parse
 from etude.data.problems import a_few, counted
 from etude.data.read_config import ReadConfig
-from etude.errors import ConfigError, DataError
 
 if TYPE_CHECKING:
-    from etude.data.episode import Dataset
     from etude.data.inspection.findings import Inspection
 
 _SHOWN = 12
@@ -31,7 +29,7 @@ class Arguments:
     """A folder, file, shard pattern or URL."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON object."""
-    sheet: Annotated[Path | None, tyro.conf.arg(aliases=["--contact-sheet"])] = None
+    sheet: Path | None = None
     """Save a contact sheet of frames here, as .png or .jpg."""
     full: tyro.conf.FlagCreatePairsOff[bool] = False
     """Decode every frame, even of a large data set."""
@@ -39,45 +37,16 @@ class Arguments:
 
 
 def main(argv: list[str]) -> int:
-    arguments = parse(Arguments, argv, "etude inspect")
-    if arguments.sheet and arguments.sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
-        raise ConfigError(f"--sheet {arguments.sheet} must end in .png or .jpg.")
+    flags = parse(Arguments, argv, "etude inspect")
 
-    from etude.data.formats import open_dataset, recognise
-    from etude.data.inspection.elevations import find_elevations
-    from etude.data.inspection.findings import Inspection, damaged_files, inspect_dataset
-    from etude.storage.remote import shown
+    from etude.workflows.inspection import inspect
 
-    try:
-        dataset = open_dataset(arguments.data, arguments.read)
-    except DataError as error:
-        # A path that is no data set at all raises again here, as the user's mistake.
-        kind, _ = recognise(arguments.data)
-        found = Inspection(shown(arguments.data), kind.name, errors=[str(error)])
-    else:
-        found = inspect_dataset(dataset, decode_all=arguments.full)
-        found.elevations, problems, notes = find_elevations(arguments.data, arguments.read, dataset)
-        found.warnings += map(str, problems)
-        found.notes += notes
-        if arguments.sheet:
-            found.notes.append(_save_sheet(dataset, arguments.sheet))
-    if not found.episodes:
-        found.errors += damaged_files(Path(arguments.data), found.errors + found.warnings)
-    if arguments.json:
-        print_json(asdict(found))
+    found = inspect(flags.data, sheet=flags.sheet, full=flags.full, read=vars(flags.read))
+    if flags.json:
+        print_json(found.to_dict())
     else:
         _print(found)
     return 1 if found.errors else 0
-
-
-def _save_sheet(dataset: "Dataset", path: Path) -> str:
-    from etude.data.inspection.contact_sheet import contact_sheet
-    from etude.storage.media import Picture
-
-    if not dataset.cameras or not dataset.episodes:
-        return "There are no frames, so no contact sheet was saved."
-    Picture(contact_sheet(dataset)).save(path)
-    return f"The contact sheet is {path}"
 
 
 def _print(found: "Inspection") -> None:
@@ -85,12 +54,8 @@ def _print(found: "Inspection") -> None:
     for label, lines in _facts(found):
         for i, line in enumerate(lines):
             _print_beside("" if i else label, line, "cyan")
-    sections = (
-        ("note", found.notes, "dim"),
-        ("warning", found.warnings, "yellow"),
-        ("error", found.errors, "red"),
-    )
-    for label, messages, style in sections:
+    for label, style in (("note", "dim"), ("warning", "yellow"), ("error", "red")):
+        messages = getattr(found, f"{label}s")
         if messages:
             console.print()
         for message in messages[:_SHOWN]:
@@ -100,11 +65,8 @@ def _print(found: "Inspection") -> None:
     verdict = f"{counted(len(found.errors), 'error')}, {counted(len(found.warnings), 'warning')}."
     if found.images:
         verdict += f" Decoded {found.images_decoded:,} of {counted(found.images, 'image')}"
-        verdict += (
-            "; --full decodes all."
-            if found.images_decoded < found.images and not found.errors
-            else "."
-        )
+        sampled = found.images_decoded < found.images and not found.errors
+        verdict += "; --full decodes all." if sampled else "."
     console.print(f"\n{verdict}", style="bold")
 
 
@@ -139,10 +101,8 @@ def _facts(found: "Inspection") -> Iterator[tuple[str, list[str]]]:
         yield "objects", [f"{angles.objects:,}{groups}: {names}"]
     if not found.stills or found.action_key:
         yield "state", list(map(described, found.state_keys)) or ["none"]
-        yield (
-            "action",
-            [described(found.action_key), *_action_lines(found)] if found.action_key else ["none"],
-        )
+        key = found.action_key
+        yield "action", [described(key), *_action_lines(found)] if key else ["none"]
     used = {found.action_key, *found.cameras, *found.state_keys}
     if found.elevations:
         used.add("elevation")
@@ -161,13 +121,9 @@ def _action_lines(found: "Inspection") -> Iterator[str]:
     if found.action_classes:
         yield f"discrete, with {counted(found.action_classes, 'class', 'classes')}"
         return
-    for name, values in (
-        ("min", found.action_min),
-        ("mean", found.action_mean),
-        ("max", found.action_max),
-    ):
-        if values:
-            shown = "".join(f"{value:>10.4g}" for value in values[:6])
+    for name in ("min", "mean", "max"):
+        if values := getattr(found, f"action_{name}"):
+            shown = "".join(f" {value:>10.4g}" for value in values[:6])
             yield f"{name:4}{shown} ..." if len(values) > 6 else f"{name:4}{shown}"
 
 

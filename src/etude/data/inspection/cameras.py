@@ -22,7 +22,7 @@ _SAMPLED_REMOTE_EPISODES = 4
 _SAMPLED_STEPS = 5
 _RUN_PIXELS = 2**23
 _THUMBNAIL = 48
-# In grey levels. They leave room for what a lossy codec adds to a dead picture.
+# In grey levels. They leave room for what a lossy codec adds to a constant image.
 _BLACK = 10
 _STILL = 4
 _SKIP_REMEDY = "Or train around it with --bad-samples skip."
@@ -58,12 +58,12 @@ class CameraCheck:
             )
 
     def _check(self, episode: Episode, whole: bool) -> None:
-        column, looks = episode[self.key], spread(len(episode), _SAMPLED_STEPS)
+        column, sampled = episode[self.key], spread(len(episode), _SAMPLED_STEPS)
         run = 1 if self.dataset.stills else max(_RUN_PIXELS // math.prod(column.shape[1:3]), 1)
         runs = (
             [(s, s + run) for s in range(0, len(episode), run)]
             if whole
-            else [(s, s + 1) for s in looks]
+            else [(s, s + 1) for s in sampled]
         )
         thumbnails = []
         for start, stop in runs:
@@ -79,11 +79,11 @@ class CameraCheck:
                 return
             self.decoded += len(frames)
             thumbnails += [
-                resize(frames[s - start], _THUMBNAIL) for s in looks if start <= s < stop
+                resize(frames[s - start], _THUMBNAIL) for s in sampled if start <= s < stop
             ]
         if not thumbnails:
             return
-        if fault := _deadness(np.stack(thumbnails), moving=not self.dataset.stills):
+        if fault := _dead_camera(np.stack(thumbnails), moving=not self.dataset.stills):
             remedy = "Check the camera, or leave it out with --read.cameras."
             self.affected[fault, remedy].append(episode.id)
         if (stored := _stored_frames(column)) not in (None, len(episode)):
@@ -92,7 +92,7 @@ class CameraCheck:
             self.affected[fault, remedy].append(f"{episode.id}: {stored} for {len(episode)}")
 
 
-def _deadness(thumbnails: np.ndarray, moving: bool) -> str:
+def _dead_camera(thumbnails: np.ndarray, moving: bool) -> str:
     if thumbnails.max() <= _BLACK:
         return "is all black"
     if np.ptp(thumbnails, axis=(0, 1, 2)).max() <= _STILL:

@@ -1,18 +1,23 @@
-"""One picture of a whole data set: a row for each camera of a few episodes, time running right."""
+"""One image of a whole data set: a row for each camera of a few episodes, time running right."""
+
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from etude.data.episode import Dataset, Episode, spread
 from etude.errors import DataError
+from etude.storage.media import Picture
 
 _ROWS, _COLUMNS = 8, 8
 _WIDTH, _GAP, _CAPTION = 160, 4, 20
-_PAPER, _INK, _ALARM = (32, 32, 36), (230, 230, 230), (255, 110, 100)
+_BACKGROUND, _TEXT, _ERROR = (32, 32, 36), (230, 230, 230), (255, 110, 100)
 
 
-def contact_sheet(dataset: Dataset) -> np.ndarray:
-    """uint8 (height, width, 3), showing the frames as a model would get them."""
+def save_contact_sheet(dataset: Dataset, path: Path) -> str:
+    """Show the frames as a model would get them. Returns a note for the user."""
+    if not dataset.cameras or not dataset.episodes:
+        return "There are no frames, so no contact sheet was saved."
     strips = []
     if dataset.stills:
         cells = _spread_stills(dataset)
@@ -26,7 +31,8 @@ def contact_sheet(dataset: Dataset) -> np.ndarray:
             for camera in dataset.cameras:
                 title = " | ".join(filter(None, [f"episode {episode.id}", camera, episode.task]))
                 strips.append(_strip(title, camera, cells))
-    return np.concatenate(strips)
+    Picture(np.concatenate(strips)).save(path)
+    return f"The contact sheet is {path}"
 
 
 def _spread_stills(dataset: Dataset) -> list[tuple[Episode, int, str]]:
@@ -47,16 +53,16 @@ def _strip(title: str, camera: str, cells: list[tuple[Episode, int, str]]) -> np
         _CAPTION * bool(title),
     )
     strip = Image.new(
-        "RGB", (_COLUMNS * (_WIDTH + _GAP) + _GAP, top + height + _CAPTION + _GAP), _PAPER
+        "RGB", (_COLUMNS * (_WIDTH + _GAP) + _GAP, top + height + _CAPTION + _GAP), _BACKGROUND
     )
     pen, font = ImageDraw.Draw(strip), ImageFont.load_default(13)
-    pen.text((_GAP, 2), _one_line(title, 180), _INK, font)
-    for place, (frame, (_, _, caption)) in enumerate(zip(frames, cells, strict=True)):
-        left = _GAP + place * (_WIDTH + _GAP)
+    pen.text((_GAP, 2), _one_line(title, 180), _TEXT, font)
+    for index, (frame, (_, _, caption)) in enumerate(zip(frames, cells, strict=True)):
+        left = _GAP + index * (_WIDTH + _GAP)
         if frame:
             strip.paste(ImageOps.contain(frame, (_WIDTH, height)), (left, top + 2))
         else:
-            pen.text((left + 44, top + height // 2 - 6), "unreadable", _ALARM, font)
+            pen.text((left + 44, top + height // 2 - 6), "unreadable", _ERROR, font)
         pen.text((left, top + height + 3), _one_line(caption, 22), (160, 160, 165), font)
     return np.asarray(strip)
 

@@ -1,4 +1,4 @@
-"""What an elevation model would find in a data set that is plain pictures to the other models."""
+"""What an elevation model would find in a data set that is plain images to the other models."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ def find_elevations(
         return None, [Problem("warning", f"Its elevations cannot be used: {error}")], []
     if views is None:
         return None, [], []
-    # Never errors, since the other models can use the pictures all the same.
+    # Never errors, since the other models can use the images all the same.
     problems = [Problem("warning", str(p)) for p in views.problems if p not in plain.problems]
     notes = [note for note in views.notes if note not in plain.notes]
 

@@ -1,8 +1,9 @@
 """What a data set holds and what is wrong with it, as far as it can be read."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from etude.data.survey import MOST_EPISODES, survey
 from etude.errors import DataError
 
 _MOST_TASKS = 100
-_MOST_GLANCES = 10_000
+_MOST_FILES = 10_000
 
 
 @dataclass
@@ -63,11 +64,14 @@ class Inspection:
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
+    def to_dict(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self)), parse_constant=lambda _: None)
 
-def damaged_files(folder: Path, said: Sequence[str]) -> list[str]:
-    """For a data set that cannot be opened: the other files that a glance shows to be broken."""
-    known = "\n".join(said)
-    files = islice(walk(folder), _MOST_GLANCES) if folder.is_dir() else []
+
+def damaged_files(folder: Path, reported: Sequence[str]) -> list[str]:
+    """For a data set that cannot be opened: the other files that a quick check finds broken."""
+    known = "\n".join(reported)
+    files = islice(walk(folder), _MOST_FILES) if folder.is_dir() else []
     return [fault for file in files if (fault := file_fault(file)) and fault not in known]
 
 
@@ -112,11 +116,8 @@ def _count(dataset: Dataset, found: Inspection) -> None:
             continue
     found.episodes, found.steps = len(lengths), sum(lengths)
     if lengths:
-        found.lengths = {
-            "min": min(lengths),
-            "median": int(np.median(lengths)),
-            "max": max(lengths),
-        }
+        median = int(np.median(lengths))
+        found.lengths = {"min": min(lengths), "median": median, "max": max(lengths)}
     del tasks[""]
     found.task_count, found.tasks = len(tasks), dict(tasks.most_common(_MOST_TASKS))
     found.successes = outcomes[True] if outcomes[None] < len(lengths) else None
@@ -144,9 +145,7 @@ def _summarise(dataset: Dataset, found: Inspection) -> list[Problem]:
         problems += constant_dimensions(key, summary)
         if key == dataset.action_key:
             # Without some of the episodes, the statistics would differ for that reason alone.
-            if not any(
-                problem.severity == "error" and not problem.key for problem in dataset.problems
-            ):
+            if not any(p.severity == "error" and not p.key for p in dataset.problems):
                 problems += stale_statistics(dataset.stated.get(key, {}), summary)
                 found.notes += wrong_quantiles(dataset, key, summary)
             found.action_mean = summary.mean.tolist()

@@ -63,7 +63,7 @@ def constant_dimensions(key: str, summary: Summary) -> Iterator[Problem]:
 def stale_statistics(stated: Mapping[str, list[float]], actions: Summary) -> Iterator[Problem]:
     margin = 0.01 * (actions.high - actions.low) + CONSTANT_RANGE
     for name, true in (("mean", actions.mean), ("min", actions.low), ("max", actions.high)):
-        values = np.array(stated.get(name, true))
+        values = np.array(stated.get(name, np.nan))
         if values.shape == true.shape and (wrong := np.abs(values - true) > margin).any():
             at = wrong.argmax()
             yield Problem(
