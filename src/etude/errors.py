@@ -1,5 +1,6 @@
 """Failures that the user can mend. The command prints these without a traceback."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
@@ -32,6 +33,16 @@ class RemoteError(EtudeError):
 
 class RunError(EtudeError):
     """A run, checkpoint or model folder cannot be used or written."""
+
+
+class WriteError(EtudeError, OSError):
+    """The disk refused a file. It is made like an OSError, and may be caught as one."""
+
+    def __str__(self) -> str:
+        is_full = self.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some space, then run the same command" if is_full else "Choose another place"
+        cause = "the disk is full" if is_full else self.strerror
+        return f"Cannot write {self.filename}: {cause}. {remedy}."
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -191,7 +191,7 @@ def test_a_long_fill_takes_on_the_other_cores_and_leaves_no_process(monkeypatch)
     makers = Makers(counting([3] * 6))
     makers.prepare()
     assert not multiprocessing.active_children()
-    assert [entry.size for entry in cache.entries()] == [24] * 6
+    assert [entry.size for entry in cache.entries()] == [24 + 8] * 6
     assert makers.read(0, 0, 1) == os.getpid() != makers.read(5, 0, 1)
 
 

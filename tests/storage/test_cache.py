@@ -24,12 +24,13 @@ def own_cache(tmp_path, monkeypatch):
 
 
 def put(number, size=1000):
+    size -= 8  # The checksum.
     return cache.store("frames", digest(number), size, lambda file: file.write(bytes(size)))
 
 
 def has(number):
     if found := cache.find("frames", digest(number)):
-        os.close(found[0])
+        found.close()
     return bool(found)
 
 
@@ -81,11 +82,28 @@ with cache.exclusively("frames", checksums.digest(0)):
     assert (
         PinnedEntry("frames", digest(0), lambda file: file.write(b"whole")).read(0, 9) == b"whole"
     )
-    assert cache.clear() == 505
+    assert cache.clear() == 500 + 5 + 8
+
+
+@pytest.mark.parametrize("content", [bytes(13), b"whole", b"", b"whole" + bytes(8)])
+def test_an_entry_that_is_damaged_while_open_is_made_again(content, tmp_path):
+    entry = PinnedEntry("rows", digest(tmp_path), lambda file: file.write(b"whole"))
+    assert entry.read(0, 9) == b"whole"
+    Path(next(cache.entries()).path).write_bytes(content)
+    assert entry.read(0, 9) == b"whole"
+    assert cache.find("rows", entry.name).read() == b"whole"
+
+
+def test_an_entry_under_anothers_name_is_not_used():
+    put(0), put(1)
+    assert [has(0), has(1)] == [True, True]
+    first, second = (Path(entry.path) for entry in cache.entries())
+    first.replace(second)
+    assert [has(0), has(1)] == [False, False]
 
 
 def test_a_full_disk_warns_once_and_stops_nothing(caplog, monkeypatch):
-    monkeypatch.setattr(os, "fsync", full_disk)
+    monkeypatch.setattr(os, "utime", full_disk)
     assert not put(0)
     monkeypatch.setattr(tempfile, "TemporaryFile", full_disk)
     assert PinnedEntry("rows", digest("full"), lambda file: file.write(b"abc")).read(1, 2) == b"bc"

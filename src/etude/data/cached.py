@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import math
-import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -58,7 +57,9 @@ class CachedField(ABC):
     ) -> None:
         self.dataset, self.kind, self.chunk = dataset, kind, chunk
         self.shape, self.dtype = tuple(map(int, shape)), np.dtype(dtype)
-        self.key = digest(dataset.fingerprint, kind, inputs, self.shape, self.dtype.str, chunk)
+        described = (kind, inputs, self.shape, self.dtype.str, chunk)
+        self.fingerprint = digest(dataset.fingerprint, *described)
+        self.key = digest(self.fingerprint, dataset.files.stamp)
         self.lengths = np.fromiter(map(len, dataset), np.int64, len(dataset))
         self.step_bytes = math.prod(self.shape) * self.dtype.itemsize
         self._ids = np.fromiter((id_hash(episode.id) for episode in dataset), np.uint64)
@@ -87,7 +88,8 @@ class CachedField(ABC):
             chunk = range(first, min(first + self.chunk, length))
             low, high = max(start, first), min(stop, chunk.stop)
             part = values[low - start : high - start]
-            if not self._load(index, chunk, low, part):
+            offset = (low - first) * self.step_bytes
+            if not cache.read_into(self.kind, self._name(index, first), part.data, offset):
                 part[:] = self._make(index, chunk, low, high)
         return values
 
@@ -134,17 +136,6 @@ class CachedField(ABC):
 
     def _name(self, index: int, first: int) -> str:
         return f"{self.key}-{self._ids.item(index):x}-{first}"
-
-    def _load(self, index: int, chunk: range, start: int, into: np.ndarray) -> bool:
-        if not (found := cache.find(self.kind, self._name(index, chunk.start))):
-            return False
-        descriptor, size = found
-        try:
-            offset = (start - chunk.start) * self.step_bytes
-            whole = size == len(chunk) * self.step_bytes
-            return whole and os.preadv(descriptor, [into.data], offset) == into.nbytes
-        finally:
-            os.close(descriptor)
 
     def _make(self, index: int, chunk: range, start: int, stop: int) -> np.ndarray:
         name = self._name(index, chunk.start)

@@ -7,6 +7,7 @@ from typing import Any, Protocol, overload
 
 import numpy as np
 
+from etude.data.files.contents import Files
 from etude.data.problems import Problem
 from etude.errors import DataError, suggest
 
@@ -90,6 +91,8 @@ class Dataset(Sequence[Episode]):
     """Steps per second, where the format stores it."""
     fingerprint: str
     """Changes with the content and with how it is read, but not when the folder moves."""
+    files: Files = field(default_factory=Files, repr=False)
+    """Their stamp keys the cache."""
     names: dict[str, list[str]] = field(default_factory=dict, repr=False)
     """For each key whose files name its dimensions, one name a dimension."""
     stills: bool = False

@@ -49,15 +49,12 @@ def write_lerobot(out: Path, recordings: Iterable[Recording], *, fps: int, robot
 
     Only one episode's frames are in memory at a time.
     """
-    try:
-        check_new_folder(out)
-        with staged(out.resolve()) as draft, ExitStack() as open_files:
-            writer = _Writer(draft, fps, open_files)
-            for recording in recordings:
-                writer.add(recording)
-            writer.write_metadata(robot_type)
-    except OSError as error:
-        raise DataError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error
+    check_new_folder(out)
+    with staged(out.resolve()) as draft, ExitStack() as open_files:
+        writer = _Writer(draft, fps, open_files)
+        for recording in recordings:
+            writer.add(recording)
+        writer.write_metadata(robot_type)
 
 
 def check_new_folder(out: Path) -> None:

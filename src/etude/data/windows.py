@@ -66,7 +66,7 @@ class Windows:
 
     @property
     def fingerprint(self) -> str:
-        keys = {name: field.key for name, field in self.fields.items()}
+        keys = {name: field.fingerprint for name, field in self.fields.items()}
         episodes = episodes_fingerprint(self.dataset)
         return digest(keys, episodes, self.length, self.hop, self.pad, self.steps)
 

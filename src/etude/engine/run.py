@@ -1,10 +1,9 @@
 """One process's part in a run, from claiming the folder to writing the report."""
 
-import errno
 import logging
 import signal
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -33,9 +32,10 @@ from etude.engine.tracking.logger import Logger
 from etude.engine.tracking.logs import RunLog, run_log, show_messages
 from etude.engine.trainer import Trainer
 from etude.engine.validation import Validator
-from etude.errors import ConfigError, RunError
+from etude.errors import ConfigError
 from etude.report.evaluation import EVALUATION
 from etude.report.page import REPORT, write_report
+from etude.storage.atomic import writing
 from etude.storage.home import expanded
 
 log = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ class Run:
 
     def execute(self) -> Result:
         show_messages(self.cluster.is_rank_zero)
-        with _explaining_disk_errors(self.folder), run_log() as messages, ExitStack() as stack:
+        with writing(self.folder), run_log() as messages, ExitStack() as stack:
             arguments = (self.fingerprints, len(self.dataset), self.cluster, self.mirror, stack)
             start = self.cluster.on_rank_zero(lambda: open_run(self.config, *arguments))
             self.config, progress = start.config, start.progress
@@ -205,18 +205,3 @@ class Run:
 
 def _written(path: Path) -> float:
     return path.stat().st_mtime if path.exists() else 0.0
-
-
-@contextmanager
-def _explaining_disk_errors(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise RunError(
-                f"Cannot write to {folder}: the disk is full. Earlier checkpoints are whole. "
-                "Free some space, then run the same command to resume."
-            ) from error
-        if error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
-            raise RunError(f"Cannot use {error.filename}: {error.strerror}.") from error
-        raise

@@ -1,9 +1,11 @@
 """Files that can always be made again, kept within a size bound.
 
-An entry appears whole or not at all, and never changes. Readers hold no lock: an entry that is
-evicted or deleted is simply made again, so no result depends on what the cache holds.
+An entry appears whole or not at all, never changes, and ends in a checksum. Readers hold no lock:
+an entry that is evicted, deleted or damaged is made again, so no result depends on the cache.
 """
 
+import errno
+import io
 import logging
 import os
 import re
@@ -14,18 +16,19 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import platformdirs
 from filelock import FileLock
 
 from etude.errors import ConfigError
 from etude.storage.atomic import PARTIAL, staged
+from etude.storage.checksums import quick_checksum
 from etude.storage.home import expanded
 
 log = logging.getLogger(__name__)
 
-FOLDER = "etude-cache-v1"
+FOLDER = "etude-cache-v2"
 """Carries the format version, and keeps entries apart from whatever else the root holds."""
 DEFAULT_BOUND = "50GB"
 
@@ -35,6 +38,12 @@ _EVICT_TO = 0.8
 _SMALL = 1000
 _TOUCH_SECONDS = 60
 _ABANDONED_SECONDS = 3600
+_CHECKSUM_BYTES = 8
+_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_MOST_VERIFIED = 2**20
+
+_verified: set[int] = set()
+"""A hash of the name and `_mark` of each entry that this process has verified."""
 
 
 class Entry(NamedTuple):
@@ -42,6 +51,36 @@ class Entry(NamedTuple):
     size: int
     kind: str
     path: str
+
+
+class Content(io.RawIOBase):
+    """An open entry, without its checksum."""
+
+    def __init__(self, descriptor: int, status: os.stat_result) -> None:
+        self.descriptor, self.mark, self.position = descriptor, _mark(status), 0
+        self.size = status.st_size - _CHECKSUM_BYTES
+
+    def has_changed(self) -> bool:
+        return _mark(os.fstat(self.descriptor)) != self.mark
+
+    def readinto(self, buffer: Any) -> int:
+        part = memoryview(buffer)[: max(self.size - self.position, 0)]
+        self.position += (count := _read_at(self.descriptor, part, self.position))
+        return count
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.size)[whence]
+        return self.position
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def close(self) -> None:
+        if not self.closed:
+            os.close(self.descriptor)
+        super().close()
 
 
 def root() -> Path:
@@ -57,36 +96,44 @@ def bound() -> int:
     return int(float(size[1]) * (1024 if size[3] else 1000) ** _UNITS[size[2]])
 
 
-def find(kind: str, name: str) -> tuple[int, int] | None:
-    """Open an entry, if it is there: a file descriptor for the caller to close, and its size.
+def find(kind: str, name: str) -> io.BufferedReader | None:
+    """Open an entry, if it is there and undamaged.
 
     Args:
         kind: What the entry holds, such as `frames`.
         name: A `digest`, followed by any hexadecimal digits and dashes.
     """
+    found = _open(kind, name)
+    return io.BufferedReader(Content(*found)) if found else None
+
+
+def read_into(kind: str, name: str, into: memoryview, offset: int) -> bool:
+    """Like `find` and then one read, but quicker. False unless `into` was filled."""
+    if not (found := _open(kind, name)):
+        return False
     try:
-        descriptor = os.open(_path(kind, name), os.O_RDONLY)
+        return _read_at(found[0], into, offset) == into.nbytes
     except OSError:
-        return None
-    status = os.fstat(descriptor)
-    if time.time() - status.st_mtime > _TOUCH_SECONDS:
-        with suppress(OSError):
-            os.utime(descriptor)
-    return descriptor, status.st_size
+        return False
+    finally:
+        os.close(found[0])
 
 
 def store(kind: str, name: str, size: int, write: Callable[[BinaryIO], object]) -> bool:
     """Make an entry of `size` bytes. False if it does not fit, or the disk refuses it."""
-    if size > bound():
+    if size + _CHECKSUM_BYTES > bound():
         return False
     try:
-        _reserve(size)
-        with staged(Path(_path(kind, name)), durable=False) as draft, draft.open("wb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
+        _reserve(size + _CHECKSUM_BYTES)
+        with staged(Path(_path(kind, name)), durable=False) as draft:
+            with draft.open("w+b") as file:
+                write(file)
+                file.seek(0)
+                file.write(quick_checksum(file, name))
+            # Backdated, so that a write shows even within the same tick of the disk's clock.
+            os.utime(draft, (time.time(), time.time() - 2))
     except OSError as error:
-        cleared_meanwhile = isinstance(error, FileNotFoundError)
+        cleared_meanwhile = error.errno == errno.ENOENT
         if not cleared_meanwhile:
             _warn_unwritable(root(), error.strerror)
         return cleared_meanwhile
@@ -119,7 +166,7 @@ def entries() -> Iterator[Entry]:
                 if _OWN_FILE.fullmatch(file.name) and file.is_file(follow_symlinks=False):
                     with suppress(FileNotFoundError):
                         status = file.stat()
-                        yield Entry(status.st_mtime, status.st_size, folder.parent.name, file.path)
+                        yield Entry(status.st_atime, status.st_size, folder.parent.name, file.path)
 
 
 def clear() -> int:
@@ -140,6 +187,47 @@ def _root(chosen: str | None) -> str:
 def _path(kind: str, name: str) -> str:
     # Plain strings, because this runs for every example.
     return f"{_root(os.environ.get('ETUDE_CACHE'))}/{FOLDER}/{kind}/{name[:2]}/{name}.entry"
+
+
+def _open(kind: str, name: str) -> tuple[int, os.stat_result] | None:
+    path = _path(kind, name)
+    try:
+        descriptor = os.open(path, _READING)
+    except OSError:
+        return None
+    status = os.fstat(descriptor)
+    if hash((name, _mark(status))) not in _verified and not _verify(descriptor, status, name):
+        os.close(descriptor)
+        return None
+    if time.time() - status.st_atime > _TOUCH_SECONDS:  # Most disks do not keep this up to date.
+        with suppress(OSError):
+            os.utime(path, ns=(time.time_ns(), status.st_mtime_ns))
+    return descriptor, status
+
+
+def _verify(descriptor: int, status: os.stat_result, name: str) -> bool:
+    """Reads the whole entry, so a process does it once, and again only if the file is written."""
+    stored = bytearray(_CHECKSUM_BYTES)
+    with suppress(OSError), Content(os.dup(descriptor), status) as content:
+        _read_at(descriptor, memoryview(stored), max(content.size, 0))
+        if quick_checksum(content, name) == stored:
+            if len(_verified) > _MOST_VERIFIED:
+                _verified.clear()
+            _verified.add(hash((name, _mark(status))))
+            return True
+    return False
+
+
+def _mark(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _read_at(descriptor: int, into: memoryview, offset: int) -> int:
+    if hasattr(os, "preadv"):
+        return os.preadv(descriptor, [into], offset)
+    with io.FileIO(descriptor, closefd=False) as file:
+        file.seek(offset)
+        return file.readinto(into)
 
 
 def _lock(name: str) -> FileLock:
@@ -173,8 +261,9 @@ def _evict(room: int) -> int:
     for entry in sorted(newest_first, key=lambda entry: (entry in spared, entry)):
         abandoned = PARTIAL in entry.path and time.time() - entry.used > _ABANDONED_SECONDS
         if used > room or abandoned:
-            Path(entry.path).unlink(missing_ok=True)
-            used -= entry.size
+            with suppress(PermissionError):  # Windows keeps a file that is open.
+                Path(entry.path).unlink(missing_ok=True)
+                used -= entry.size
     return used
 
 

@@ -1,4 +1,4 @@
-"""Cache entries that are costly to make, and so are held open while they are being read.
+"""Cache entries that are costly to make, and so are kept open while they are being read.
 
 An open file outlives its eviction. Shards that are being shuffled together are therefore fetched
 once, even if they exceed the cache's bound or the cache cannot be written.
@@ -7,7 +7,6 @@ once, even if they exceed the cache's bound or the cache cannot be written.
 import io
 import logging
 import os
-import resource
 import shutil
 import tempfile
 import threading
@@ -21,7 +20,7 @@ from etude.storage import cache
 
 log = logging.getLogger(__name__)
 
-_MOST_OPEN = min(256, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+_MOST_OPEN = min(256, os.sysconf("SC_OPEN_MAX") // 4) if hasattr(os, "sysconf") else 256
 _IDLE_READS = 8192
 _PREFETCH_THREADS = 4
 
@@ -37,7 +36,7 @@ class PinnedEntry:
         place = (self.kind, self.name)
         with _state.lock:
             file, _ = _state.files.pop(place, (None, 0))
-            if file:
+            if file and not _has_changed(file):
                 return _use(place, file, start, size)
         file = self.open()
         with _state.lock:
@@ -50,7 +49,7 @@ class PinnedEntry:
             with cache.exclusively(self.kind, self.name):
                 if not (found := cache.find(self.kind, self.name)):
                     return self._make()
-        return os.fdopen(found[0], "rb")
+        return found
 
     def _make(self) -> BinaryIO:
         # The size is known only afterwards, so it goes to a nameless file before the cache.
@@ -72,7 +71,7 @@ class PinnedEntry:
             raise
         if found := cache.find(self.kind, self.name):
             file.close()
-            return os.fdopen(found[0], "rb")
+            return found
         file.seek(0)
         return file
 
@@ -110,14 +109,19 @@ class _State:
 
 _state = _State()
 # A forked worker has none of its parent's threads, one of which may have held the lock.
-os.register_at_fork(after_in_child=lambda: _State.__init__(_state))
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _State.__init__(_state))
 
 
 def _use(place: tuple[str, str], file: BinaryIO, start: int, size: int) -> bytes:
     _state.files[place] = (file, next(_state.reads))
-    if isinstance(file, io.BytesIO):
-        return bytes(file.getbuffer()[start : start + size])
-    return os.pread(file.fileno(), size, start)
+    file.seek(start)
+    return file.read(size)
+
+
+def _has_changed(file: BinaryIO) -> bool:
+    content = getattr(file, "raw", None)
+    return isinstance(content, cache.Content) and content.has_changed()
 
 
 def _close_idle() -> None:

@@ -3,12 +3,14 @@
 import hashlib
 import os
 import re
+import stat
 import struct
 import zipfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+from etude.data.files.contents import watch
 from etude.errors import DataError
 
 LFS_POINTER = b"version https://git-lfs"
@@ -151,6 +153,8 @@ def _is_whole_mp4(file: BinaryIO, size: int) -> bool:
 def fingerprint_files(root: Path, paths: Iterable[Path], count: int | None = None) -> str:
     """A digest of names, sizes and content: all of small files, and samples of large ones.
 
+    It also `watch`es each file, for the cache's key and for a checksum of the whole.
+
     Args:
         count: How many paths there are, to spare making a list of a great many.
     """
@@ -163,10 +167,11 @@ def fingerprint_files(root: Path, paths: Iterable[Path], count: int | None = Non
     for index, path in enumerate(paths):
         digest.update(os.fsencode("/".join(path.parts[len(root.parts) :])))
         try:
-            size = path.stat().st_size
-            digest.update(f":{size}:".encode())
-            if index % every == 0 and path.is_file():
-                digest.update(_sample(path, size, samples))
+            status = path.stat()
+            digest.update(f":{status.st_size}:".encode())
+            if stat.S_ISREG(status.st_mode):
+                watch(path, status)
+                digest.update(b"" if index % every else _sample(path, status.st_size, samples))
         except OSError:
             digest.update(b"unreadable")
     return digest.hexdigest()[:20]

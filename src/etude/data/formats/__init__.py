@@ -17,6 +17,7 @@ from urllib.request import url2pathname
 
 from etude.data.choices import apply_choices
 from etude.data.episode import Dataset
+from etude.data.files.contents import watching
 from etude.data.files.handles import release_all
 from etude.data.files.paths import entries, file_fault, first_bytes, walk
 from etude.data.formats.shard_lists import expand
@@ -89,7 +90,8 @@ def open_dataset(
     """
     try:
         kind, location = recognise(str(source), views=views)
-        dataset = survey(apply_choices(kind.reader().read(location, read), read))
+        with watching() as files:
+            dataset = survey(apply_choices(kind.reader().read(location, read), read))
         notes = [*dataset.notes, *_unpaired_videos(dataset, Path(location))]
     finally:
         release_all()
@@ -100,6 +102,7 @@ def open_dataset(
         dataset,
         source=shown(str(source)),
         fingerprint=digest(dataset.fingerprint, changed),
+        files=files,
         notes=notes,
     )
 

@@ -1,10 +1,13 @@
 """Where etude's messages go: standard error, and a run's log.txt."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from etude.storage.quoting import printable
 
 _LOGGER = logging.getLogger("etude")
 
@@ -12,8 +15,17 @@ _LOGGER = logging.getLogger("etude")
 class Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        say(prefix + record.getMessage())
+
+
+def say(message: str) -> None:
+    """Print to standard error. If its reader has left, as `head` does, the work goes on."""
+    try:
         # Looked up each time, because the progress bar replaces it to print above itself.
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        print(printable(message), file=sys.stderr, flush=True)
+    except OSError:
+        with suppress(OSError):  # Or Python would fail again when it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 class RunLog(logging.Handler):
@@ -26,7 +38,7 @@ class RunLog(logging.Handler):
         self.lines: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.lines.append(self.format(record) + "\n")
+        self.lines.append(printable(self.format(record)) + "\n")
         if self.path is None:
             return
         # A full disk is reported once, by the write that matters.
