@@ -1,8 +1,10 @@
 """Checking what a user hands to a trained model of any family."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from etude.data.episode import Dataset
@@ -10,10 +12,29 @@ from etude.errors import DataError
 
 
 def as_array(values: ArrayLike, name: str) -> np.ndarray:
+    """Also takes tensors, or lists of them: on any device, in bfloat16, or needing gradients."""
     try:
-        return np.asarray(values)
+        return np.asarray(_detached(values))
     except ValueError:
         raise DataError(f"{name} must be one array, but its items differ in shape.") from None
+
+
+def as_floats(values: ArrayLike, name: str) -> np.ndarray:
+    """Finite float32. A number that float32 cannot hold is refused like an infinity."""
+    array = as_array(values, name)
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{name} must be numbers, not {array.dtype}.")
+    with np.errstate(over="ignore"):
+        floats = array.astype(np.float32)
+    if not (finite := np.isfinite(floats)).all():
+        raise DataError(f"{name} must be finite float32 numbers, but holds {array[~finite][0]}.")
+    return floats
+
+
+def _detached(values: Any) -> Any:
+    if isinstance(values, torch.Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    return list(map(_detached, values)) if isinstance(values, list | tuple) else values
 
 
 def checked_images(images: ArrayLike, name: str, layout: str, axes: tuple[int, ...]) -> np.ndarray:
