@@ -20,7 +20,7 @@ from etude.cli.main import main
 from etude.families.elevation.intervals import holds, interval_score
 from etude.families.elevation.metrics import score_corpus
 from etude.workflows.evaluation import evaluation_data
-from etude.workflows.loading import open_model
+from etude.workflows.loading import load
 
 VIEWS = 64
 """Of each mesh."""
@@ -61,10 +61,9 @@ def table(model, names, labels, degrees, intervals):
     }
 
 
-def on_data(loaded, data):
+def on_data(model, data):
     """On the run's held-out objects, or else all of `data`."""
-    model = loaded.model
-    scored = score_corpus(model, evaluation_data(loaded, data))
+    scored = score_corpus(model, evaluation_data(model, data))
     names = [scored.views.object_of(index).id for index in scored.indices]
     answer = scored.answer
     return table(model, names, scored.labels, answer.degrees, model.calibration(answer))
@@ -101,12 +100,12 @@ if __name__ == "__main__":
     own, other, textured = [], [], []
     for number, held in enumerate(folds_of(names)):
         train(data, held, out := options.out / f"fold-{number}", flags)
-        loaded = open_model(out / "model", "cpu")
-        own.append(on_data(loaded, []))
-        other.append(on_pybullet(loaded.model, [meshes / f"{n}.stl" for n in held], OTHER_VIEWS))
+        model = load(out / "model", "cpu")
+        own.append(on_data(model, []))
+        other.append(on_pybullet(model, [meshes / f"{n}.stl" for n in held], OTHER_VIEWS))
         if options.textured:
             views = collect(options.textured, options.out / "textured", TEXTURED_VIEWS)
-            textured.append(on_data(loaded, [str(views)]))
+            textured.append(on_data(model, [str(views)]))
 
     for number, fold in enumerate(own):
         show(f"Fold {number}", [fold])

@@ -25,7 +25,7 @@ from etude.families.elevation.rendering.collect import collect_views
 from etude.report.curves import read_rows
 from etude.storage import cache
 from etude.workflows.presets import resolve
-from etude.workflows.training import train_preset
+from etude.workflows.training import train_config
 
 VIEWS, EPOCHS = 256, 24
 
@@ -38,7 +38,7 @@ def seconds(work):
 
 def cached_epoch(config):
     """Through the whole engine. The first and the last logged stretch include setting up."""
-    train_preset(config)
+    train_config(config)
     rows = read_rows(config.out / "metrics.jsonl")
     first, last = rows[0], rows[-2]
     return (last["time/seconds"] - first["time/seconds"]) / (last["epoch"] - first["epoch"])

@@ -13,7 +13,7 @@ from pathlib import Path
 from planner_recheck import faults
 
 import etude
-from etude.families.family import EvaluationOptions
+from etude.families.planner.config import PlannerEvaluation
 from etude.families.planner.metrics import trial
 from etude.families.planner.problems import read_problems
 
@@ -35,7 +35,7 @@ def plans(model, scene, problems, samples):
 def main(run, problems):
     model = etude.load(run, "cpu")
     for scene in (model.scene.name, f"{model.scene.name}-extra"):
-        evaluation = trial(model, EvaluationOptions(scene=scene, problems=problems))
+        evaluation = trial(model, PlannerEvaluation(scene=scene, problems=problems))
         print(evaluation.method)
         for figure, baselines in evaluation.grouped():
             others = "".join(f"; {other.label.lower()} {other.shown}" for other in baselines)

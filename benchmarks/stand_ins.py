@@ -10,6 +10,7 @@ from etude.data.split import open_split
 from etude.engine.randomness import reseed
 from etude.families.elevation.config import UNTRAINED, ViewsConfig
 from etude.families.elevation.rendering.collect import collect_views
+from etude.families.family import Origin
 from etude.families.planner.collect import collect_trajectories
 from etude.nn.perceptual import Lpips
 from etude.sim.collect import collect_episodes
@@ -55,9 +56,9 @@ def job_of(config, device="cpu"):
     reseed(config.seed, "weights")
     if family.parent and config.uses_parent:
         stage = parent_config(config)
-        recipe = family_of(stage).job(stage, split, None).recipe
+        recipe = family_of(stage).job(stage, split, Origin()).recipe
         parent = recipe.export()[0].eval().requires_grad_(False).to(device)
-    return family.job(config, split, parent)
+    return family.job(config, split, Origin(parent=parent))
 
 
 @cache

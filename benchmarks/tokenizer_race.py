@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader, RandomSampler
 import etude
 from etude.data.split import open_split
 from etude.data.windows import pictures_of
+from etude.families.family import Origin
 from etude.nn.image_quality import psnr, squared_error
 from etude.workflows.presets import family_of, resolve
 
@@ -64,7 +65,7 @@ def train_preset(config, split):
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as out:
         started = time.process_time()
-        job = family_of(config).job(config, split, None)
+        job = family_of(config).job(config, split, Origin())
         etude.train(job.recipe, job.train, replace(config, out=out))
         seconds = time.process_time() - started
     model = job.recipe.model.eval()

@@ -15,7 +15,6 @@ from statistics import median
 import torch
 from diffusers import VQModel
 
-from etude.families.family import ImportOptions
 from etude.families.tokenizer.config import PerceptualConfig
 from etude.families.tokenizer.objective import TokenizerRecipe
 from etude.workflows.importing import import_checkpoint
@@ -63,7 +62,7 @@ def compare(name, *shape, batch_size) -> None:
     theirs = vqmodel(*shape)
     with tempfile.TemporaryDirectory() as folder:
         theirs.save_pretrained(folder)
-        ours = import_checkpoint(folder, Path(folder, "ours"), ImportOptions()).requires_grad_()
+        ours = import_checkpoint(folder, Path(folder, "ours")).requires_grad_()
     config = replace(resolve("tokenizer-base"), perceptual=PerceptualConfig())
     recipe = TokenizerRecipe(ours, config, budget=1)
     images = torch.randint(256, (batch_size, 64, 64, 3), dtype=torch.uint8)

@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from etude.cli import parsing
-from etude.workflows.presets import PRESETS, family_of, resolve
+from etude.families.table import PRESETS
+from etude.workflows.presets import family_of, resolve
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from etude.errors import EtudeError as EtudeError
     from etude.storage.media import Picture as Picture
     from etude.storage.media import Video as Video
+    from etude.workflows.evaluation import evaluate as evaluate
     from etude.workflows.inspection import inspect as inspect
     from etude.workflows.loading import load as load
+    from etude.workflows.training import train_preset as train_preset
 
 # Names resolve on first use, so that `etude --help` does not wait for torch.
 _HOMES = {
@@ -39,10 +41,12 @@ _HOMES = {
     "TrainConfig": "engine.config",
     "ValidationConfig": "engine.config",
     "Video": "storage.media",
+    "evaluate": "workflows.evaluation",
     "inspect": "workflows.inspection",
     "load": "workflows.loading",
     "open_dataset": "data.formats",
     "train": "engine.api",
+    "train_preset": "workflows.training",
 }
 __all__ = list(_HOMES)
 

@@ -10,6 +10,7 @@ import torch
 import etude
 from etude.cli.main import main
 from etude.errors import import_extra
+from etude.families.table import PRESETS
 from tests.engine.recipes import assert_same_run, files, rows, weights
 
 SHORT = ["--steps", "4", "--parent.steps", "3"]
@@ -68,6 +69,24 @@ def test_eval_says_which_model_and_agrees_with_the_report(cli, trained):
     assert "psnr_mean_image" in json.loads(cli("eval", trained / "tokenizer", "--json").out)
 
 
+def test_python_trains_and_evaluates_as_the_commands_do(cli, trained, push_data, tmp_path):
+    run = etude.train_preset(
+        "world-tiny", data=push_data, out=tmp_path, steps=4, parent={"steps": 3}
+    )
+    assert_same_run(trained, run.folder)
+    printed = json.loads(cli("eval", trained, "--json").out)
+    assert etude.evaluate(trained).to_dict() == printed
+    assert etude.evaluate(etude.load(trained)).to_dict() == printed
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_help_fits_two_screens_and_help_all_has_the_rest(cli, preset):
+    brief, whole = (cli("train", preset, flag).out for flag in ("--help", "--help-all"))
+    assert len(brief.splitlines()) <= 70
+    assert all(f"--{name.replace('_', '-')} " in whole for name in ("optimizer.clip", "ema.decay"))
+    assert "--batch-size" in brief
+
+
 def test_eval_needs_data_when_nothing_was_held_out(cli, push_data, tmp_path):
     flags = ["--data", push_data, "--out", tmp_path, "--epochs", 0.05, "--val-fraction", 0]
     assert cli("train", "tokenizer-tiny", *flags).code == 0
@@ -100,6 +119,9 @@ def test_eval_needs_data_when_nothing_was_held_out(cli, push_data, tmp_path):
             "--seed: was 0, now 1",
         ),
         ("train tokenizer-tiny --data DATA --out RUN", "another kind of run (world-tiny)"),
+        ("train tokenizer-tiny --data DATA --out NEW --codebook.decay 0.9", "does nothing here"),
+        ("train world-tiny --data DATA --out NEW --parent.quantizer.codes 9", "does nothing here"),
+        ("eval RUN --env push", "--env does not apply to a world model"),
         ("eval STRANGE", "holds no model.safetensors"),
         ("eval", "MODEL"),
         ("report STRANGE", "not a run folder"),
@@ -132,7 +154,7 @@ def test_a_mistake_gets_a_short_error_and_changes_nothing(
     [
         ("model.safetensors", "half", "damaged or incomplete"),
         ("config.json", "{", "is damaged"),
-        ("config.json", '{"format_version": 2}', "Upgrade etude"),
+        ("config.json", '{"format_version": 99}', "Upgrade etude"),
         ("config.json", '{"format_version": 1, "kind": "world"}', "describes no world model"),
         ("config.json", '{"model_type": "bert"}', "etude did not write it"),
     ],
@@ -202,7 +224,7 @@ def test_a_world_model_takes_a_better_decoder_of_the_same_tokens(cli, trained, p
 
 def test_fine_tuning_takes_the_new_scenes_backdrop(cli, trained, tmp_path):
     np.save(tmp_path / "black.npy", np.zeros((40, 32, 32, 3), np.uint8))
-    flags = ["--data", tmp_path / "black.npy", "--steps", 1, "--codebook.decay", 0.9]
+    flags = ["--data", tmp_path / "black.npy", "--steps", 1]
     result = cli(
         "train",
         "tokenizer-tiny",
@@ -212,7 +234,7 @@ def test_fine_tuning_takes_the_new_scenes_backdrop(cli, trained, tmp_path):
         "--out",
         tmp_path / "run",
     )
-    assert "--codebook does nothing here" in result.err
+    assert result.code == 0
     assert not etude.load(tmp_path / "run").network.backdrop.any()
 
 
@@ -224,7 +246,9 @@ def test_a_run_inside_its_own_data_is_warned_of(cli, push_data, tmp_path):
 
 
 def test_a_missing_extra_is_not_taken_for_a_damaged_model(trained, monkeypatch):
-    monkeypatch.setattr("etude.families.family.Family.build", lambda *_: import_extra("no", "text"))
+    monkeypatch.setattr(
+        "etude.families.world.family.WorldFamily.build", lambda *_: import_extra("no", "text")
+    )
     with pytest.raises(etude.EtudeError, match=r"^This needs no\. .*\[text\]"):
         etude.load(trained)
 

@@ -13,8 +13,10 @@ import pytest
 
 import etude
 from etude.engine.checkpoints.checkpoint import FILES
-from etude.families.table import FAMILIES
+from etude.engine.checkpoints.record import Record
+from etude.families.table import FAMILIES, PRESETS
 from etude.storage.checksums import file_checksum
+from etude.storage.settings import from_plain, migrated, to_plain
 from tests.released.data import write_data
 from tests.workflows.answers import answer
 
@@ -44,6 +46,27 @@ def test_a_checkpoint_resumes_to_the_same_end(kind, tmp_path, cli):
     assert "Resuming from step 2" in result.err
     assert np.abs(expected["finished"] - expected["paused"]).max() > 0.02
     np.testing.assert_allclose(answer(etude.load(run, "cpu")), expected["finished"], atol=5e-3)
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_a_run_resumes_by_name_after_its_preset_has_changed(kind, tmp_path, monkeypatch):
+    run, expected = unpacked(kind, tmp_path)
+    family, name = FAMILIES[kind], f"{kind}-tiny"
+    for table in (family.presets, PRESETS):
+        monkeypatch.setitem(table, name, family.presets[f"{kind}-base"])
+    etude.train_preset(name, data=write_data(kind, tmp_path), out=run)
+
+    np.testing.assert_allclose(answer(etude.load(run, "cpu")), expected["finished"], atol=5e-3)
+
+
+@pytest.mark.parametrize("kind", [*FAMILIES, "policy-with-camera"])
+def test_migrations_leave_no_setting_to_its_default(kind, tmp_path):
+    model = etude.load(unpacked(kind, tmp_path)[0], "cpu")
+    family, record = FAMILIES[model.kind], Record.of_model(model.source.folder)
+    config = record.values(family.config)
+
+    assert migrated(family.spec, model.source.description["spec"], 1) == to_plain(model.spec)
+    assert config == to_plain(from_plain(family.config, config))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 from etude.data.recording import Recording, write_lerobot
 from etude.storage.settings import override
 from etude.workflows.presets import resolve
-from etude.workflows.training import train_preset
+from etude.workflows.training import train_config
 
 CAMERA, STATE = "observation.images.front", "observation.state"
 STEPS, SPEED, GOAL = 10, 0.15, 0.85
@@ -81,4 +81,4 @@ def train(preset, data, out, **changes):
         quick |= {"network.architecture": "mlp", "chunk.length": 2, "acting.execute": 2}
         quick |= {"augment.colour": 0, "val_fraction": 0, "chunk.relative_to": None}
     config = override(resolve(preset), quick | changes)
-    return train_preset(replace(config, data=(str(data),), out=out)).folder
+    return train_config(replace(config, data=(str(data),), out=out)).folder

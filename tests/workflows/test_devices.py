@@ -10,10 +10,10 @@ import torch
 from stand_ins import data_for, offline_config
 
 import etude
-from etude.families.table import FAMILIES
+from etude.families.table import FAMILIES, PRESETS
 from etude.storage.settings import override
-from etude.workflows.presets import PRESETS, family_of
-from etude.workflows.training import train_preset
+from etude.workflows.presets import family_of
+from etude.workflows.training import train_config
 from tests.engine.recipes import assert_same_run, rows, weights
 from tests.workflows.answers import answer
 from tests.workflows.other_device import other_device
@@ -28,7 +28,7 @@ def train(data_root):
         brief = {"steps": steps, "log_every": 1, "workers": 0, "tracking.tensorboard": False}
         if family_of(config).parent:
             brief["parent.steps"] = 2
-        return train_preset(override(config, brief | changes)).folder
+        return train_config(override(config, brief | changes)).folder
 
     return train
 

@@ -5,9 +5,10 @@ import sys
 import pytest
 
 from etude.errors import ConfigError, EtudeError
+from etude.families.table import PRESETS
 from etude.storage.config_files import write_yaml
 from etude.storage.settings import override, to_plain
-from etude.workflows.presets import PRESETS, parent_config, resolve
+from etude.workflows.presets import parent_config, resolve
 
 
 def from_text(tmp_path, text):

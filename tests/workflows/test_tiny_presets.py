@@ -9,8 +9,9 @@ from stand_ins import data_for
 from etude.cli.main import main
 from etude.engine.distributed.cluster import join
 from etude.engine.distributed.launch import launch
+from etude.families.table import PRESETS
 from etude.report import page
-from etude.workflows.presets import PRESETS, family_of, resolve
+from etude.workflows.presets import family_of, resolve
 from tests.engine.recipes import assert_same_run
 
 TINY = [name for name in PRESETS if name.endswith("-tiny")]

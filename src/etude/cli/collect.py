@@ -74,9 +74,10 @@ def _episodes(flags: list[str]) -> None:
     size = (arguments.size, arguments.size)
     player: Player = Expert({f"observation.images.{name}": size for name in arguments.cameras})
     if arguments.policy:
-        from etude.workflows.loading import open_policy
+        from etude.families.policy.model import Policy
+        from etude.workflows.loading import load_as
 
-        player = open_policy(arguments.policy, arguments.device).as_player()
+        player = load_as(Policy, arguments.policy, arguments.device).as_player()
     episodes = (arguments.env, expanded(arguments.out), arguments.count)
     made = collect_episodes(
         *episodes, arguments.noise, arguments.seed, player=player, pace=arguments

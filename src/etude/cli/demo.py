@@ -15,6 +15,8 @@ class Arguments:
 
     out: Path = Path("runs/demo")
     """The world model's run folder. The recordings and the policy's run go into it."""
+    device: str = "auto"
+    """cpu, cuda, cuda:N or mps."""
 
 
 def main(argv: list[str]) -> None:
@@ -24,7 +26,7 @@ def main(argv: list[str]) -> None:
     from etude.report.ranking import FOLDER, Ranking
     from etude.workflows.demo import run_demo
 
-    report = run_demo(expanded(arguments.out))
+    report = run_demo(expanded(arguments.out), device=arguments.device)
     if ranking := Ranking.read(report.parent / FOLDER):
         print_ranking(ranking)
     console.print(f"Report: {report.resolve()}")

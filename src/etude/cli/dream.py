@@ -7,7 +7,7 @@ from tyro.conf import Positional
 
 from etude.cli.output import console
 from etude.cli.parsing import parse
-from etude.errors import ConfigError, RunError
+from etude.errors import RunError
 from etude.storage.settings import Settings
 
 
@@ -53,16 +53,14 @@ def main(argv: list[str]) -> None:
     from etude.families.world.model import WorldModel
     from etude.nn.sampling import Sampler
     from etude.workflows.evaluation import evaluation_data
-    from etude.workflows.loading import open_model
+    from etude.workflows.loading import load_as
 
-    loaded = open_model(arguments.model, arguments.device)
-    if not isinstance(loaded.model, WorldModel):
-        raise ConfigError(
-            f"{loaded.folder} holds a {loaded.model.kind} model, and only a world model can dream. "
-            "Train one with `etude train world-small`."
-        )
-    corpus = evaluation_data(loaded, arguments.data, arguments.held_out)
-    model, count, seed = loaded.model, arguments.clips, arguments.seed
+    model, count, seed = (
+        load_as(WorldModel, arguments.model, arguments.device),
+        arguments.clips,
+        arguments.seed,
+    )
+    corpus = evaluation_data(model, arguments.data, arguments.held_out)
     sampler = Sampler(temperature=arguments.temperature, top_k=arguments.top_k)
     if arguments.actions:
         actions = read_actions(arguments.actions, model.spec)
@@ -75,4 +73,4 @@ def main(argv: list[str]) -> None:
         raise RunError(
             f"Cannot write {arguments.out}: {error.strerror}. Choose another --out."
         ) from error
-    console.print(f"Model: {loaded.folder}\n{video.caption}\nWrote {arguments.out}")
+    console.print(f"Model: {model.source.folder}\n{video.caption}\nWrote {arguments.out}")

@@ -12,7 +12,7 @@ from tyro.conf import Positional
 from etude.cli.output import console, print_json
 from etude.cli.parsing import parse
 from etude.data.problems import counted
-from etude.errors import ConfigError, DataError
+from etude.errors import DataError
 from etude.storage.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -44,15 +44,10 @@ def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "etude elevation")
 
     from etude.families.elevation.model import ElevationModel
-    from etude.workflows.loading import open_model
+    from etude.workflows.loading import load_as
 
-    loaded = open_model(arguments.model, arguments.device)
-    model = loaded.model
-    if not isinstance(model, ElevationModel):
-        raise ConfigError(
-            f"{loaded} reads no elevations. Train one: `etude train elevation-small`."
-        )
-    log.info(f"Model: {loaded}")
+    model = load_as(ElevationModel, arguments.model, arguments.device)
+    log.info(f"Model: {model.source}")
     if not model.calibration.is_fitted:
         log.warning("This model's intervals are not calibrated, and may well be too narrow.")
 

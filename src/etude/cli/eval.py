@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from tyro.conf import Positional
 
 from etude.cli.output import console, print_json
-from etude.cli.parsing import parse
-from etude.families.family import EvaluationOptions
+from etude.cli.parsing import parse_given
+from etude.families.table import FAMILIES
 from etude.report.evaluation import Evaluation
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arguments(EvaluationOptions):
+class Arguments:
     """Score a model on the episodes that its run held out, beside its baselines."""
 
     model: Positional[str]
@@ -27,18 +27,18 @@ class Arguments(EvaluationOptions):
 
 
 def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "etude eval")
+    own = [family.evaluation_options for family in FAMILIES.values()]
+    arguments, options = parse_given(Arguments, own, argv, "etude eval")
 
-    from etude.workflows.evaluation import score
-    from etude.workflows.loading import open_model
+    from etude.workflows.evaluation import evaluate
+    from etude.workflows.loading import load
 
-    loaded = open_model(arguments.model, arguments.device)
-    evaluation = score(loaded, arguments.data, arguments.held_out, arguments)
+    model = load(arguments.model, arguments.device)
+    evaluation = evaluate(model, arguments.data, held_out=arguments.held_out, **options)
     if arguments.json:
-        origin = {"model": str(loaded.folder), "step": loaded.step}
-        print_json(evaluation.as_json() | origin)
+        print_json(evaluation.to_dict())
         return
-    console.print(f"{loaded}\n{evaluation.method}\n")
+    console.print(f"{model.source}\n{evaluation.method}\n")
     _print_table(evaluation)
 
 

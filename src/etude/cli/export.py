@@ -33,18 +33,16 @@ def main(argv: list[str]) -> None:
 
     from etude.families.policy.deploy.onnx_export import ACTIONS, export_onnx
     from etude.families.policy.model import Policy
-    from etude.workflows.loading import open_kind
+    from etude.workflows.loading import load_as
 
-    loaded = open_kind(arguments.model, "policy", "cpu")
-    policy = loaded.model
-    assert isinstance(policy, Policy)
+    policy = load_as(Policy, arguments.model, "cpu")
     try:
         exported = export_onnx(policy, path)
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror}. Choose another --onnx.") from error
 
     chunk = policy.spec.chunk
-    console.print(f"Model: {loaded}")
+    console.print(f"Model: {policy.source}")
     for name, layout in exported.inputs.items():
         console.print(f"Input {name}: {layout}")
     console.print(f"Output {ACTIONS}: float (batch, {chunk.length}, {chunk.width})")

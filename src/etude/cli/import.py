@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from tyro.conf import Positional
 
 from etude.cli.output import console
-from etude.cli.parsing import parse
-from etude.families.family import ImportOptions
+from etude.cli.parsing import parse_given
+from etude.families.table import FAMILIES
 from etude.storage.home import expanded
 from etude.storage.settings import Settings
 
@@ -29,44 +28,17 @@ class Arguments(Settings):
     """The checkpoint's JSON or YAML, if it does not lie beside the weights."""
     kind: str | None = None
     """Which model to take from a file that holds several, such as an agent's `tokenizer`."""
-    size: tuple[int, int] | None = None
-    """For a tokenizer or a policy: the height and width to bring pictures to."""
-    pixel_range: Literal["unit", "signed"] | None = None
-    """For a tokenizer: pixels from 0 to 1, or from −1 to 1. By default as its code base has it."""
-    tokenizer: str | None = None
-    """For a world model that comes without one: its tokenizer, already imported."""
-    heads: int | None = None
-    """The number of attention heads, which weights do not show, if it is not the usual one."""
-    data: str | None = None
-    """For a planner: the trajectories that it was trained on, whose range its weights omit."""
-    scene: str | None = None
-    """For a planner: the scene that it was trained in. By default the one that its folder names."""
-    backbone: str | None = None
-    """For an elevation estimator that comes as heads alone: the DINOv2 that they read."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("heads")
 
 
 def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "etude import")
+    own = [family.import_options for family in FAMILIES.values()]
+    arguments, options = parse_given(Arguments, own, argv, "etude import")
 
     from etude.workflows.importing import import_checkpoint
-    from etude.workflows.loading import load
 
-    options = ImportOptions(
-        tokenizer=load(arguments.tokenizer, "cpu") if arguments.tokenizer else None,
-        heads=arguments.heads,
-        size=arguments.size,
-        pixel_range=arguments.pixel_range,
-        data=arguments.data,
-        scene=arguments.scene,
-        backbone=arguments.backbone,
-    )
     out = expanded(arguments.out)
     model = import_checkpoint(
-        arguments.checkpoint, out, options, config=arguments.config, kind=arguments.kind
+        arguments.checkpoint, out, config=arguments.config, kind=arguments.kind, **options
     )
     parameters = sum(parameter.numel() for parameter in model.parameters())
     console.print(f"Wrote {out} ({model.kind}, {parameters:,} parameters)")

@@ -4,43 +4,73 @@ import contextlib
 import io
 import re
 import sys
-from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from dataclasses import field, make_dataclass
+from typing import Annotated, Any, TypeVar, get_args
 
 import tyro
 
+from etude.cli.flags import Flag, flags_of
 from etude.errors import ConfigError, suggest
+from etude.storage.settings import Settings
 
 T = TypeVar("T")
 
 
-def parse(kind: type[T], argv: list[str], command: str, default: T | None = None) -> T:
+def parse(kind: type[T], argv: list[str], command: str, others: Iterable[str] = ()) -> T:
     """Parse the flags, or raise a ConfigError of a few lines. `--help` prints and exits."""
     complaint = io.StringIO()
     try:
         with contextlib.redirect_stderr(complaint):
-            parsed = tyro.cli(
-                kind,
-                args=argv,
-                prog=command,
-                config=(tyro.conf.PositionalMetavarFromFieldName,),
-                default=tyro.MISSING_NONPROP if default is None else default,
-            )
+            config = (tyro.conf.PositionalMetavarFromFieldName,)
+            parsed = tyro.cli(kind, args=argv, prog=command, config=config)
     except SystemExit as stop:
         if not stop.code:
             raise
-        cause = _unknown_flag(default or kind, argv) or _unboxed(complaint.getvalue())
+        known = [*(flag.spelled for flag in flags_of(kind)), *others]  # type: ignore[arg-type]
+        cause = _unknown_flag(known, argv) or _unboxed(complaint.getvalue())
         raise ConfigError(f"{cause}\nSee {command} --help") from None
     sys.stderr.write(complaint.getvalue())
     return parsed
 
 
-def _unknown_flag(arguments: Any, argv: list[str]) -> str | None:
-    known = list(_flags(arguments))
+def parse_given(
+    kind: type[T], settings: Iterable[type[Settings]], argv: list[str], command: str
+) -> tuple[T, dict[str, Any]]:
+    """A command's own arguments, and by dotted name those of the settings that were typed."""
+    flags: dict[str, Flag] = {}
+    for flag in (flag for each in settings for flag in flags_of(each)):
+        flags.setdefault(flag.spelled, flag)
+    words = {_plain(word) for word in argv}
+    typed = [flag for name, flag in flags.items() if words & {name, "--help", "-h"}]
+    columns = [
+        (
+            f"_{n}",
+            Annotated[flag.hint, tyro.conf.arg(name=flag.spelled[2:], help=flag.help)],
+            _default(flag),
+        )
+        for n, flag in enumerate(typed)
+    ]
+    namespace = {"__doc__": kind.__doc__}
+    both = make_dataclass(
+        "Arguments", columns, bases=(kind,), namespace=namespace, frozen=True, kw_only=True
+    )
+    parsed: Any = parse(both, argv, command, flags)
+    return parsed, {flag.name: getattr(parsed, f"_{n}") for n, flag in enumerate(typed)}
+
+
+def _default(flag: Flag) -> Any:
+    is_required = flag.default is None and type(None) not in get_args(flag.hint)
+    return field() if is_required else field(default=flag.default)
+
+
+def _plain(word: str) -> str:
+    return re.sub(r"(?<=[-.])no-", "", word.partition("=")[0].replace("_", "-"))
+
+
+def _unknown_flag(known: Sequence[str], argv: list[str]) -> str | None:
     for word in argv:
-        flag = word.partition("=")[0]
-        plain = re.sub(r"(?<=[-.])no-", "", flag.replace("_", "-"))
+        flag, plain = word.partition("=")[0], _plain(word)
         if flag.startswith("--") and plain not in known:
             # A flag is often typed without its section, as in --clip for --optimizer.clip.
             if nested := [name for name in known if name.endswith(f".{plain[2:]}")]:
@@ -48,12 +78,6 @@ def _unknown_flag(arguments: Any, argv: list[str]) -> str | None:
             hint = suggest(plain, known)
             return f"There is no flag {flag}. {hint if len(hint) < 120 else ''}".strip()
     return None
-
-
-def _flags(arguments: Any, prefix: str = "--") -> Iterator[str]:
-    for item in fields(arguments):
-        name, value = prefix + item.name.replace("_", "-"), getattr(arguments, item.name, None)
-        yield from _flags(value, f"{name}.") if is_dataclass(value) else [name]
 
 
 def _unboxed(text: str) -> str:

@@ -58,29 +58,24 @@ def main(argv: list[str]) -> int:
     start, goal = _numbers(arguments.start, "--start"), _numbers(arguments.goal, "--goal")
 
     from etude.families.planner.model import Planner
-    from etude.workflows.loading import open_model
+    from etude.workflows.loading import load_as
 
-    loaded = open_model(arguments.model, arguments.device)
-    if not isinstance(loaded.model, Planner):
-        raise ConfigError(
-            f"{loaded.folder} holds a {loaded.model.kind} model, and only a planner can plan. "
-            "Train one with `etude train planner-small`."
-        )
+    model = load_as(Planner, arguments.model, arguments.device)
     options = {item.name: getattr(arguments, item.name) for item in fields(PlanConfig)}
-    plan = loaded.model.plan(start, goal, arguments.scene, **options)
+    plan = model.plan(start, goal, arguments.scene, **options)
     written = []
     if arguments.out and plan.success:
         plan.save(arguments.out)
         written.append(arguments.out)
     if arguments.picture:
-        plan.picture(loaded.model.scene).save(expanded(arguments.picture))
+        plan.picture(model.scene).save(expanded(arguments.picture))
         written.append(arguments.picture)
 
     if arguments.json:
-        print_json(plan.as_json() | {"model": str(loaded.folder)})
+        print_json(plan.as_json() | {"model": str(model.source.folder)})
         return 0 if plan.success else 1
     console.print(
-        f"Model: {loaded}\nFree: {plan.free.sum()} of {counted(len(plan.free), 'sample')}."
+        f"Model: {model.source}\nFree: {plan.free.sum()} of {counted(len(plan.free), 'sample')}."
     )
     if plan.method:
         console.print(

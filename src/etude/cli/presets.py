@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from etude.cli.output import console
 from etude.cli.parsing import parse
-from etude.workflows.presets import PRESETS
+from etude.families.table import PRESETS
 
 
 @dataclass(frozen=True)

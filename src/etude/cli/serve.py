@@ -31,10 +31,9 @@ def main(argv: list[str]) -> None:
 
     from etude.families.policy.deploy.server import PolicyServer
     from etude.families.policy.model import Policy
-    from etude.workflows.loading import open_kind
+    from etude.workflows.loading import load_as
 
-    loaded = open_kind(arguments.model, "policy", arguments.device)
-    assert isinstance(loaded.model, Policy)
+    policy = load_as(Policy, arguments.model, arguments.device)
     guard = ", to clients with the API key" if arguments.api_key else ""
-    server = PolicyServer(loaded.model, arguments)
-    server.run(lambda url: console.print(f"Serving {loaded} at {url}{guard}"))
+    server = PolicyServer(policy, arguments)
+    server.run(lambda url: console.print(f"Serving {policy.source} at {url}{guard}"))

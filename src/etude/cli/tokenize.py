@@ -11,7 +11,6 @@ from etude.cli.parsing import parse
 from etude.data.config import DataConfig, PickConfig
 from etude.data.problems import counted
 from etude.data.read_config import ReadConfig
-from etude.errors import ConfigError
 from etude.storage.home import expanded
 from etude.storage.settings import Settings
 
@@ -47,18 +46,15 @@ def main(argv: list[str]) -> None:
     from etude.data.split import open_corpus
     from etude.families.tokenizer.model import Tokenizer
     from etude.families.tokenizer.token_files import write_tokens
-    from etude.workflows.loading import open_model
+    from etude.workflows.loading import load_as
 
-    loaded = open_model(arguments.model, arguments.device)
-    model = getattr(loaded.model, "tokenizer", loaded.model)
-    if not isinstance(model, Tokenizer):
-        raise ConfigError(f"{loaded} holds no tokenizer. Train one: `etude train tokenizer-small`.")
+    model = load_as(Tokenizer, arguments.model, arguments.device)
     skip_bad = arguments.bad_samples == "skip"
     data = DataConfig(data=arguments.images, read=arguments.read, pick=arguments.pick)
     corpus = open_corpus(data, ["cameras"], skip_bad=skip_bad)
     files, (count, rows, columns) = write_tokens(
         model, corpus, expanded(arguments.out), workers=arguments.workers, skip_bad=skip_bad
     )
-    console.print(f"Model: {loaded}")
+    console.print(f"Model: {model.source}")
     console.print(f"{files.array} has {counted(count, 'image')} of {rows}×{columns} tokens.")
     console.print(f"{files.index} says which belong to which episode or picture.")

@@ -1,16 +1,14 @@
 """What a family offers the workflows. Nothing here imports torch."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from etude.data.config import DataConfig
 from etude.engine.config import TrainConfig
-from etude.sim.config import PaceConfig
-from etude.storage.settings import free
+from etude.storage.models import StoredModel
+from etude.storage.settings import Settings, free
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,22 +20,45 @@ if TYPE_CHECKING:
     from etude.report.evaluation import Evaluation
     from etude.storage.external import ExternalCheckpoint
 
+C = TypeVar("C", bound="PresetConfig")
+S = TypeVar("S", bound=Settings)
+M = TypeVar("M", bound="Model")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationOptions(Settings):
+    """A family's own flags of `etude eval`."""
+
+    @property
+    def simulates(self) -> bool:
+        """Whether they name an environment or a scene, in which the model needs no data."""
+        return False
+
+    @property
+    def scores_data(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True, kw_only=True)
 class PresetConfig(TrainConfig, DataConfig):
     """A run of one of the families. Each family adds its own fields."""
 
+    family: str = ""
     preset: str = free("")
-    """The preset that gives every value not stated."""
 
     @property
     def uses_parent(self) -> bool:
-        """False for a baseline that does without its family's parent."""
+        """False if this architecture does without its family's parent."""
         return True
 
     @property
-    def final_trial(self) -> "EvaluationOptions | None":
-        """Where the finished model is tried out, besides being scored on held-out data."""
+    def files(self) -> tuple[str, ...]:
+        """Its own settings that hold paths. They are stored as absolute ones."""
+        return ()
+
+    @property
+    def final_simulation(self) -> EvaluationOptions | None:
+        """Where the finished model is tried, besides being scored on held-out data."""
         return None
 
 
@@ -45,6 +66,18 @@ class PresetConfig(TrainConfig, DataConfig):
 class Preset:
     summary: str
     config: PresetConfig
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The models that a run builds on."""
+
+    init: StoredModel | None = None
+    """That of --init, unless --init-partial. On resume, the checkpoint stands in for it."""
+    checkpoint: StoredModel | None = None
+    """The one that it resumes from."""
+    parent: Any = None
+    """The trained model of the parent family. None while it is still to be trained."""
 
 
 @dataclass(frozen=True)
@@ -56,56 +89,21 @@ class Job:
     val: Any | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class ImportOptions:
-    """What the user says about a checkpoint. Each family reads what concerns it."""
+class Importer(Protocol):
+    """A module that reads other programs' checkpoints."""
 
-    tokenizer: "Model | None" = None
-    heads: int | None = None
-    size: tuple[int, int] | None = None
-    """The height and width that a tokenizer brings data sets to."""
-    pixel_range: Literal["unit", "signed"] | None = None
-    data: str | None = None
-    """The training data, for a checkpoint that omits its normaliser."""
-    scene: str | None = None
-    backbone: str | None = None
-    """The pretrained network that a checkpoint of heads alone was trained on."""
+    def recognises(self, checkpoint: "ExternalCheckpoint") -> bool: ...
+
+    def convert(self, checkpoint: "ExternalCheckpoint", options: Any) -> "Model": ...
 
 
-@dataclass(frozen=True, kw_only=True)
-class EvaluationOptions(PaceConfig):
-    """Figures that are left out unless asked for. Each family reads what concerns it."""
-
-    perceptual: Literal["none", "lpips", "resnet18"] = "none"
-    """For pictures: also give this distance between a pretrained network's features."""
-    trunk: str | None = None
-    """A file, folder or hub id with that network. By default timm's."""
-    env: str | None = None
-    """For a policy: also roll it out in this environment, such as push or metaworld/mt10."""
-    scene: str | None = None
-    """For a planner: solve problems in this scene instead, a YAML file or a built-in name."""
-    problems: str | None = None
-    """For a planner: a JSON file of starts and goals. By default they are drawn at random."""
-    count: int | None = None
-    """Episodes for each task of --env, or problems in --scene."""
-    seed: int = 0
-    """Decides those episodes or problems."""
-    video: Path | None = None
-    """Write the first few episodes of --env to this .mp4, .webm or .gif file."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("count")
-        self.require_not_negative("seed")
-        self.require_video("video")
-        self.require("video", not self.video or bool(self.env), "given together with --env")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Family:
-    """A folder of `etude.families`, whose heavy modules are imported when first needed."""
+class Family(ABC, Generic[C, S, M]):
+    """A kind of model. Methods import what they call, so that `--help` does not wait for torch."""
 
     kind: str
+    config: type[C]
+    spec: type[S]
+    """What a model's config.json holds."""
     presets: Mapping[str, Preset]
     uses: tuple["Use", ...] = ("cameras", "actions", "state")
     """What it reads. Faults elsewhere in the data do not stop it."""
@@ -115,48 +113,39 @@ class Family:
     The config then has a field of that name, for the path of a trained model, and a field
     `parent` with the settings for training one. The model has an attribute of that name.
     """
-    tried_in: Literal["env", "scene"] | None = None
-    """The option of `etude eval` that scores it by what it does, which needs no data."""
+    common: tuple[str, ...] = ()
+    """Its settings that `--help` shows."""
+    inherited: tuple[str, ...] = ()
+    """The settings that a run takes from the spec of --init, in place of the preset's."""
+    evaluation_options: type[EvaluationOptions] = EvaluationOptions
+    import_options: type[Settings] = Settings
 
-    def settle(self, config: PresetConfig) -> PresetConfig:
-        """Fill in what follows from the files that a config names, such as --init's shapes."""
-        settle = getattr(self._module("recipe"), "settle", None)
-        return settle(config) if settle else config
+    def defaults(self, preset: C, given: Mapping[str, Any], init: S | None) -> dict[str, Any]:
+        """Changes to the preset that follow from --init and from `given`, which then go on top."""
+        return {name: getattr(init, name) for name in self.inherited} if init else {}
 
-    def check(self, config: PresetConfig, split: "Split") -> None:
+    def check(self, config: C, split: "Split", origin: Origin) -> None:
         """Refuse data that does not suit the family, before anything is trained or written."""
-        self._module("recipe").check(config, split)
 
-    def job(self, config: PresetConfig, split: "Split", parent: "Model | None") -> Job:
+    @abstractmethod
+    def job(self, config: C, split: "Split", origin: Origin) -> Job:
         """Build the recipe and its examples. Writes nothing: caches fill in `prepare()`."""
-        return self._module("recipe").job(config, split, parent)
 
-    def build(self, spec: Mapping[str, Any]) -> "Model":
-        """An untrained model, from the `spec` of its config.json."""
-        return self._module("model").build(spec)
+    @abstractmethod
+    def build(self, spec: S) -> M:
+        """An untrained model."""
 
-    def evaluate(
-        self, model: "Model", corpus: "Corpus", options: EvaluationOptions
-    ) -> "Evaluation":
+    @abstractmethod
+    def evaluate(self, model: M, corpus: "Corpus", options: Any) -> "Evaluation":
         """Score a model on every episode of a corpus, beside its baselines."""
-        return self._module("metrics").evaluate(model, corpus, options)
 
-    def trial(self, model: "Model", options: EvaluationOptions) -> "Evaluation":
+    def simulate(self, model: M, options: Any) -> "Evaluation":
         """Score a model in the environment or the scene that the options name."""
-        return self._module("metrics").trial(model, options)
+        raise NotImplementedError
 
-    def recognises(self, checkpoint: "ExternalCheckpoint") -> bool:
-        """Whether another program's checkpoint holds a model of this kind."""
-        imports = find_spec(f"etude.families.{self.kind}.importers") is not None
-        return imports and self._module("importers").recognises(checkpoint)
-
-    def convert(self, checkpoint: "ExternalCheckpoint", options: ImportOptions) -> "Model":
-        return self._module("importers").convert(checkpoint, options)
+    def importer(self) -> Importer | None:
+        return None
 
     def attachments(self, checkpoint: "ExternalCheckpoint") -> Mapping[str, Mapping[str, "Tensor"]]:
         """Further weights to keep in an imported model's folder, by file name."""
-        attachments = getattr(self._module("importers"), "attachments", None)
-        return attachments(checkpoint) if attachments else {}
-
-    def _module(self, name: str) -> Any:
-        return import_module(f"etude.families.{self.kind}.{name}")
+        return {}

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from etude.storage.models import tensors_digest
+from etude.storage.models import StoredModel, tensors_digest
 from etude.storage.settings import Settings, to_plain
 
 
@@ -16,6 +16,8 @@ class Model(nn.Module):
     kind: ClassVar[str]
     spec: Settings
     """The architecture, and the shapes that came from the data."""
+    source: StoredModel
+    """The folder that it was loaded from."""
 
     @property
     def device(self) -> torch.device:

@@ -8,6 +8,7 @@ from typing import Any
 
 from etude.storage import versions
 from etude.storage.atomic import write_json
+from etude.storage.plain import jsonable
 
 FORMAT_VERSION = 1
 EVALUATION = "evaluation.json"
@@ -72,9 +73,9 @@ class Evaluation:
             self.series or other.series,
         )
 
-    def as_json(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         values = {figure.key: figure.value for figure in self.figures if figure.key}
-        return values | self.details | {"method": self.method}
+        return jsonable(values | self.details | {"method": self.method})
 
     def grouped(self) -> list[tuple[Figure, list[Figure]]]:
         """Each of the model's own figures, with its baselines."""

@@ -11,8 +11,6 @@ from etude.errors import ConfigError
 from etude.storage.atomic import write_text
 from etude.storage.text import read_text
 
-CONFIG_VERSION = 1
-"""Of a run's config.yaml."""
 MAX_BYTES = 4_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 200_000

@@ -4,22 +4,60 @@ import errno
 import hashlib
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
-from torch import Tensor
 
-from etude.errors import RunError
+from etude.errors import ConfigError, RunError
 from etude.storage import hub, versions
 from etude.storage.atomic import staged, write_json
 from etude.storage.home import expanded
+from etude.storage.settings import Settings, from_plain, migrated
 
-FORMAT_VERSION = 1
+# torch is imported on use: a config is checked against stored models before it is needed.
+if TYPE_CHECKING:
+    from torch import Tensor
+
+S = TypeVar("S", bound=Settings)
+
 WEIGHTS = "model.safetensors"
 DESCRIPTION = "config.json"
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    folder: Path
+    description: Mapping[str, Any]
+
+    @classmethod
+    def find(cls, name: str | Path) -> "StoredModel":
+        folder = find_model(name)
+        return cls(folder, read_description(folder))
+
+    @property
+    def kind(self) -> str:
+        return str(self.description.get("kind"))
+
+    @property
+    def step(self) -> int | None:
+        return read_step(self.folder)
+
+    def spec(self, kind: type[S]) -> S:
+        values, version = self.description.get("spec"), self.description[versions.KEY]
+        try:
+            return from_plain(kind, migrated(kind, values or {}, version))
+        except (ConfigError, LookupError, TypeError, ValueError) as error:
+            path = self.folder / DESCRIPTION
+            raise RunError(f"{path} describes no {self.kind} model: {error}") from None
+
+    def weights(self) -> dict[str, "Tensor"]:
+        return read_tensors(self.folder / WEIGHTS)
+
+    def __str__(self) -> str:
+        step = "" if self.step is None else f", step {self.step:,}"
+        return f"{self.folder} ({self.kind}{step})"
 
 
 def find_model(name: str | Path) -> Path:
@@ -43,17 +81,17 @@ def find_model(name: str | Path) -> Path:
 
 
 def write_model(
-    folder: Path, weights: Mapping[str, Tensor], description: Mapping[str, Any], step: int
+    folder: Path, weights: Mapping[str, "Tensor"], description: Mapping[str, Any], step: int
 ) -> None:
     # The weights mark the folder as a model, so they come last. The step travels inside them,
     # which lets one rename replace a run's model with a newer one.
-    write_json(folder / DESCRIPTION, {versions.KEY: FORMAT_VERSION, **description})
+    write_json(folder / DESCRIPTION, {versions.KEY: versions.SETTINGS_VERSION, **description})
     with staged(folder / WEIGHTS) as draft:
         write_tensors(draft, weights, {"step": str(step)})
 
 
 def read_description(folder: Path) -> dict[str, Any]:
-    return versions.read_json(folder / DESCRIPTION, FORMAT_VERSION)
+    return versions.read_json(folder / DESCRIPTION, versions.SETTINGS_VERSION)
 
 
 def read_step(folder: Path) -> int | None:
@@ -63,7 +101,9 @@ def read_step(folder: Path) -> int | None:
     return int(step) if step else None
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
+def read_tensors(path: Path) -> dict[str, "Tensor"]:
+    from safetensors.torch import load_file
+
     try:
         return load_file(path)
     except (SafetensorError, OSError) as error:
@@ -71,8 +111,10 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def write_tensors(
-    path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
+    path: Path, tensors: Mapping[str, "Tensor"], metadata: dict[str, str] | None = None
 ) -> None:
+    from safetensors.torch import save_file
+
     # safetensors refuses tied weights, so each further name for a tensor gets a copy.
     seen, separate = set(), {}
     for name, tensor in tensors.items():
@@ -88,7 +130,9 @@ def write_tensors(
     path.chmod(path.parent.stat().st_mode & 0o666)
 
 
-def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
+def tensors_digest(tensors: Mapping[str, "Tensor"]) -> str:
+    import torch
+
     hashed = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         hashed.update(name.encode())

@@ -1,8 +1,11 @@
 """Frozen dataclasses as settings: checked, turned into plain values and back, and compared."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar, get_args, get_type_hints
+from importlib.metadata import entry_points
+from types import UnionType
+from typing import Any, ClassVar, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from etude.errors import ConfigError, suggest
 
@@ -15,9 +18,19 @@ class Settings:
     """Base of every config. Field docstrings become `--help`."""
 
     __pydantic_config__ = {"extra": "forbid", "coerce_numbers_to_str": True}  # noqa: RUF012
+    selector: ClassVar[str] = "architecture"
+    """Where a field may hold one of several classes, their `Literal` field that says which."""
 
     def __post_init__(self) -> None:
         """Subclasses check their fields here, and call `super()`."""
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        """Update, in place, values that were stored in an older format. Then its parts do."""
+
+    def unused(self) -> dict[str, str]:
+        """The settings that do nothing as the others stand, each with what it would need."""
+        return {}
 
     def require(self, name: str, holds: bool, expectation: str) -> None:
         if not holds:
@@ -60,20 +73,82 @@ def to_plain(value: Any) -> Any:
     return value if isinstance(value, bool | int | float | None) else str(value)
 
 
-def from_plain(kind: type[S], values: Mapping[str, Any]) -> S:
+def dotted(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        name = prefix + str(key).replace("-", "_")
+        yield from dotted(value, f"{name}.") if isinstance(value, Mapping) else [(name, value)]
+
+
+def variants(hint: Any) -> dict[str | None, type[Settings]]:
+    """The classes that a field may hold, by the values of their selector, or else under None."""
+    if get_origin(hint) in (Union, UnionType):
+        return {name: kind for part in get_args(hint) for name, kind in variants(part).items()}
+    if not (isinstance(hint, type) and issubclass(hint, Settings)):
+        return {}
+    selector = hint.__dataclass_fields__.get(hint.selector)
+    if selector is None:
+        return {None: hint}
+    others = {name: kind for each in hint.__subclasses__() for name, kind in variants(each).items()}
+    return others | dict.fromkeys(get_args(selector.type), hint)
+
+
+def load_plug_ins() -> None:
+    """Import other packages' configs, such as an action head's, which makes them `variants`."""
+    for entry in entry_points(group="etude.architectures"):
+        entry.load()
+
+
+def _variant(hint: Any, values: Any, place: str) -> type[Settings] | None:
+    """The class that a field's plain values describe, if they say."""
+    choices = variants(hint) if isinstance(values, Mapping) else {}
+    if not choices or None in choices:
+        return choices.get(None)
+    selector = next(iter(choices.values())).selector
+    if selector not in values:
+        return None
+    if (name := str(values[selector])) not in choices:
+        load_plug_ins()
+        choices = variants(hint)
+    if name not in choices:
+        hint = suggest(name, map(str, choices))
+        raise ConfigError(f"There is no {place}.{selector} {name!r} installed. {hint}")
+    return choices[name]
+
+
+def migrated(kind: type[Settings], values: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """Stored values, as this release would have stored them."""
+    values = deepcopy(dict(values))
+    kind.migrate(values, version)
+    for name, hint in get_type_hints(kind).items():
+        if part := _variant(hint, values.get(name), name):
+            values[name] = migrated(part, values[name], version)
+    return values
+
+
+def from_plain(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
     """Build settings from plain values. Missing keys take their defaults."""
     # Imported here because it takes longer than the rest of `--help`.
     import pydantic
 
     try:
-        return pydantic.TypeAdapter(kind).validate_python(values)
+        return pydantic.TypeAdapter(kind).validate_python(_with_variants(kind, values, prefix))
     except pydantic.ValidationError as error:
-        faults = (_explained(fault, kind) for fault in error.errors()[:5])
+        faults = (_explained(fault, kind, prefix) for fault in error.errors()[:5])
         raise ConfigError("\n".join(faults)) from None
 
 
-def _explained(fault: Mapping[str, Any], kind: type) -> str:
-    place = ".".join(map(str, fault["loc"]))
+def _with_variants(kind: type[Settings], values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """Build the parts that have a selector, since pydantic does not look among subclasses."""
+    values = dict(values)
+    for name, hint in get_type_hints(kind).items():
+        if part := _variant(hint, values.get(name), prefix + name):
+            build = _with_variants if part is hint else from_plain
+            values[name] = build(part, values[name], f"{prefix}{name}.")
+    return values
+
+
+def _explained(fault: Mapping[str, Any], kind: type, prefix: str) -> str:
+    place = prefix + ".".join(map(str, fault["loc"]))
     if fault["type"] == "missing":
         return f"{place} is missing."
     if fault["type"] == "unexpected_keyword_argument":
@@ -96,39 +171,44 @@ def _owners(kind: Any, place: Sequence[str | int]) -> list[type[Settings]]:
 
 def override(base: S, changes: Mapping[str, Any]) -> S:
     """Apply what a person typed: nested or dotted keys, with dashes or underscores."""
-    values = to_plain(base)
-    _merge(values, base, changes, prefix="")
-    return from_plain(type(base), values)
+    return from_plain(type(base), _merged(type(base), to_plain(base), to_plain(changes), ""))
 
 
-def _merge(values: dict[str, Any], base: Settings, changes: Mapping[str, Any], prefix: str) -> None:
+def _merged(
+    kind: type[Settings], values: dict[str, Any], changes: Mapping[str, Any], prefix: str
+) -> dict[str, Any]:
+    hints, parts = get_type_hints(kind), dict[str, dict[str, Any]]()
     for key, change in changes.items():
         head, _, rest = str(key).partition(".")
-        name = head.replace("-", "_")
-        if name not in values:
-            raise ConfigError(f"There is no setting {prefix}{head}. {suggest(name, values)}")
-        current = getattr(base, name)
-        if rest:
-            change = {rest: change}
-        if _is_another_kind(current, change):
-            values[name] = dict(change)
-        elif isinstance(current, Settings) and isinstance(change, Mapping | None):
-            _merge(values[name], current, change or {}, f"{prefix}{name}.")
-        elif isinstance(change, bool) and "bool" not in str(base.__dataclass_fields__[name].type):
+        name, change = head.replace("-", "_"), {rest: change} if rest else change
+        if name not in (names := [item.name for item in fields(kind)]):
+            owner = f" for {values[kind.selector]}" if kind.selector in values else ""
+            raise ConfigError(f"There is no setting {prefix}{head}{owner}. {suggest(name, names)}")
+        if variants(hints[name]) and values.get(name) and isinstance(change, Mapping | None):
+            parts[name] = parts.get(name, {}) | dict(change or {})
+        elif isinstance(change, bool) and "bool" not in str(hints[name]):
             # pydantic would take `true` for the number 1.
             raise ConfigError(f"{prefix}{name}: Input should be a value, not true or false.")
-        elif isinstance(current, tuple) and not isinstance(change, list | tuple):
+        elif get_origin(hints[name]) is tuple and not isinstance(change, list):
             values[name] = [] if change is None else [change]
         else:
             values[name] = change
+    for name, change in parts.items():
+        part = _variant(hints[name], values[name] | change, prefix + name)
+        assert part is not None
+        # Another architecture keeps the settings that it shares with this one.
+        shared = {k: v for k, v in values[name].items() if k in part.__dataclass_fields__}
+        chosen = {k: v for k, v in change.items() if k == part.selector and k in shared}
+        values[name] = _merged(part, shared | chosen, change, f"{prefix}{name}.")
+    return values
 
 
-def _is_another_kind(current: Any, change: Any) -> bool:
-    """Whether a change names an `architecture` that another class of settings describes."""
-    if not hasattr(current, "architecture") or not isinstance(change, Mapping):
-        return False
-    known = get_args(current.__dataclass_fields__["architecture"].type)
-    return change.get("architecture", current.architecture) not in known
+def unused_values(settings: Settings, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """The dotted names of all that is `unused`, at any depth, with what each would need."""
+    yield from ((prefix + name, needs) for name, needs in settings.unused().items())
+    for name, value in vars(settings).items():
+        if isinstance(value, Settings):
+            yield from unused_values(value, f"{prefix}{name}.")
 
 
 def binding_values(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:

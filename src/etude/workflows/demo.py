@@ -4,22 +4,23 @@ The folder is the world model's run. It also holds the recordings, the policy's 
 """
 
 import logging
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from etude.engine.checkpoints.record import Record
+from etude.engine.checkpoints.record import has_results
 from etude.engine.checkpoints.run_folder import check_folder
 from etude.families.family import PresetConfig
+from etude.families.policy.model import Policy
 from etude.report.page import REPORT, write_report
 from etude.report.ranking import FOLDER
 from etude.sim.collect import collect_episodes
-from etude.storage.settings import override
-from etude.workflows.loading import open_policy
+from etude.workflows.loading import load_as
 from etude.workflows.presets import resolve
 from etude.workflows.ranking.candidates import find_policies
 from etude.workflows.ranking.config import RankConfig
 from etude.workflows.ranking.run import rank
-from etude.workflows.training import train_preset
+from etude.workflows.training import train_config
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,9 @@ _WORLD = {
 """Changes to `world-demo`, which leave time for the rest."""
 
 
-def run_demo(out: Path, preset: str = "world-demo", episodes: int = EPISODES) -> Path:
+def run_demo(
+    out: Path, preset: str = "world-demo", episodes: int = EPISODES, device: str = "auto"
+) -> Path:
     """Record, train and rank, or resume doing so. Returns the report's path.
 
     Args:
@@ -59,30 +62,32 @@ def run_demo(out: Path, preset: str = "world-demo", episodes: int = EPISODES) ->
         episodes: How many of the noisy expert's to record. All other counts follow from it.
     """
     noisy, shown, tried = out / "data", out / "demonstrations", out / "attempts"
-    world = replace(resolve(preset), data=(str(noisy),), out=out)
-    if (record := Record.of_run(out)) and len(record.config.get("data", ())) == 1:
-        check_folder(world, {})
-        log.warning("An earlier etude began this demo, without policies. A new --out has them.")
-        _record(noisy, episodes, NOISE, seed=0)
-        return train_preset(world).folder / REPORT
-    world = replace(world, data=(str(noisy), str(shown), str(tried)))
-    if preset == "world-demo":
-        world = override(world, _WORLD)
+    changes = _WORLD if preset == "world-demo" else {}
+    world = _config(preset, changes, data=[noisy, shown, tried], out=out, device=device)
     check_folder(world, {})
 
     log.info("1 of 4: recording the scripted expert")
     _record(noisy, episodes, NOISE, seed=0)
     _record(shown, episodes, None, seed=1)
     log.info("2 of 4: training a policy, and recording how an early checkpoint of it fails")
-    policy = train_preset(_policy_config(shown, out / "policy", preset.endswith("-tiny"))).folder
-    _record(tried, -(-episodes // 3), None, seed=2, policy=find_policies([str(policy)])[1])
+    name, changes = ("policy-tiny", {}) if preset.endswith("-tiny") else ("policy-small", _POLICY)
+    every = (resolve(name, changes).steps or 0) // _CHECKPOINTS
+    changes = {**changes, "save_every": every, "eval_every": every, "checkpoints.keep_last": None}
+    policy = train_config(_config(name, changes, data=shown, out=out / "policy", device=device))
+    _record(tried, -(-episodes // 3), None, seed=2, policy=find_policies([str(policy.folder)])[1])
     log.info("3 of 4: training a world model on all the recordings")
-    train_preset(world)
+    train_config(world)
     if not (out / FOLDER / REPORT).exists():
         log.info("4 of 4: trying each checkpoint, in the world model and in the simulator")
-        trial = RankConfig(world=str(out), env="push", same_starts=True, count=-(-episodes // 4))
-        rank([str(policy)], trial)
+        count = -(-episodes // 4)
+        trial = RankConfig(world=str(out), env="push", same_starts=True, count=count, device=device)
+        rank([str(policy.folder)], trial)
     return write_report(out)
+
+
+def _config(preset: str, changes: Mapping[str, Any], **given: Any) -> PresetConfig:
+    """A run that has begun keeps the settings that it began with."""
+    return resolve(preset, given if has_results(given["out"]) else {**changes, **given})
 
 
 def _record(
@@ -90,13 +95,5 @@ def _record(
 ) -> None:
     if not out.exists():
         log.info("Recording %d episodes of push into %s", count, out)
-        player = open_policy(policy).as_player() if policy else None
+        player = load_as(Policy, policy, "cpu").as_player() if policy else None
         collect_episodes("push", out, count, noise, seed, player=player)
-
-
-def _policy_config(data: Path, out: Path, is_tiny: bool) -> PresetConfig:
-    config = resolve("policy-tiny") if is_tiny else override(resolve("policy-small"), _POLICY)
-    assert config.steps
-    every = config.steps // _CHECKPOINTS
-    changes = {"save_every": every, "eval_every": every, "checkpoints.keep_last": None}
-    return replace(override(config, changes), data=(str(data),), out=out)

@@ -17,38 +17,43 @@ from etude.engine.randomness import reseed
 from etude.engine.run import Result, Run
 from etude.engine.tracking.logs import show_messages
 from etude.errors import ConfigError, DataError
-from etude.families.family import PresetConfig
+from etude.families.family import Origin, PresetConfig
 from etude.families.model import Model
 from etude.report.evaluation import Evaluation
 from etude.storage.home import expanded
+from etude.storage.models import StoredModel
 from etude.storage.remote import is_url
-from etude.workflows.evaluation import data_fingerprint, evaluate
-from etude.workflows.loading import open_model
-from etude.workflows.presets import family_of, in_parents_flags, parent_config
+from etude.workflows.evaluation import data_fingerprint
+from etude.workflows.loading import load
+from etude.workflows.presets import family_of, init_model, parent_config, resolve
 
 log = logging.getLogger(__name__)
 
 
-def train_preset(config: PresetConfig) -> Result:
+def train_preset(preset: str | Path, /, **settings: Any) -> Result:
+    """`etude train`, with its flags as keywords: `steps=500, network={"width": 256}`.
+
+    The same call again resumes. `preset` may also be a YAML file.
+    """
+    return train_config(resolve(preset, settings))
+
+
+def train_config(config: PresetConfig) -> Result:
     if config.processes > 1 and not is_launched():
-        return launch(config.processes, train_preset, config)
+        return launch(config.processes, train_config, config)
     cluster = join()
     show_messages(cluster.is_rank_zero)
     config = replace(_with_absolute_paths(config), processes=cluster.world_size)
-    # What a run started from may be gone by now. Its own checkpoints hold all that it took.
-    own = cluster.on_rank_zero(partial(any_checkpoint, Path(config.out))) if config.out else None
-    start = own if own and config.init else config.init
-    config = replace(family_of(config).settle(replace(config, init=start)), init=config.init)
     choose_device(config.device, cluster)
-    return _train_stage(config, cluster.on_rank_zero(partial(_open_and_check, config)), own)
+    return _train_stage(config, *cluster.on_rank_zero(partial(_open_and_check, config)))
 
 
-def _open_and_check(config: PresetConfig) -> Split:
+def _open_and_check(config: PresetConfig) -> tuple[Split, Origin]:
     """Find what is wrong before the parent takes its minutes, and before anything is written."""
     family = family_of(config)
     preflight(config, {})
     split = open_split(config, family.uses, skip_bad=config.bad_samples == "skip")
-    family.check(config, split)
+    origin = _checked_origin(config, split)
     preflight(config, {"data": data_fingerprint(split)})
     out = Path(config.out).resolve()
     for source in {*config.data, *config.val_data} & {*map(str, (out, *out.parents))}:
@@ -56,46 +61,58 @@ def _open_and_check(config: PresetConfig) -> Split:
             f"--out lies in the data set {source}. If the run's pictures are later taken for data, "
             "it cannot resume. Prefer a folder of its own."
         )
-    return split
+    return split, origin
 
 
-def _train_stage(config: PresetConfig, split: Split, own: Path | None = None) -> Result:
-    family = family_of(config)
-    fingerprints, parent = {"data": data_fingerprint(split)}, None
+def _checked_origin(config: PresetConfig, split: Split) -> Origin:
+    folder = any_checkpoint(Path(config.out)) or config.resume_from
+    checkpoint, init = StoredModel.find(folder) if folder else None, None
+    if config.init and not config.init_partial:
+        # What a run started from may be gone by now. Its own checkpoints hold all that it took.
+        init = checkpoint or init_model(config.family, config.init)
+    origin = Origin(init, checkpoint)
+    family_of(config).check(config, split, origin)
+    return origin
+
+
+def _train_stage(config: PresetConfig, split: Split, origin: Origin) -> Result:
+    family, fingerprints = family_of(config), {"data": data_fingerprint(split)}
     if family.parent and config.uses_parent:
-        parent = _parent(config, split, family.parent, own)
+        parent = _parent(config, split, family.parent, origin.checkpoint)
         fingerprints[family.parent] = parent.digest_as_parent
+        origin = replace(origin, parent=parent.to(choose_device(config.device, join())))
     reseed(config.seed, "weights")
-    job = family.job(config, split, parent)
+    job = family.job(config, split, origin)
     conclude = partial(_write_evaluation, config, split)
     return Run(job.recipe, job.train, job.val, config, fingerprints, conclude).execute()
 
 
-def _parent(config: PresetConfig, split: Split, kind: str, own: Path | None) -> Model:
+def _parent(config: PresetConfig, split: Split, kind: str, checkpoint: StoredModel | None) -> Model:
     """The one that is named, or that the starting weights go with, or else a new one."""
     named = getattr(config, kind)
-    sources = {f"--{kind}": named, "--init": config.init, "--resume-from": config.resume_from}
-    if own:
+    sources = {f"--{kind}": named, "--init": config.init}
+    if checkpoint:
         # The run goes on with the parent in its checkpoint. Another is opened only to be compared.
-        record = Record.of_model(own)
+        record = Record.of_model(checkpoint.folder)
         is_another = named and record and named != record.config.get(kind)
-        sources = {f"--{kind}": named} if is_another else {"--out": own}
+        sources = {f"--{kind}": named} if is_another else {"--out": checkpoint.folder}
     found = {flag: _model_within(path, kind, flag) for flag, path in sources.items() if path}
     if len({model.fingerprint for model in found.values()}) > 1:
         raise ConfigError(f"{' and '.join(found)} have different {kind}s. Leave out --{kind}.")
-    if not found:
-        try:
-            stage = parent_config(config)
-            join().on_rank_zero(partial(family_of(stage).check, stage, split))
-            folder = _train_stage(stage, split).folder
-        except ConfigError as error:
-            raise ConfigError(in_parents_flags(str(error), config)) from None
-        found = {"": _model_within(folder, kind, "")}
-    return next(iter(found.values())).to(choose_device(config.device, join()))
+    if found:
+        return next(iter(found.values()))
+    try:
+        stage = parent_config(config)
+        origin = join().on_rank_zero(partial(_checked_origin, stage, split))
+        return load(_train_stage(stage, split, origin).folder, "cpu")
+    except ConfigError as error:
+        raise ConfigError(
+            f"{error}\nThat is in the {kind} stage, whose own flags begin with `--parent.`."
+        ) from None
 
 
 def _model_within(path: str | Path, kind: str, flag: str) -> Model:
-    model = open_model(path, "cpu").model
+    model = load(path, "cpu")
     if model.kind != kind and not hasattr(model, kind):
         raise ConfigError(f"{flag} {path} is a {model.kind} model, and holds no {kind}.")
     return model if model.kind == kind else getattr(model, kind)
@@ -103,25 +120,24 @@ def _model_within(path: str | Path, kind: str, flag: str) -> Model:
 
 def _write_evaluation(config: PresetConfig, split: Split, run: Path) -> None:
     """Store what `etude eval` would say, for the report."""
-    if split.val is None and config.final_trial is None:
+    if split.val is None and config.final_simulation is None:
         return
-    loaded, parts = open_model(run, config.device), []
-    if options := config.final_trial:
-        log.info("Trying it in %s", options.env or options.scene)
-        parts.append(family_of(config).trial(loaded.model, options))
+    family, model, parts = family_of(config), load(run, config.device), []
+    if options := config.final_simulation:
+        log.info("Scoring it in simulation")
+        parts.append(family.simulate(model, options))
     if split.val is not None:
         log.info("Scoring the held-out episodes")
         try:
-            parts.append(evaluate(loaded, split.val.at_rate(loaded.model.fps)))
+            corpus = split.val.at_rate(model.fps)
+            parts.append(family.evaluate(model, corpus, family.evaluation_options()))
         except DataError as error:
             log.warning("The held-out episodes could not be scored: %s", error)
     if not parts:
         return
-    evaluation = reduce(Evaluation.followed_by, parts)
-    origin = (
-        f"{evaluation.method} The weights are {loaded.folder.name}/, from step {loaded.step:,}."
-    )
-    replace(evaluation, method=origin).write(run)
+    evaluation, source = reduce(Evaluation.followed_by, parts), model.source
+    weights = f"The weights are {source.folder.name}/, from step {source.step:,}."
+    replace(evaluation, method=f"{evaluation.method} {weights}").write(run)
     log.info("Held out: %s", evaluation.headline())
 
 
@@ -133,9 +149,11 @@ def _with_absolute_paths(config: PresetConfig) -> PresetConfig:
     for name in ("data", "val_data"):
         sources = (source.split("::") for source in getattr(config, name))
         changes[name] = tuple("::".join(map(_absolute, parts)) for parts in sources)
-    for name in filter(None, ("init", family_of(config).parent)):
-        if getattr(config, name):
-            changes[name] = _absolute(str(getattr(config, name)), stored.get(name))
+    for name in filter(None, ("init", family_of(config).parent, *config.files)):
+        if isinstance(value := getattr(config, name), tuple):
+            changes[name] = tuple(map(_absolute, value))
+        elif value:
+            changes[name] = _absolute(str(value), stored.get(name))
     return replace(config, **changes)
 
 

@@ -1,13 +1,9 @@
 """Boxes with a red lid and a blue bottom, whose elevation even a random backbone can see."""
 
-from dataclasses import replace
-
 import numpy as np
 import trimesh
 
-from etude.storage.settings import override
-from etude.workflows.presets import resolve
-from etude.workflows.training import train_preset
+import etude
 
 RED, BLUE, GREY = (255, 0, 0, 255), (0, 0, 255, 255), (150, 150, 150, 255)
 
@@ -34,5 +30,5 @@ def share_of(color, picture):
 
 
 def train(data, out, preset="elevation-tiny", **changes):
-    config = override(resolve(preset), {"device": "cpu", "tracking.tensorboard": False} | changes)
-    return train_preset(replace(config, data=(str(data),), out=out)).folder
+    plain = {"data": data, "out": out, "device": "cpu", "tracking.tensorboard": False}
+    return etude.train_preset(preset, **plain | changes).folder

@@ -6,10 +6,8 @@ Actions are target positions in millimetres, far from zero, with a third dimensi
 import gymnasium
 import numpy as np
 
+import etude
 from etude.data.recording import Recording, write_lerobot
-from etude.storage.settings import override
-from etude.workflows.presets import resolve
-from etude.workflows.training import train_preset
 
 CENTRE, SPEED = 500.0, 15.0
 GOALS = {
@@ -70,7 +68,7 @@ def train(data, out, preset="policy-tiny", **changes):
         quick |= {"lr": 0.01, "batch_size": 64, "network.dropout": 0, "parent.eval_every": 0}
         quick |= {"parent.microbatch_size": None, "parent.batch_size": 64}
         quick |= {"parent.quantizer.levels": [15, 15, 15]}
-    return train_preset(override(resolve(preset), plain | quick | changes)).folder
+    return etude.train_preset(preset, **plain | quick | changes).folder
 
 
 def success(policy, task, episodes=20):

@@ -9,7 +9,6 @@ from etude.families.policy.observations import Seen
 from etude.nn.fsq import PublishedFSQ
 from etude.nn.sampling import Sampler
 from etude.workflows.evaluation import evaluation_data
-from etude.workflows.loading import open_model
 from tests.families.policy.reach import success, train
 
 AT = {"hand": [420.0, 580.0], "mark": [570.0, 450.0], "prompt": "Go to it."}
@@ -97,8 +96,8 @@ def test_raw_observations_become_what_training_saw(shared, tmp_path):
     data, wrist = shared / "data/generated_v30_images", "observation.images.wrist"
     reading = {"flip": "both", "rename": {wrist: "hand"}, "state": ["observation.state[1:2]"]}
     changes = {"read": reading, "senses.history": 3, "steps": 2, "parent.steps": 2}
-    loaded = open_model(train(data, tmp_path, **changes), "cpu")
-    policy, corpus = loaded.model, evaluation_data(loaded, [])
+    policy = etude.load(train(data, tmp_path, **changes), "cpu")
+    corpus = evaluation_data(policy, [])
     examples = examples_of(corpus, policy.spec, policy.spec.tasks)
     episode = etude.open_dataset(data)[int(corpus.datasets[0][0].id)]
     keys = ["observation.images.front", wrist, "observation.state", "task"]

@@ -5,7 +5,6 @@ import torch
 from safetensors.torch import save_file
 
 from etude.errors import ConfigError
-from etude.families.family import ImportOptions
 from etude.families.tokenizer import adversarial, perceptual
 from etude.families.tokenizer.augment import augment, moved_alike
 from etude.families.tokenizer.config import AdversarialConfig, PerceptualConfig
@@ -20,9 +19,7 @@ from tests.families.tokenizer.golden import Golden, lpips_state, synthetic_vgg
 
 
 def reference_recipe(golden, folder, preset, changes, state=None):
-    model = import_checkpoint(
-        golden.write(folder / "theirs", state), folder / "ours", ImportOptions()
-    )
+    model = import_checkpoint(golden.write(folder / "theirs", state), folder / "ours")
     config = override(resolve(preset), changes)
     recipe = TokenizerRecipe(model.train().requires_grad_(), config, budget=10)
     if recipe.distance:

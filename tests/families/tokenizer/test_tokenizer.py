@@ -12,19 +12,19 @@ from etude.data.config import DataConfig
 from etude.data.frames import resize
 from etude.data.split import open_corpus
 from etude.errors import DataError
-from etude.families.family import EvaluationOptions
+from etude.families.tokenizer.config import ImageMetrics
 from etude.families.tokenizer.metrics import evaluate
 from etude.families.tokenizer.tokens import Tokens
 from etude.sim.push import CAMERA
 from etude.workflows.presets import resolve
-from etude.workflows.training import train_preset
+from etude.workflows.training import train_config
 
 
 @pytest.fixture(scope="module")
 def run(push_data, tmp_path_factory):
     out = tmp_path_factory.mktemp("tokenizer") / "run"
     config = replace(resolve("tokenizer-tiny"), microbatch_size=None, steps=100, eval_every=0)
-    train_preset(replace(config, data=(str(push_data),), out=out, lr=0.01))
+    train_config(replace(config, data=(str(push_data),), out=out, lr=0.01))
     return out
 
 
@@ -60,7 +60,7 @@ def test_eval_leaves_out_damaged_images_if_the_run_skips_them(model, frames, tmp
         Image.fromarray(frame).save(tmp_path / f"{name}.png")
     (tmp_path / "dog.png").write_bytes((tmp_path / "dog.png").read_bytes()[:100])
     corpus = open_corpus(DataConfig(data=(str(tmp_path),)), ["cameras"], skip_bad=True)
-    assert evaluate(model, corpus, EvaluationOptions()).method.startswith("2 images")
+    assert evaluate(model, corpus, ImageMetrics()).method.startswith("2 images")
 
 
 def test_images_come_back_in_the_size_of_the_data(model, frames):

@@ -10,7 +10,7 @@ import numpy as np
 from etude.data.recording import Recording, write_lerobot
 from etude.storage.settings import override
 from etude.workflows.presets import resolve
-from etude.workflows.training import train_preset
+from etude.workflows.training import train_config
 
 TOKENS = "world-tokens-tiny"
 COLOURS = np.uint8(40 + 180 * np.eye(3))
@@ -48,5 +48,5 @@ def train(data, out, preset="world-tiny", **changes):
     quick = {"microbatch_size": None, "eval_every": 0}
     parent = quick | {"size": 16, "steps": 60, "colour_jitter": 0}
     config = override(resolve(preset), quick | {"parent": parent} | changes)
-    train_preset(replace(config, data=(str(data),), out=out))
+    train_config(replace(config, data=(str(data),), out=out))
     return out

@@ -1,6 +1,5 @@
 """What a data set holds and what is wrong with it, as far as it can be read."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -24,6 +23,7 @@ from etude.data.inspection.values import (
 from etude.data.problems import Problem
 from etude.data.survey import MOST_EPISODES, survey
 from etude.errors import DataError
+from etude.storage.plain import jsonable
 
 _MOST_TASKS = 100
 _MOST_FILES = 10_000
@@ -65,7 +65,7 @@ class Inspection:
     errors: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
-        return json.loads(json.dumps(asdict(self)), parse_constant=lambda _: None)
+        return jsonable(asdict(self))
 
 
 def damaged_files(folder: Path, reported: Sequence[str]) -> list[str]:

@@ -3,17 +3,18 @@
 import platform
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
 from etude.engine.config import TrainConfig
-from etude.errors import ConfigError, RunError
+from etude.errors import RunError
 from etude.storage import models, versions
 from etude.storage.atomic import write_json
 from etude.storage.checksums import digest
-from etude.storage.config_files import CONFIG_VERSION, read_yaml, write_yaml
-from etude.storage.settings import binding_values, from_plain, to_plain
+from etude.storage.config_files import read_yaml, write_yaml
+from etude.storage.settings import Settings, binding_values, from_plain, migrated, to_plain
 
 C = TypeVar("C", bound=TrainConfig)
 
@@ -29,20 +30,36 @@ class Record:
 
     config: Mapping[str, Any]
     fingerprints: Mapping[str, str]
+    version: int = versions.SETTINGS_VERSION
+
+    @classmethod
+    def stored(cls, config: Mapping[str, Any], fingerprints: Any, version: int) -> "Record":
+        config = {name: value for name, value in config.items() if name != versions.KEY}
+        if version < 2 and "preset" in config:  # Each preset's name then began with its family's.
+            config["family"] = str(config["preset"]).partition("-")[0]
+        return cls(config, fingerprints, version)
 
     @classmethod
     def of_run(cls, folder: Path) -> "Record | None":
         if not (folder / FACTS).exists() or not (folder / CONFIG).exists():
             return None
         config = read_yaml(folder / CONFIG)
-        versions.check_version(config, CONFIG_VERSION, folder / CONFIG)
-        del config[versions.KEY]
-        return cls(config, read_facts(folder)["fingerprints"])
+        versions.check_version(config, versions.SETTINGS_VERSION, folder / CONFIG)
+        return cls.stored(config, read_facts(folder)["fingerprints"], config[versions.KEY])
 
     @classmethod
     def of_model(cls, folder: Path) -> "Record | None":
-        training = models.read_description(folder).get("training")
-        return cls(training["config"], training["fingerprints"]) if training else None
+        description = models.read_description(folder)
+        if not (training := description.get("training")):
+            return None
+        return cls.stored(training["config"], training["fingerprints"], description[versions.KEY])
+
+    def values(self, kind: type[Settings]) -> dict[str, Any]:
+        """The config, migrated."""
+        return migrated(kind, self.config, self.version)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"config": self.config, "fingerprints": self.fingerprints}
 
     def carry_over(self, config: C) -> C:
         """Fill in what was decided once, when the run began, unless `config` states it."""
@@ -62,19 +79,17 @@ class Record:
 
     def check(self, config: TrainConfig, fingerprints: Mapping[str, str], where: object) -> None:
         """Refuse, with a list, any difference that would change the result."""
-        try:
-            # Through the class, so that settings added since then take their defaults.
-            before = dict(binding_values(from_plain(type(config), self.config)))
-        except ConfigError:
-            before = {}
-        now = dict(binding_values(self.carry_over(config)))
-        changed = [name for name in before if before[name] != now.get(name)]
+        is_same_kind = self.config.get("family") == getattr(config, "family", None)
+        now = dict(binding_values(self.carry_over(config))) if is_same_kind else {}
+        stored = self.values(type(config)) if is_same_kind else {}
+        before = {name: reduce(_part, name.split("."), stored) for name in now}
+        changed = [name for name in now if before[name] != now[name]]
         if config.extend:
             changed = [name for name in changed if name not in _BUDGET]
         lines = [
             f"--{name.replace('_', '-')}: was {before[name]}, now {now[name]}" for name in changed
         ]
-        if not before:
+        if not is_same_kind:
             lines.append(f"it is another kind of run ({self.config.get('preset', 'a recipe')})")
         # Fingerprints also follow the settings, and then add nothing to the list.
         lines = lines or [
@@ -90,18 +105,25 @@ class Record:
             raise RunError(f"{where} holds a run that differs from this one:\n{listed}{remedy}")
 
 
+def _part(values: Any, name: str) -> Any:
+    return values.get(name, "not set") if isinstance(values, Mapping) else values
+
+
+def has_results(folder: Path) -> bool:
+    """A run that failed before it logged or saved anything has nothing to lose."""
+    return (folder / "metrics.jsonl").exists() or (folder / "checkpoints").exists()
+
+
 def write_record(
     folder: Path, config: TrainConfig, fingerprints: Mapping[str, str], device: str, precision: str
 ) -> Record:
     # Kept once there are results, since a later release may have more settings to digest.
-    has_results = (folder / FACTS).exists() and (folder / "checkpoints").exists()
+    has_saved = (folder / FACTS).exists() and (folder / "checkpoints").exists()
     # These steer one invocation. Stored, they would make config.yaml pause or extend a rerun.
     values = to_plain(replace(config, stop_after=None, extend=False, resume_from=None))
     facts = {
         versions.KEY: FORMAT_VERSION,
-        "identity": read_facts(folder)["identity"]
-        if has_results
-        else identity(config, fingerprints),
+        "identity": read_facts(folder)["identity"] if has_saved else identity(config, fingerprints),
         "fingerprints": fingerprints,
         "device": device,
         "precision": precision,
@@ -109,7 +131,7 @@ def write_record(
         | {name: version(name) for name in ("etude", "torch", "numpy")},
     }
     write_json(folder / FACTS, facts)
-    write_yaml(folder / CONFIG, {versions.KEY: CONFIG_VERSION} | values)
+    write_yaml(folder / CONFIG, {versions.KEY: versions.SETTINGS_VERSION} | values)
     return Record(values, fingerprints)
 
 

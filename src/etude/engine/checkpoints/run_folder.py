@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 
 from etude.engine.checkpoints import checkpoint
-from etude.engine.checkpoints.record import CONFIG, FACTS, Record
+from etude.engine.checkpoints.record import CONFIG, FACTS, Record, has_results
 from etude.engine.config import TrainConfig
 from etude.errors import ConfigError, RunError
 from etude.storage import atomic, models
@@ -39,9 +39,7 @@ def check_folder(config: TrainConfig, fingerprints: Mapping[str, str]) -> Record
             )
         return None
     record = Record.of_run(folder)
-    # A run that failed before it logged or saved anything has nothing to lose.
-    has_results = (folder / METRICS).exists() or (folder / CHECKPOINTS).exists()
-    if not has_results:
+    if not has_results(folder):
         return None
     if record is None:
         raise RunError(f"{folder} has lost its {CONFIG}. Restore it, or choose a new --out.")

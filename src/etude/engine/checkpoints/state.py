@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -121,4 +121,4 @@ class TrainingState:
         # Tied weights have several names, and the average goes by the first.
         names = {id(value): name for name, value in reversed(tensors.state_of(recipe).items())}
         exported = {k: weights[names[id(v)]] for k, v in tensors.state_of(module).items()}
-        return exported, description | {"training": asdict(self.record)}
+        return exported, description | {"training": self.record.to_dict()}

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
-from etude.families.family import Family, Preset, PresetConfig
+from etude.families.family import Preset, PresetConfig
 from etude.storage.settings import Settings, free
 
 PATCH = 14
@@ -172,6 +172,18 @@ class ViewsConfig(Settings):
         self.require("up", self.up is None or self.meshes is not None, "left out without --meshes")
 
 
+@dataclass(frozen=True, kw_only=True)
+class ElevationImport(Settings):
+    backbone: str | None = None
+    """For an elevation estimator that comes as heads alone: the DINOv2 that they read."""
+    heads: int | None = None
+    """The number of attention heads, which weights do not show, if it is not the usual one."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("heads")
+
+
 _TINY = ElevationConfig(
     steps=40,
     batch_size=8,
@@ -231,14 +243,10 @@ _FINETUNE = replace(
     augment=True,
 )
 
-FAMILY = Family(
-    kind="elevation",
-    uses=("views",),
-    presets={
-        "elevation-tiny": Preset("Seconds on a CPU and no download, for tests.", _TINY),
-        "elevation-finetune-tiny": Preset("The same, training the backbone too.", _FINETUNE_TINY),
-        "elevation-small": Preset("Minutes on a CPU, over a frozen DINOv2.", _SMALL),
-        "elevation-base": Preset("ElevEst: a fine-tuned ViT-B, -10° to 40°, for GPUs.", _BASE),
-        "elevation-finetune": Preset("The same ViT-B over the whole range, with EMA.", _FINETUNE),
-    },
-)
+PRESETS = {
+    "elevation-tiny": Preset("Seconds on a CPU and no download, for tests.", _TINY),
+    "elevation-finetune-tiny": Preset("The same, training the backbone too.", _FINETUNE_TINY),
+    "elevation-small": Preset("Minutes on a CPU, over a frozen DINOv2.", _SMALL),
+    "elevation-base": Preset("ElevEst: a fine-tuned ViT-B, -10° to 40°, for GPUs.", _BASE),
+    "elevation-finetune": Preset("The same ViT-B over the whole range, with EMA.", _FINETUNE),
+}

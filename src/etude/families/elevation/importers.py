@@ -12,9 +12,14 @@ from torch.nn import functional as F
 from etude.engine.distributed.tensors import mismatches
 from etude.errors import ConfigError, RunError
 from etude.families.elevation.backbone import pretrained
-from etude.families.elevation.config import PATCH, BackboneSpec, ElevationSpec, HeadConfig
+from etude.families.elevation.config import (
+    PATCH,
+    BackboneSpec,
+    ElevationImport,
+    ElevationSpec,
+    HeadConfig,
+)
 from etude.families.elevation.model import ElevationModel
-from etude.families.family import ImportOptions
 from etude.storage.external import ExternalCheckpoint
 
 log = logging.getLogger(__name__)
@@ -38,7 +43,7 @@ def recognises(checkpoint: ExternalCheckpoint) -> bool:
     return {"lower_bounds", "cls_head.0.weight", "offset_head.0.weight"} <= {*checkpoint.tensors}
 
 
-def convert(checkpoint: ExternalCheckpoint, options: ImportOptions) -> ElevationModel:
+def convert(checkpoint: ExternalCheckpoint, options: ElevationImport) -> ElevationModel:
     head, own = _head_of(checkpoint), checkpoint.under("backbone.")
     if own and options.backbone:
         raise ConfigError(f"{checkpoint.path} holds its own backbone. Leave out --backbone.")
@@ -77,7 +82,7 @@ def _head_of(checkpoint: ExternalCheckpoint) -> HeadConfig:
 
 
 def _own(
-    checkpoint: ExternalCheckpoint, options: ImportOptions
+    checkpoint: ExternalCheckpoint, options: ElevationImport
 ) -> tuple[BackboneSpec, dict[str, Tensor]]:
     theirs, weights = checkpoint.under("backbone."), {}
     width = theirs["cls_token"].shape[-1]
@@ -100,7 +105,7 @@ def _own(
     return spec, {f"dinov2.{name}": value for name, value in weights.items()}
 
 
-def _attention_heads(checkpoint: ExternalCheckpoint, options: ImportOptions, width: int) -> int:
+def _attention_heads(checkpoint: ExternalCheckpoint, options: ElevationImport, width: int) -> int:
     """Weights do not show it, but in every published DINOv2 a head is 64 wide."""
     settings = checkpoint.config.get("backbone")
     stated = options.heads or (settings.get("num_heads") if isinstance(settings, dict) else None)
@@ -114,7 +119,7 @@ def _attention_heads(checkpoint: ExternalCheckpoint, options: ImportOptions, wid
 
 
 def _named(
-    checkpoint: ExternalCheckpoint, options: ImportOptions
+    checkpoint: ExternalCheckpoint, options: ElevationImport
 ) -> tuple[BackboneSpec, dict[str, Tensor]]:
     width = checkpoint.tensors["cls_head.0.weight"].shape[-1]
     size = {384: "small", 768: "base", 1024: "large"}.get(width, "base")

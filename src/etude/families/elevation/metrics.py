@@ -10,14 +10,13 @@ from etude.families.elevation.examples import AllViews, Extractor, check_views
 from etude.families.elevation.intervals import Calibration, holds, interval_score
 from etude.families.elevation.model import ElevationModel
 from etude.families.elevation.scoring import Scored, score
-from etude.families.family import EvaluationOptions
 from etude.report.evaluation import Evaluation, Figure
 
 _NEAR = (2, 5, 10)
 _MOST_LISTED = 1000
 
 
-def evaluate(model: ElevationModel, corpus: Corpus, options: EvaluationOptions) -> Evaluation:
+def evaluate(model: ElevationModel, corpus: Corpus) -> Evaluation:
     scored = score_corpus(model, corpus)
     names, owners = scored.objects()
     figures = [*_errors(scored, model.calibration), *_intervals(scored, model.calibration)]

@@ -1,6 +1,5 @@
 """A trained elevation estimator."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +15,6 @@ from etude.families.elevation.heads import Answer, DistributionHead, Head, Refer
 from etude.families.elevation.intervals import Calibration
 from etude.families.model import Model
 from etude.nn.precision import plain_float32
-from etude.storage.settings import from_plain
 
 _AT_ONCE = 32
 _AMBIGUOUS = 60
@@ -91,7 +89,3 @@ class ElevationModel(Model):
 
     def forward(self, pixels: Tensor) -> Answer:
         return self.head(self.features(pixels))
-
-
-def build(spec: Mapping[str, Any]) -> ElevationModel:
-    return ElevationModel(from_plain(ElevationSpec, spec))

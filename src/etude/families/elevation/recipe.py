@@ -3,7 +3,6 @@
 import logging
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,13 +11,11 @@ from torch import Tensor
 from etude.data.corpus import Corpus
 from etude.data.problems import counted
 from etude.data.split import Split
-from etude.engine.checkpoints.run_folder import any_checkpoint
 from etude.engine.devices import choose_device
 from etude.engine.validation import spread
 from etude.errors import BadSampleError, ConfigError, DataError, import_extra
 from etude.families.elevation.backbone import checked_layers, pretrained
 from etude.families.elevation.config import (
-    FAMILY,
     UNTRAINED,
     BackboneSpec,
     ElevationConfig,
@@ -28,10 +25,7 @@ from etude.families.elevation.examples import AllViews, Extractor, check_views, 
 from etude.families.elevation.model import ElevationModel
 from etude.families.elevation.objective import ElevationRecipe
 from etude.families.elevation.rendering.built_in import built_in_views
-from etude.families.family import Job
-from etude.families.starting import followed, starting_model, starting_spec
-from etude.storage import models
-from etude.storage.settings import from_plain
+from etude.families.family import Job, Origin
 
 log = logging.getLogger(__name__)
 
@@ -40,36 +34,21 @@ _LABELS_SAMPLED = 4096
 _FEW_OBJECTS = 5
 
 
-def settle(config: ElevationConfig) -> ElevationConfig:
-    """Give the config the architecture of --init, wherever it still has the preset's."""
-    spec, preset = starting_spec(config, "elevation", ElevationSpec), _preset_of(config)
-    if spec is None:
-        return config
-    name, layers = spec.backbone.name or UNTRAINED, spec.backbone.layers
-    if config.backbone.name not in (preset.backbone.name, name) or (
-        config.backbone.layers not in (preset.backbone.layers, layers)
-    ):
-        raise ConfigError(
-            "--init brings its own backbone. Leave out --backbone.name and --backbone.layers, or "
-            "add --init-partial."
-        )
-    return replace(
-        config,
-        backbone=replace(config.backbone, name=name, layers=layers),
-        head=followed("head", config.head, preset.head, spec.head),
-        size=spec.size if config.size == preset.size else config.size,
-        trim=spec.trim if config.trim == preset.trim else config.trim,
-    )
-
-
-def check(config: ElevationConfig, split: Split) -> None:
+def check(config: ElevationConfig, split: Split, origin: Origin) -> None:
+    if origin.init:
+        own, asked = origin.init.spec(ElevationSpec).backbone, config.backbone
+        if (asked.name, asked.layers) != (own.name or UNTRAINED, own.layers):
+            raise ConfigError(
+                "--init brings its own backbone. Leave out --backbone.name and --backbone.layers, "
+                "or add --init-partial."
+            )
     for dataset in (*split.train.datasets, *(split.val.datasets if split.val else ())):
         check_views(dataset)
     import_extra("transformers", "elevation")
 
 
-def job(config: ElevationConfig, split: Split, parent: None) -> Job:
-    model = _model(config)
+def job(config: ElevationConfig, split: Split, origin: Origin) -> Job:
+    model = _model(config, origin)
     extractor = Extractor(model, choose_device(config.device)) if model.spec.frozen else None
     own, aside = set_aside(split.train, config.calibration_fraction)
     _announce(aside)
@@ -96,14 +75,8 @@ def job(config: ElevationConfig, split: Split, parent: None) -> Job:
     return Job(recipe, train, val)
 
 
-def _preset_of(config: ElevationConfig) -> ElevationConfig:
-    preset = FAMILY.presets[config.preset].config
-    assert isinstance(preset, ElevationConfig)
-    return preset
-
-
-def _model(config: ElevationConfig) -> ElevationModel:
-    backbone, weights = _backbone(config)
+def _model(config: ElevationConfig, origin: Origin) -> ElevationModel:
+    backbone, weights = _backbone(config, origin)
     frozen = not config.backbone.fine_tune
     spec = ElevationSpec(
         backbone=backbone, head=config.head, size=config.size, trim=config.trim, frozen=frozen
@@ -114,18 +87,14 @@ def _model(config: ElevationConfig) -> ElevationModel:
     return model
 
 
-def _backbone(config: ElevationConfig) -> tuple[BackboneSpec, dict[str, Tensor]]:
+def _backbone(config: ElevationConfig, origin: Origin) -> tuple[BackboneSpec, dict[str, Tensor]]:
     """A run that has begun, or that starts from a model, needs no download."""
-    folder = any_checkpoint(Path(config.out)) if config.out else None
-    if folder is None and config.resume_from:
-        folder = models.find_model(config.resume_from)
-    if folder is None and not config.init_partial:
-        folder = starting_model(config)
-    description = models.read_description(folder) if folder else {}
-    if folder and description.get("kind") == "elevation":
-        stored = models.read_tensors(folder / models.WEIGHTS).items()
-        weights = {k.removeprefix("backbone."): v for k, v in stored if k.startswith("backbone.")}
-        return from_plain(ElevationSpec, description["spec"]).backbone, weights
+    if stored := origin.checkpoint or origin.init:
+        all_weights = stored.weights().items()
+        weights = {
+            k.removeprefix("backbone."): v for k, v in all_weights if k.startswith("backbone.")
+        }
+        return stored.spec(ElevationSpec).backbone, weights
     if config.backbone.name == UNTRAINED:
         layers = checked_layers(config.backbone.layers, _TINY_BACKBONE)
         return replace(_TINY_BACKBONE, layers=layers), {}

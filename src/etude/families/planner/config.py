@@ -5,7 +5,8 @@ from typing import Literal
 
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
 from etude.errors import ConfigError
-from etude.families.family import Family, Preset, PresetConfig
+from etude.families.family import EvaluationOptions, Preset, PresetConfig
+from etude.families.planner.scenes.files import BUILT_IN
 from etude.families.planner.scenes.spec import Scene
 from etude.storage.settings import Settings
 
@@ -182,6 +183,41 @@ class PlannerConfig(PresetConfig):
         self.require("sub_paths", 0 <= self.sub_paths <= 1, "from 0 to 1")
         _check_fit(self.path, self.network, self.diffusion)
 
+    @property
+    def files(self) -> tuple[str, ...]:
+        return () if self.scene in BUILT_IN else ("scene",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannerEvaluation(EvaluationOptions):
+    scene: str | None = None
+    """For a planner: solve problems in this scene instead, a YAML file or a built-in name."""
+    problems: str | None = None
+    """For a planner: a JSON file of starts and goals. By default they are drawn at random."""
+    count: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("count")
+        self.require_not_negative("seed")
+
+    @property
+    def simulates(self) -> bool:
+        return bool(self.scene)
+
+    @property
+    def scores_data(self) -> bool:
+        return not self.scene
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannerImport(Settings):
+    data: str | None = None
+    """For a planner: the trajectories that it was trained on, whose range its weights omit."""
+    scene: str | None = None
+    """For a planner: the scene that it was trained in. By default the one that its folder names."""
+
 
 def _check_fit(path: PathConfig, network: NetworkConfig, diffusion: DiffusionConfig) -> None:
     if network.architecture == "mlp" and diffusion.predicts != "clean":
@@ -235,13 +271,8 @@ _BASE = PlannerConfig(
     sub_paths=0.0,
 )
 
-FAMILY = Family(
-    kind="planner",
-    uses=("state",),
-    tried_in="scene",
-    presets={
-        "planner-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
-        "planner-small": Preset("Ten minutes on a CPU. An MLP over splines.", _SMALL),
-        "planner-base": Preset("Motion Planning Diffusion's temporal U-Net, for GPUs.", _BASE),
-    },
-)
+PRESETS = {
+    "planner-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
+    "planner-small": Preset("Ten minutes on a CPU. An MLP over splines.", _SMALL),
+    "planner-base": Preset("Motion Planning Diffusion's temporal U-Net, for GPUs.", _BASE),
+}

@@ -14,8 +14,13 @@ from etude.data.formats import open_dataset
 from etude.data.problems import counted
 from etude.engine.distributed.tensors import mismatches
 from etude.errors import ConfigError, DataError, RunError
-from etude.families.family import ImportOptions
-from etude.families.planner.config import DiffusionConfig, NetworkConfig, PathConfig, PlannerSpec
+from etude.families.planner.config import (
+    DiffusionConfig,
+    NetworkConfig,
+    PathConfig,
+    PlannerImport,
+    PlannerSpec,
+)
 from etude.families.planner.model import Planner
 from etude.families.planner.paths import reference_scene, scene_of, states_of
 from etude.families.planner.scenes.files import load_scene
@@ -55,7 +60,7 @@ def recognises(checkpoint: ExternalCheckpoint) -> bool:
     return _FIRST in checkpoint.tensors and "betas" in checkpoint.tensors
 
 
-def convert(checkpoint: ExternalCheckpoint, options: ImportOptions) -> Planner:
+def convert(checkpoint: ExternalCheckpoint, options: PlannerImport) -> Planner:
     # A run is data_trained_models/NAME, with args.yaml beside its checkpoints/.
     folder = checkpoint.path.absolute().parent
     run = folder.parent if folder.name == "checkpoints" else folder

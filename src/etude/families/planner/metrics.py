@@ -11,8 +11,7 @@ from etude.data.corpus import Corpus
 from etude.data.episode import spread
 from etude.data.problems import counted
 from etude.errors import ConfigError
-from etude.families.family import EvaluationOptions
-from etude.families.planner.config import SamplerConfig
+from etude.families.planner.config import PlannerEvaluation, SamplerConfig
 from etude.families.planner.diffusion import pin
 from etude.families.planner.geometry.space import Space
 from etude.families.planner.guidance import Guide
@@ -30,7 +29,7 @@ _PROBLEMS = 100
 _BASELINES = {"_unguided": "Without guidance", "_straight_line": "Guidance without a model"}
 
 
-def evaluate(model: Planner, corpus: Corpus, options: EvaluationOptions) -> Evaluation:
+def evaluate(model: Planner, corpus: Corpus, options: PlannerEvaluation) -> Evaluation:
     """On the data's starts and goals, in the scene that the model was trained in."""
     if options.problems:
         raise ConfigError("--problems needs the --scene to solve them in.")
@@ -40,7 +39,7 @@ def evaluate(model: Planner, corpus: Corpus, options: EvaluationOptions) -> Eval
     return score(model, model.space(), ends, "from the data", options.seed)
 
 
-def trial(model: Planner, options: EvaluationOptions) -> Evaluation:
+def trial(model: Planner, options: PlannerEvaluation) -> Evaluation:
     _check_seed(options)
     space, count = model.space(options.scene), options.count
     if not options.problems:
@@ -132,6 +131,6 @@ def _mean(values: np.ndarray) -> float:
     return float(known.mean()) if len(known) else float("nan")
 
 
-def _check_seed(options: EvaluationOptions) -> None:
+def _check_seed(options: PlannerEvaluation) -> None:
     """Each problem's own seed is made from it, and must fit torch's."""
     options.require("seed", options.seed < 2**32, "from 0 to 4,294,967,295")

@@ -1,7 +1,6 @@
 """A trained planner."""
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,7 @@ from etude.families.planner.sampler import sample_few_step
 from etude.families.planner.scenes.files import load_scene
 from etude.families.planner.scenes.spec import Scene
 from etude.nn.precision import plain_float32
-from etude.storage.settings import from_plain, override, to_plain
+from etude.storage.settings import override, to_plain
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +129,3 @@ class Planner(Model):
                 paths = sample_few_step(denoiser, guide, ends, config, draw())
         # Rounding can carry a path that runs along a limit just past it.
         return pin(paths.clamp(space.lower, space.upper), ends)
-
-
-def build(spec: Mapping[str, Any]) -> Planner:
-    return Planner(from_plain(PlannerSpec, spec))

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,9 @@ from etude.families.planner.geometry.space import space_of
 from etude.families.planner.mlp import WaveMlp
 from etude.families.planner.model import Planner
 from etude.families.planner.paths import ends_of, examples_of, scene_of, states_of
-from etude.families.planner.scenes.files import BUILT_IN, load_scene
+from etude.families.planner.scenes.files import load_scene
 from etude.families.planner.scenes.spec import Scene
 from etude.families.planner.splines import interpolate
-from etude.storage.home import expanded
 from etude.storage.media import Picture
 
 log = logging.getLogger(__name__)
@@ -120,14 +118,6 @@ class PlannerRecipe(Recipe):
         return self.model.denoiser.normalizer(values)
 
 
-def settle(config: PlannerConfig) -> PlannerConfig:
-    """So that the stored config means the same from any folder."""
-    if config.scene is None or config.scene in BUILT_IN:
-        return config
-    load_scene(config.scene)
-    return replace(config, scene=str(expanded(config.scene).resolve()))
-
-
 def check(config: PlannerConfig, split: Split) -> None:
     scene = _scene(config, split)
     space, held_out = space_of(scene), split.val.datasets if split.val else []
@@ -144,7 +134,7 @@ def check(config: PlannerConfig, split: Split) -> None:
             )
 
 
-def job(config: PlannerConfig, split: Split, parent: None) -> Job:
+def job(config: PlannerConfig, split: Split) -> Job:
     scene = _scene(config, split)
     spec = PlannerSpec(
         scene=scene, path=config.path, network=config.network, diffusion=config.diffusion

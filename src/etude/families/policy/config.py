@@ -1,12 +1,13 @@
 """The policy's settings and presets."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
-from etude.families.family import EvaluationOptions, Family, Preset, PresetConfig
+from etude.families.family import EvaluationOptions, Preset, PresetConfig
 from etude.families.skills.config import STAGES, ChunkConfig, ChunkSpec, SkillsSpec, SkillsStage
-from etude.sim.config import RolloutConfig
+from etude.sim.config import PaceConfig, RolloutConfig
 from etude.storage.settings import Settings, free
 
 CLIP = "openai/clip-vit-base-patch32"
@@ -83,6 +84,11 @@ class AugmentConfig(Settings):
         self.require_not_negative("shift", "state_noise", "place_noise")
         self.require("colour", 0 <= self.colour <= 0.5, "from 0 to 0.5")
 
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        if version < 2:
+            values.setdefault("place_noise", 0.0)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ActingConfig(Settings):
@@ -144,8 +150,8 @@ class PolicyConfig(PresetConfig):
         return self.network.architecture != "mlp"
 
     @property
-    def final_trial(self) -> EvaluationOptions | None:
-        return EvaluationOptions(**vars(self.rollouts)) if self.rollouts.env else None
+    def final_simulation(self) -> "PolicyEvaluation | None":
+        return PolicyEvaluation(**vars(self.rollouts)) if self.rollouts.env else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,6 +182,40 @@ class PolicySpec(Settings):
     """How the training frames were mirrored as they were read. Observations get the same."""
     rename: dict[str, str] = field(default_factory=dict)
     """The keys that were renamed as they were read. Observations may use either name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyEvaluation(EvaluationOptions, PaceConfig):
+    env: str | None = None
+    """For a policy: also roll it out in this environment, such as push or metaworld/mt10."""
+    count: int | None = None
+    """Episodes for each task of --env, or problems in --scene."""
+    seed: int = 0
+    """Decides those episodes or problems."""
+    video: Path | None = None
+    """Write the first few episodes of --env to this .mp4, .webm or .gif file."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("count")
+        self.require_not_negative("seed")
+        self.require_video("video")
+        self.require("video", not self.video or bool(self.env), "given together with --env")
+
+    @property
+    def simulates(self) -> bool:
+        return bool(self.env)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyImport(Settings):
+    size: tuple[int, int] | None = None
+    heads: int | None = None
+    """The number of attention heads, which weights do not show, if it is not the usual one."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("heads")
 
 
 QUEST_AUGMENT = AugmentConfig(shift=2, colour=0.3)
@@ -240,15 +280,10 @@ _BASE = PolicyConfig(
     acting=ActingConfig(execute=8, temperature=1, top_k=5),
 )
 
-FAMILY = Family(
-    kind="policy",
-    parent="skills",
-    tried_in="env",
-    presets={
-        "policy-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
-        "policy-small": Preset("Minutes on a CPU, skills included.", _SMALL),
-        "policy-mlp": Preset("The same without skills: plain behaviour cloning.", _MLP),
-        "policy-fewshot": Preset("Teach the policy of --init a few new demonstrations.", _FEWSHOT),
-        "policy-base": Preset("QueST's prior, with CLIP and ResNet cameras, for GPUs.", _BASE),
-    },
-)
+PRESETS = {
+    "policy-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
+    "policy-small": Preset("Minutes on a CPU, skills included.", _SMALL),
+    "policy-mlp": Preset("The same without skills: plain behaviour cloning.", _MLP),
+    "policy-fewshot": Preset("Teach the policy of --init a few new demonstrations.", _FEWSHOT),
+    "policy-base": Preset("QueST's prior, with CLIP and ResNet cameras, for GPUs.", _BASE),
+}

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from etude.errors import RunError
-from etude.families.family import ImportOptions
 from etude.families.policy.config import (
     CLIP,
     ActingConfig,
     CameraSpec,
     NetworkConfig,
+    PolicyImport,
     PolicySpec,
     SensesConfig,
 )
@@ -55,7 +55,7 @@ def recognises(checkpoint: ExternalCheckpoint) -> bool:
     return is_trained and "policy_prior.tok_emb.weight" in checkpoint.tensors
 
 
-def convert(checkpoint: ExternalCheckpoint, options: ImportOptions) -> Policy:
+def convert(checkpoint: ExternalCheckpoint, options: PolicyImport) -> Policy:
     parent = skills.convert(checkpoint, options)
     with skills.explained(checkpoint):
         model = Policy(_spec(checkpoint, parent.spec, options))
@@ -81,7 +81,7 @@ def convert(checkpoint: ExternalCheckpoint, options: ImportOptions) -> Policy:
     return skills.filled(model, weights, checkpoint)
 
 
-def _spec(checkpoint: ExternalCheckpoint, parent: SkillsSpec, options: ImportOptions) -> PolicySpec:
+def _spec(checkpoint: ExternalCheckpoint, parent: SkillsSpec, options: PolicyImport) -> PolicySpec:
     theirs, task = checkpoint.tensors, checkpoint.tensors["task_encoder.weight"]
     heads = options.heads or setting(checkpoint, "n_head", None)
     if heads is None:

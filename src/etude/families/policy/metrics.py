@@ -6,11 +6,10 @@ from torch.utils.data import default_convert
 
 from etude.data.corpus import Corpus
 from etude.engine.validation import spread
-from etude.families.family import EvaluationOptions
+from etude.families.policy.config import PolicyEvaluation
 from etude.families.policy.examples import Examples, examples_of
 from etude.families.policy.model import Policy
 from etude.families.policy.shapes import check_suits, with_tasks_of
-from etude.families.policy.trials import trial as trial
 from etude.families.skills.chunks import mean_error
 from etude.report.evaluation import Evaluation, Figure
 
@@ -19,7 +18,7 @@ _AT_ONCE = 128
 
 
 @torch.no_grad()
-def evaluate(model: Policy, corpus: Corpus, options: EvaluationOptions) -> Evaluation:
+def evaluate(model: Policy, corpus: Corpus, options: PolicyEvaluation) -> Evaluation:
     check_suits(corpus.datasets, model.spec)
     tasks = with_tasks_of(corpus.datasets, ())
     prompts = model.tasks.inputs(tasks).to(model.device)

@@ -21,7 +21,6 @@ from etude.families.policy.tasks import Tasks
 from etude.families.skills.chunks import ChunkScale
 from etude.families.skills.model import Skills
 from etude.nn.sampling import Sampler
-from etude.storage.settings import from_plain
 
 Observation = Mapping[str, Any]
 """One step's values, under the keys of the training data, and perhaps a `prompt`."""
@@ -144,7 +143,3 @@ class Policy(Model):
             return self.head.choose(outputs, self.sampler, chance[:, place], quantizer)
 
         return self.network.generate(features, task, choose, quantizer)
-
-
-def build(spec: Mapping[str, Any]) -> Policy:
-    return Policy(from_plain(PolicySpec, spec))

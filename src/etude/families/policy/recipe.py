@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,18 +12,16 @@ from etude.data.split import Split
 from etude.data.survey import CONSTANT_RANGE
 from etude.engine.recipe import Batch, Phase, Recipe
 from etude.errors import ConfigError, DataError
-from etude.families.family import Job
+from etude.families.family import Job, Origin
 from etude.families.policy import shapes, trials
-from etude.families.policy.config import FAMILY, QUEST_AUGMENT, PolicyConfig, PolicySpec
+from etude.families.policy.config import PolicyConfig, PolicySpec
 from etude.families.policy.examples import Examples, examples_of
 from etude.families.policy.heads import check_vocabulary, token_head
 from etude.families.policy.model import Policy
 from etude.families.policy.priors import Regressor
 from etude.families.policy.tasks import plain_name
 from etude.families.skills.chunks import mean_error
-from etude.families.skills.model import Skills
 from etude.families.skills.shapes import announce
-from etude.families.starting import followed, starting_spec
 from etude.nn.sampling import Sampler
 from etude.storage.media import Video
 
@@ -145,43 +142,26 @@ class PolicyRecipe(Recipe):
         return self.model, self.model.describe()
 
 
-def settle(config: PolicyConfig) -> PolicyConfig:
-    """Follow --init wherever the config has the preset's values. Let rollouts choose best/."""
-    preset = FAMILY.presets[config.preset].config
-    assert isinstance(preset, PolicyConfig)
-    if config.rollouts.env and config.validation.metric == preset.validation.metric:
-        config = replace(config, validation=replace(config.validation, metric="score", mode="max"))
-    if (start := starting_spec(config, "policy", PolicySpec)) is None:
-        if config.preset == "policy-fewshot" and not config.init:
-            raise ConfigError("policy-fewshot goes on from a trained policy. Name it with --init.")
-        return config
-    if config.text_encoder not in (preset.text_encoder, start.text_encoder):
+def check(config: PolicyConfig, split: Split, origin: Origin) -> None:
+    start = origin.init.spec(PolicySpec) if origin.init else None
+    if config.preset == "policy-fewshot" and not config.init:
+        raise ConfigError("policy-fewshot goes on from a trained policy. Name it with --init.")
+    if start and config.text_encoder != start.text_encoder:
         raise ConfigError("--init has another text encoder, or none. Leave out --text-encoder.")
-    parts = {
-        name: followed(name, getattr(config, name), getattr(preset, name), getattr(start, name))
-        for name in ("network", "senses", "acting")
-    }
-    if start.network.architecture == "transformer" and config.augment == preset.augment:
-        # An imported model's state is in raw units, which the usual noise would drown.
-        config = replace(config, augment=QUEST_AUGMENT)
-    return replace(config, text_encoder=start.text_encoder, **parts)
-
-
-def check(config: PolicyConfig, split: Split) -> None:
     if not config.uses_parent and (config.skills or config.decoder_loss):
         raise ConfigError("The mlp baseline has no skills. Leave out --skills and --decoder-loss.")
-    if config.uses_parent and not (config.skills or config.init or config.resume_from):
+    if config.uses_parent and not (config.skills or config.init or origin.checkpoint):
         token_head(config.network.components, config.parent.quantizer)
         if config.network.architecture == "transformer":
             check_vocabulary(config.parent.quantizer)
-    spec = shapes.policy_spec(config, split, None)
+    spec = shapes.policy_spec(config, split, None, start)
     if config.rollouts.env:
         trials.check_environment(spec, config.rollouts.env)
 
 
-def job(config: PolicyConfig, split: Split, parent: Skills | None) -> Job:
-    spec = shapes.policy_spec(config, split, parent.spec if parent else None)
-    start = starting_spec(config, "policy", PolicySpec)
+def job(config: PolicyConfig, split: Split, origin: Origin) -> Job:
+    parent, start = origin.parent, origin.init.spec(PolicySpec) if origin.init else None
+    spec = shapes.policy_spec(config, split, parent.spec if parent else None, start)
     _announce(spec, split, start)
     model, split = Policy(spec), split.at_rate(spec.fps)
     if parent:

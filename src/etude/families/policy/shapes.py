@@ -13,14 +13,14 @@ from etude.families.policy.tasks import plain_name
 from etude.families.policy.text import text_width
 from etude.families.skills import shapes as chunk_shapes
 from etude.families.skills.config import SkillsSpec
-from etude.families.starting import starting_spec
 
 _SHORTEST_SIDE = 8
 
 
-def policy_spec(config: PolicyConfig, split: Split, skills: SkillsSpec | None) -> PolicySpec:
+def policy_spec(
+    config: PolicyConfig, split: Split, skills: SkillsSpec | None, start: PolicySpec | None
+) -> PolicySpec:
     """`skills` is None for the baseline, and while they are still to be trained."""
-    start = starting_spec(config, "policy", PolicySpec)
     fps = (start and start.fps) or (skills and skills.fps) or split.train.fps
     datasets = split.at_rate(fps).datasets
     if start:

@@ -9,8 +9,7 @@ import numpy as np
 
 from etude.data.problems import counted
 from etude.errors import ConfigError, DataError
-from etude.families.family import EvaluationOptions
-from etude.families.policy.config import PolicySpec
+from etude.families.policy.config import PolicyEvaluation, PolicySpec
 from etude.families.policy.model import Policy
 from etude.report.evaluation import Evaluation, Figure
 from etude.report.intervals import wilson
@@ -79,7 +78,7 @@ def validate(policy: Policy, config: RolloutConfig) -> dict[str, Video | float]:
     return {**scores, **({"rollouts": video} if video else {})}
 
 
-def trial(policy: Policy, options: EvaluationOptions) -> Evaluation:
+def trial(policy: Policy, options: PolicyEvaluation) -> Evaluation:
     assert options.env
     count = options.count or EPISODES
     film = bool(options.video)

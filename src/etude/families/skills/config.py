@@ -11,7 +11,7 @@ from etude.engine.config import (
     StageConfig,
     ValidationConfig,
 )
-from etude.families.family import Family, Preset, PresetConfig
+from etude.families.family import Preset, PresetConfig
 from etude.storage.settings import Settings
 
 NORM_GROUPS = 8
@@ -193,11 +193,6 @@ _SUMMARIES = {
     "skills-base": "QueST's autoencoder, 32 actions as 8 tokens of 1,000, for GPUs.",
 }
 
-FAMILY = Family(
-    kind="skills",
-    uses=("actions", "state"),
-    presets={
-        name: Preset(_SUMMARIES[name], SkillsConfig(**vars(stage)))
-        for name, stage in STAGES.items()
-    },
-)
+PRESETS = {
+    name: Preset(_SUMMARIES[name], SkillsConfig(**vars(stage))) for name, stage in STAGES.items()
+}

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from etude.engine.distributed.tensors import mismatches
 from etude.errors import RunError
-from etude.families.family import ImportOptions
 from etude.families.model import Model
 from etude.families.skills.config import ChunkSpec, NetworkConfig, QuantizerConfig, SkillsSpec
 from etude.families.skills.model import Skills
 from etude.storage.external import ExternalCheckpoint
+from etude.storage.settings import Settings
 
 M = TypeVar("M", bound=Model)
 
@@ -56,7 +56,7 @@ def recognises(checkpoint: ExternalCheckpoint) -> bool:
     return "action_proj.weight" in _autoencoder(checkpoint)
 
 
-def convert(checkpoint: ExternalCheckpoint, options: ImportOptions) -> Skills:
+def convert(checkpoint: ExternalCheckpoint, options: Settings) -> Skills:
     theirs = _autoencoder(checkpoint)
     with explained(checkpoint):
         model = Skills(_spec(checkpoint, theirs))

@@ -5,7 +5,6 @@ import torch
 
 from etude.data.corpus import Corpus
 from etude.engine.validation import spread
-from etude.families.family import EvaluationOptions
 from etude.families.skills.chunks import chunks_of, mean_error
 from etude.families.skills.model import Skills
 from etude.families.skills.shapes import check_suits
@@ -15,7 +14,7 @@ _MOST_CHUNKS = 16_384
 _AT_ONCE = 256
 
 
-def evaluate(model: Skills, corpus: Corpus, options: EvaluationOptions) -> Evaluation:
+def evaluate(model: Skills, corpus: Corpus) -> Evaluation:
     check_suits(corpus.datasets, model.spec.chunk)
     examples = chunks_of(corpus, model.spec.chunk)
     indices = np.array(spread(len(examples), _MOST_CHUNKS))

@@ -1,8 +1,5 @@
 """A trained action autoencoder."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
@@ -20,7 +17,6 @@ from etude.nn.precision import plain_float32
 from etude.nn.quantizer import Quantizer
 from etude.nn.vq import VQ
 from etude.storage.models import tensors_digest
-from etude.storage.settings import from_plain
 
 _NETWORKS: dict[str, type[DenseNetwork | TransformerNetwork]] = {
     "dense": DenseNetwork,
@@ -107,7 +103,3 @@ class Skills(Model):
             raise DataError(f"{name} must be finite.")
         plain = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
         return torch.from_numpy(plain).to(self.device)
-
-
-def build(spec: Mapping[str, Any]) -> Skills:
-    return Skills(from_plain(SkillsSpec, spec))

@@ -1,7 +1,6 @@
 """Training the action autoencoder."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,12 +8,12 @@ from torch import Tensor, nn
 
 from etude.data.split import Split
 from etude.engine.recipe import Batch, Recipe
-from etude.families.family import Job
+from etude.errors import ConfigError
+from etude.families.family import Job, Origin
 from etude.families.skills import shapes
 from etude.families.skills.chunks import chunks_of, mean_error
-from etude.families.skills.config import STAGES, SkillsConfig, SkillsSpec
+from etude.families.skills.config import SkillsConfig, SkillsSpec
 from etude.families.skills.model import Skills
-from etude.families.starting import followed, starting_spec
 from etude.nn.vq import VQ
 
 _COMMITMENT = 0.25
@@ -62,33 +61,25 @@ class SkillsRecipe(Recipe):
         return self.model, self.model.describe()
 
 
-def settle(config: SkillsConfig) -> SkillsConfig:
-    """Give the config the architecture of --init, wherever it still has the preset's."""
-    if (spec := starting_spec(config, "skills", SkillsSpec)) is None:
-        return config
-    preset = STAGES[config.preset]
-    return replace(
-        config,
-        chunk=replace(config.chunk, length=spec.chunk.length, scaling=spec.chunk.scaling),
-        network=followed("network", config.network, preset.network, spec.network),
-        quantizer=followed("quantizer", config.quantizer, preset.quantizer, spec.quantizer),
-    )
+def check(config: SkillsConfig, split: Split, origin: Origin) -> None:
+    _spec(config, split, origin)
 
 
-def check(config: SkillsConfig, split: Split) -> None:
-    _spec(config, split)
-
-
-def job(config: SkillsConfig, split: Split, parent: None) -> Job:
-    spec = _spec(config, split)
+def job(config: SkillsConfig, split: Split, origin: Origin) -> Job:
+    spec = _spec(config, split, origin)
     shapes.announce(spec.chunk)
     split = split.at_rate(spec.fps)
     val = chunks_of(split.val, spec.chunk) if split.val else None
     return Job(SkillsRecipe(Skills(spec), config), chunks_of(split.train, spec.chunk), val)
 
 
-def _spec(config: SkillsConfig, split: Split) -> SkillsSpec:
-    start = starting_spec(config, "skills", SkillsSpec)
+def _spec(config: SkillsConfig, split: Split, origin: Origin) -> SkillsSpec:
+    start = origin.init.spec(SkillsSpec) if origin.init else None
+    if start and (start.chunk.length, start.chunk.scaling) != (
+        config.chunk.length,
+        config.chunk.scaling,
+    ):
+        raise ConfigError("--init has its own --chunk.length and --chunk.scaling. Leave them out.")
     fps = (start and start.fps) or split.train.fps
     datasets = split.at_rate(fps).datasets
     chunk = start.chunk if start else shapes.chunk_spec(config.chunk, datasets[0])

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tyro.conf import AvoidSubcommands
-
 from etude.engine.config import (
     EmaConfig,
     OptimizerConfig,
@@ -12,7 +10,7 @@ from etude.engine.config import (
     StageConfig,
     ValidationConfig,
 )
-from etude.families.family import Family, Preset, PresetConfig
+from etude.families.family import EvaluationOptions, Preset, PresetConfig
 from etude.families.tokenizer.spec import (
     ConvNetworkConfig,
     DiscriminatorConfig,
@@ -95,7 +93,7 @@ class TokenizerStage(StageConfig):
 
     size: int | tuple[int, ...] = 64
     """The height and width that the model works on, or the longer side in the data's proportion."""
-    network: AvoidSubcommands[NetworkConfig] = PatchNetworkConfig()
+    network: NetworkConfig = PatchNetworkConfig()
     quantizer: QuantizerConfig = QuantizerConfig()
     codebook: CodebookConfig = CodebookConfig()
     pixel_loss: Literal["rmse", "l1", "l2"] = "rmse"
@@ -132,10 +130,40 @@ class TokenizerStage(StageConfig):
     def sides(self) -> tuple[int, ...]:
         return (self.size,) if isinstance(self.size, int) else self.size
 
+    def unused(self) -> dict[str, str]:
+        is_vq, has_critic = self.quantizer.method == "vq", bool(self.adversarial.weight)
+        is_perceptual = self.perceptual.kind != "none"
+        by_patch = self.patches and not has_critic and not is_perceptual
+        needs = {
+            "quantizer.codes": (is_vq, "--quantizer.method vq"),
+            "quantizer.levels": (not is_vq, "--quantizer.method fsq"),
+            "codebook": (is_vq, "--quantizer.method vq"),
+            "adversarial.start": (has_critic, "--adversarial.weight"),
+            "perceptual.weight": (is_perceptual, "--perceptual.kind"),
+            "move_scene": (by_patch or not self.move_scene, "--patches, and a pixel loss alone"),
+        }
+        return {name: flag for name, (applies, flag) in needs.items() if not applies}
+
 
 @dataclass(frozen=True, kw_only=True)
 class TokenizerConfig(TokenizerStage, PresetConfig):
     """Train an image tokenizer on every camera of the data."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageMetrics(EvaluationOptions):
+    perceptual: Literal["none", "lpips", "resnet18"] = "none"
+    """For images: also give this distance between a pretrained network's features."""
+    trunk: str | None = None
+    """A file, folder or hub id with that network. By default timm's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizerImport(Settings):
+    size: tuple[int, int] | None = None
+    """For a tokenizer or a policy: the height and width to bring images to."""
+    pixel_range: Literal["unit", "signed"] | None = None
+    """For a tokenizer: pixels from 0 to 1, or from −1 to 1. By default as its code base has it."""
 
 
 _TINY = TokenizerStage(
@@ -285,11 +313,6 @@ _SUMMARIES = {
     "tokenizer-iris": "IRIS's recipe with 512 codes, for GPUs. The parent of world-base.",
 }
 
-FAMILY = Family(
-    kind="tokenizer",
-    uses=("cameras",),
-    presets={
-        name: Preset(_SUMMARIES[name], TokenizerConfig(**vars(stage)))
-        for name, stage in STAGES.items()
-    },
-)
+PRESETS = {
+    name: Preset(_SUMMARIES[name], TokenizerConfig(**vars(stage))) for name, stage in STAGES.items()
+}

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from etude.engine.distributed.tensors import mismatches
 from etude.errors import ConfigError, RunError
-from etude.families.family import ImportOptions
+from etude.families.tokenizer.config import TokenizerImport
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.perceptual import LPIPS_FILE, lpips_within
 from etude.families.tokenizer.spec import (
@@ -72,7 +72,7 @@ def recognises(checkpoint: ExternalCheckpoint) -> bool:
     return any(prefix + _FIRST_WEIGHT in checkpoint.tensors for prefix in _PREFIXES)
 
 
-def convert(checkpoint: ExternalCheckpoint, options: ImportOptions) -> Tokenizer:
+def convert(checkpoint: ExternalCheckpoint, options: TokenizerImport) -> Tokenizer:
     """The tokenizer in a checkpoint, which may also hold a whole agent or pipeline."""
     prefix = next((p for p in _PREFIXES if p + _FIRST_WEIGHT in checkpoint.tensors), "")
     theirs = checkpoint.under(prefix)
@@ -183,7 +183,9 @@ def _origin(theirs: Mapping[str, Tensor], settings: Mapping[str, Any]) -> _Origi
     return _Origin("taming-transformers", "signed", number("resolution", 256))
 
 
-def _spec(weights: Mapping[str, Tensor], origin: _Origin, options: ImportOptions) -> TokenizerSpec:
+def _spec(
+    weights: Mapping[str, Tensor], origin: _Origin, options: TokenizerImport
+) -> TokenizerSpec:
     def width(name: str) -> int:
         return weights[f"network.{name}.weight"].shape[0]
 

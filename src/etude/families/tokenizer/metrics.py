@@ -12,7 +12,7 @@ from torch import Tensor
 from etude.data.corpus import Corpus
 from etude.data.windows import pictures_of
 from etude.errors import BadSampleError, DataError
-from etude.families.family import EvaluationOptions
+from etude.families.tokenizer.config import ImageMetrics
 from etude.families.tokenizer.model import Tokenizer, passes
 from etude.families.tokenizer.perceptual import LABELS, comparisons
 from etude.families.tokenizer.pixels import to_floats
@@ -21,7 +21,7 @@ from etude.report.evaluation import Evaluation, Figure
 
 
 @torch.no_grad()
-def evaluate(model: Tokenizer, corpus: Corpus, options: EvaluationOptions) -> Evaluation:
+def evaluate(model: Tokenizer, corpus: Corpus, options: ImageMetrics) -> Evaluation:
     compared = comparisons(options, model.device)
     baseline, mean_image = "The mean training image", model.mean_image
     if not model.knows_its_data:

@@ -1,8 +1,5 @@
 """A trained tokenizer."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
@@ -23,7 +20,7 @@ from etude.nn.quantizer import Quantizer
 from etude.nn.vq import VQ
 from etude.storage.checksums import digest
 from etude.storage.models import tensors_digest
-from etude.storage.settings import from_plain, to_plain
+from etude.storage.settings import to_plain
 
 _PIXELS_AT_ONCE = 2**18
 _GREY = 0.5
@@ -157,7 +154,3 @@ def passes(count: int, pixels: int, device: torch.device | None = None) -> list[
     """Divide images of so many pixels each into groups that are small enough for one pass."""
     step = max(1, _PIXELS_AT_ONCE * (8 if device and device.type == "cuda" else 1) // pixels)
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
-
-
-def build(spec: Mapping[str, Any]) -> Tokenizer:
-    return Tokenizer(from_plain(TokenizerSpec, spec))

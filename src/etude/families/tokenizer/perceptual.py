@@ -12,8 +12,7 @@ from torch import Tensor
 
 from etude.engine.distributed.tensors import mismatches
 from etude.errors import ConfigError, EtudeError, RunError, missing_extra
-from etude.families.family import EvaluationOptions
-from etude.families.tokenizer.config import PerceptualConfig
+from etude.families.tokenizer.config import ImageMetrics, PerceptualConfig
 from etude.nn.image_quality import ssim
 from etude.nn.perceptual import FeatureDistance, Lpips, ResNetDistance
 from etude.storage import models
@@ -44,7 +43,7 @@ _LPIPS_NAMES = {
 }
 
 
-def comparisons(options: EvaluationOptions, device: torch.device) -> dict[str, Comparison]:
+def comparisons(options: ImageMetrics, device: torch.device) -> dict[str, Comparison]:
     """What an evaluation gives besides PSNR, by name."""
     if options.perceptual == "none":
         return {"ssim": ssim}

@@ -1,29 +1,23 @@
 """From a config and its data to a tokenizer's training job."""
 
-import logging
 from contextlib import suppress
-from operator import attrgetter
-from pathlib import Path
 
 from etude.data.episode import Dataset
 from etude.data.split import Split
 from etude.data.windows import pictures_of
-from etude.engine.checkpoints.run_folder import CHECKPOINTS
 from etude.engine.timeline import Timeline
 from etude.errors import BadSampleError, ConfigError, DataError
-from etude.families.family import Job
-from etude.families.tokenizer import fine_tuning, perceptual
-from etude.families.tokenizer.config import STAGES, TokenizerConfig
+from etude.families.family import Job, Origin
+from etude.families.tokenizer import perceptual
+from etude.families.tokenizer.config import TokenizerConfig
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.objective import PatchRecipe, TokenizerRecipe
 from etude.families.tokenizer.spec import PatchNetworkConfig, TokenizerSpec
 
-log = logging.getLogger(__name__)
 
-settle = fine_tuning.settle
-
-
-def check(config: TokenizerConfig, split: Split) -> None:
+def check(config: TokenizerConfig, split: Split, origin: Origin) -> None:
+    if config.decoder_only and config.init_partial:
+        raise ConfigError("--decoder-only needs all of --init. Leave out --init-partial.")
     for dataset in (*split.train.datasets, *(split.val.datasets if split.val else ())):
         if not dataset.cameras:
             raise DataError(
@@ -31,15 +25,14 @@ def check(config: TokenizerConfig, split: Split) -> None:
                 "`etude inspect` lists what it holds."
             )
     # A run that has begun has these weights in its checkpoints.
-    begun = config.resume_from or (Path(config.out) / CHECKPOINTS).exists()
-    if not begun and (distance := perceptual.DISTANCES.get(config.perceptual.kind)):
+    if not origin.checkpoint and (distance := perceptual.DISTANCES.get(config.perceptual.kind)):
         perceptual.load_weights(distance(), config.perceptual, config.init)
 
 
-def job(config: TokenizerConfig, split: Split, parent: None) -> Job:
-    spec = _spec(config, split.train.datasets[0])
+def job(config: TokenizerConfig, split: Split, origin: Origin) -> Job:
+    init = origin.init.spec(TokenizerSpec) if origin.init else None
+    spec = _spec(config, split.train.datasets[0], init)
     _check_suitability(config, spec)
-    _warn_of_idle_flags(config)
     train = pictures_of(split.train, spec.image_size)
     by_patch = isinstance(spec.network, PatchNetworkConfig) and config.patches
     needs_images = spec.discriminator or config.perceptual.kind != "none"
@@ -51,7 +44,8 @@ def job(config: TokenizerConfig, split: Split, parent: None) -> Job:
     )
 
 
-def _spec(config: TokenizerConfig, dataset: Dataset) -> TokenizerSpec:
+def _spec(config: TokenizerConfig, dataset: Dataset, init: TokenizerSpec | None) -> TokenizerSpec:
+    fixed = _fixed_size(config, init) if init else None
     # Not checked with the other flags, since --init may bring another stride.
     stride = config.network.stride
     multiple = f"a multiple of the stride, {stride}"
@@ -62,13 +56,13 @@ def _spec(config: TokenizerConfig, dataset: Dataset) -> TokenizerSpec:
         scale = max(size) / max(source_size)
         height, width = (max(1, round(side * scale / stride)) * stride for side in source_size)
         size = (height, width)
-    kept = fine_tuning.starting_spec(config) if config.decoder_only else None
+    size = fixed or size
     return TokenizerSpec(
         network=config.network,
         quantizer=config.quantizer,
         image_size=size,
         source_size=source_size or size,
-        resizes=kept.resizes if kept else True,
+        resizes=init.resizes if init and config.decoder_only else True,
         discriminator=config.discriminator if config.adversarial.weight else None,
     )
 
@@ -95,20 +89,16 @@ def _check_suitability(config: TokenizerConfig, spec: TokenizerSpec) -> None:
             )
 
 
-def _warn_of_idle_flags(config: TokenizerConfig) -> None:
-    preset, is_vq = STAGES[config.preset], config.quantizer.method == "vq"
-    by_patch = not config.adversarial.weight and config.perceptual.kind == "none"
-    conditions = {
-        "quantizer.codes": (is_vq or config.init, "--quantizer.method vq"),
-        "quantizer.levels": (not is_vq or config.init, "--quantizer.method fsq"),
-        "codebook": (is_vq, "--quantizer.method vq"),
-        "adversarial.start": (config.adversarial.weight, "--adversarial.weight"),
-        "perceptual.weight": (config.perceptual.kind != "none", "--perceptual.kind"),
-        "move_scene": (by_patch and config.patches, "--patches, and a pixel loss alone"),
-    }
-    for name, (applies, needed) in conditions.items():
-        if not applies and attrgetter(name)(config) != attrgetter(name)(preset):
-            log.warning(f"--{name.replace('_', '-')} does nothing here. It needs {needed}.")
+def _fixed_size(config: TokenizerConfig, init: TokenizerSpec) -> tuple[int, int] | None:
+    """Tokens depend on the size, and so do the weights of a patch network."""
+    if config.decoder_only and (config.network, config.quantizer) != (init.network, init.quantizer):
+        raise ConfigError("--decoder-only allows no --network or --quantizer flags. Remove them.")
+    if not config.decoder_only and not isinstance(init.network, PatchNetworkConfig):
+        return None
+    height, width = init.image_size
+    if config.sides not in (init.image_size, (max(height, width),)):
+        raise ConfigError(f"--init works at {height}×{width}, and has to. Leave out --size.")
+    return init.image_size
 
 
 def _frame_size(dataset: Dataset) -> tuple[int, int] | None:

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from etude.data.read_config import ReadConfig
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
-from etude.families.family import Family, Preset, PresetConfig
-from etude.families.tokenizer.config import STAGES, TokenizerSpec, TokenizerStage
+from etude.families.family import Preset, PresetConfig
+from etude.families.tokenizer.config import STAGES, TokenizerImport, TokenizerSpec, TokenizerStage
 from etude.storage.settings import Settings, free
 
 PROMPT = 2
@@ -56,6 +56,11 @@ class NetworkConfig(Settings):
     def is_one_pass(self) -> bool:
         return self.architecture == "one-pass"
 
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        if version < 2:
+            values.setdefault("recall", False)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ParentConfig(TokenizerStage):
@@ -83,9 +88,9 @@ class WorldConfig(PresetConfig):
     """Steps of the data from one frame to the next. The model is given all actions in between."""
     heads: tuple[Head, ...] = ()
     """What to predict besides frames. `reward` is the number, and `reward_sign` −1, 0 or 1."""
-    judge: bool = free(True)
+    judge: bool = True
     """If the data says which episodes succeeded, also train the judge that `etude rank` needs. It
-    changes no imagined frame. A run that has begun keeps what it began with."""
+    changes no imagined frame."""
     labels: tuple[str, ...] = free(())
     """CSV files with the columns `episode` and `success`: one for each of --data and then of
     --val-data, or `none`."""
@@ -109,6 +114,16 @@ class WorldConfig(PresetConfig):
         for name in ("cameras", "heads"):
             values = getattr(self, name)
             self.require(name, len(set(values)) == len(values), "free of repeats")
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        super().migrate(values, version)
+        if version < 2:
+            values |= {"judge": False, "labels": [], "success_reward": None} | values
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return ("labels",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,6 +178,11 @@ class WorldSpec(Settings):
     read: ReadConfig = ReadConfig()
     """How the training data was read."""
 
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        if version < 2:
+            values |= {"judge": None, "success": {"marks": {}, "reward": None}} | values
+
     @property
     def trained_heads(self) -> tuple[Head, ...]:
         return tuple(head for head in self.heads if head not in self.unlabelled_heads)
@@ -171,6 +191,18 @@ class WorldSpec(Settings):
     def followed_state(self) -> dict[str, int]:
         """The width of each key of the state that a policy can be shown."""
         return self.judge.state if self.judge else self.state
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorldImport(TokenizerImport):
+    tokenizer: str | None = None
+    """For a world model that comes without one: its tokenizer, already imported."""
+    heads: int | None = None
+    """The number of attention heads, which weights do not show, if it is not the usual one."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("heads")
 
 
 _TINY = WorldConfig(
@@ -228,15 +260,10 @@ _BASE = WorldConfig(
     keep_detail=False,
 )
 
-FAMILY = Family(
-    kind="world",
-    parent="tokenizer",
-    uses=("cameras", "actions"),
-    presets={
-        "world-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
-        "world-tokens-tiny": Preset("The same, token by token.", _TOKENS_TINY),
-        "world-demo": Preset("A few minutes on a CPU. Enough for the push task.", _DEMO),
-        "world-small": Preset("A quarter of an hour on a CPU, tokenizer included.", _SMALL),
-        "world-base": Preset("IRIS's transformer over 512 codes, for GPUs.", _BASE),
-    },
-)
+PRESETS = {
+    "world-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
+    "world-tokens-tiny": Preset("The same, token by token.", _TOKENS_TINY),
+    "world-demo": Preset("A few minutes on a CPU. Enough for the push task.", _DEMO),
+    "world-small": Preset("A quarter of an hour on a CPU, tokenizer included.", _SMALL),
+    "world-base": Preset("IRIS's transformer over 512 codes, for GPUs.", _BASE),
+}

@@ -5,19 +5,19 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from etude.engine.distributed.tensors import mismatches
 from etude.errors import ConfigError, RunError
-from etude.families.family import ImportOptions
 from etude.families.tokenizer import importers as tokenizers
 from etude.families.tokenizer.model import Tokenizer
-from etude.families.world.config import ActionSpace, Head, NetworkConfig, WorldSpec
+from etude.families.tokenizer.spec import TokenizerSpec
+from etude.families.world.config import ActionSpace, Head, NetworkConfig, WorldImport, WorldSpec
 from etude.families.world.model import WorldModel
 from etude.storage.external import ExternalCheckpoint
+from etude.storage.models import StoredModel
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def recognises(checkpoint: ExternalCheckpoint) -> bool:
     return _TOKENS in _world_model(checkpoint)
 
 
-def convert(checkpoint: ExternalCheckpoint, options: ImportOptions) -> WorldModel:
+def convert(checkpoint: ExternalCheckpoint, options: WorldImport) -> WorldModel:
     theirs = _world_model(checkpoint)
     try:
         tokens, context = _layout(checkpoint, theirs)
@@ -86,10 +86,21 @@ def _layout(checkpoint: ExternalCheckpoint, theirs: Mapping[str, Tensor]) -> tup
     return positions // context - 1, context
 
 
-def _tokenizer(checkpoint: ExternalCheckpoint, options: ImportOptions, tokens: int) -> Tokenizer:
-    given: Any = getattr(
-        options.tokenizer, "tokenizer", options.tokenizer
-    )  # A world model's will do.
+def _imported(path: str) -> Tokenizer:
+    """A world model's own will do."""
+    stored = StoredModel.find(path)
+    if stored.kind not in ("tokenizer", "world"):
+        raise ConfigError(f"--tokenizer {path} is a {stored.kind} model, and holds no tokenizer.")
+    is_world = stored.kind == "world"
+    model = (
+        WorldModel(stored.spec(WorldSpec)) if is_world else Tokenizer(stored.spec(TokenizerSpec))
+    )
+    model.load_state_dict(stored.weights())
+    return model.tokenizer if isinstance(model, WorldModel) else model
+
+
+def _tokenizer(checkpoint: ExternalCheckpoint, options: WorldImport, tokens: int) -> Tokenizer:
+    given = _imported(options.tokenizer) if options.tokenizer else None
     if not tokenizers.recognises(checkpoint):
         if given is None:
             raise ConfigError(

@@ -5,21 +5,22 @@ from pathlib import Path
 from etude.data.corpus import Corpus
 from etude.data.formats import open_dataset
 from etude.data.split import Split
-from etude.engine.checkpoints.run_folder import any_checkpoint
 from etude.errors import ConfigError, DataError, RunError
 from etude.families.world.config import JudgeSpec, SuccessSpec, WorldConfig, WorldSpec
 from etude.families.world.labels import has_label, pays_only_for_success
 from etude.families.world.marks import read_marks
-from etude.storage import models
-from etude.storage.settings import from_plain
+from etude.storage.models import StoredModel
 
 NO_FILE = "none"
 
 
-def success_and_judge(config: WorldConfig, split: Split) -> tuple[SuccessSpec, JudgeSpec | None]:
+def success_and_judge(
+    config: WorldConfig, split: Split, checkpoint: StoredModel | None
+) -> tuple[SuccessSpec, JudgeSpec | None]:
     """`split` is at the model's rate."""
     marks, train = _marks(config, split.train.fps), split.train.datasets
-    if (begun := _begun(config)) is not None:
+    if checkpoint:  # The files of --labels may be gone by now.
+        begun = checkpoint.spec(WorldSpec)
         if config.labels and marks != begun.success.marks:
             raise RunError(
                 f"{config.out} holds a run with other --labels. Restore the old ones to resume "
@@ -40,15 +41,6 @@ def success_and_judge(config: WorldConfig, split: Split) -> tuple[SuccessSpec, J
     if not (config.judge and is_known):
         return success, None
     return success, JudgeSpec(state=_state_widths(split))
-
-
-def _begun(config: WorldConfig) -> WorldSpec | None:
-    """That of the checkpoint which the run goes on from."""
-    folder = any_checkpoint(Path(config.out)) or config.resume_from
-    description = models.read_description(Path(folder)) if folder else {}
-    return (
-        from_plain(WorldSpec, description["spec"]) if description.get("kind") == "world" else None
-    )
 
 
 def _marks(config: WorldConfig, fps: float | None) -> dict[str, dict[str, bool]]:

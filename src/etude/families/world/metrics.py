@@ -15,8 +15,8 @@ from etude.data.corpus import Corpus
 from etude.data.mixture import Mixture
 from etude.data.problems import counted
 from etude.errors import BadSampleError, DataError
-from etude.families.family import EvaluationOptions
 from etude.families.tokenizer import perceptual
+from etude.families.tokenizer.config import ImageMetrics
 from etude.families.world import shapes
 from etude.families.world.clips import Clips, clips_of, horizon_of
 from etude.families.world.config import PROMPT
@@ -52,7 +52,7 @@ _BASELINES = {
 
 @torch.no_grad()
 def evaluate(
-    model: WorldModel, corpus: Corpus, options: EvaluationOptions, enough: int = _ENOUGH_CLIPS
+    model: WorldModel, corpus: Corpus, options: ImageMetrics, enough: int = _ENOUGH_CLIPS
 ) -> Evaluation:
     """`enough` is about how many clips are scored."""
     spec = model.spec

@@ -23,7 +23,6 @@ from etude.families.world.one_pass import OnePassNetwork
 from etude.families.world.token_by_token import TokenByTokenNetwork
 from etude.nn.sampling import Sampler
 from etude.nn.transformer import initialize_like_gpt
-from etude.storage.settings import from_plain
 
 _LARGEST_VOCABULARY = 2**18
 
@@ -127,7 +126,3 @@ def check_vocabulary(vocabulary: int) -> None:
             f"{_LARGEST_VOCABULARY:,}, and this tokenizer has 2^{math.log2(vocabulary):.0f}. "
             "Use one of tokenizer-compact, as with --parent.preset tokenizer-compact."
         )
-
-
-def build(spec: Mapping[str, Any]) -> WorldModel:
-    return WorldModel(from_plain(WorldSpec, spec))

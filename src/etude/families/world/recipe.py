@@ -19,19 +19,17 @@ from etude.engine.config import OptimizerConfig
 from etude.engine.recipe import Batch, Phase, Recipe
 from etude.engine.timeline import Timeline
 from etude.errors import BadSampleError
-from etude.families.family import Job
-from etude.families.tokenizer.model import Tokenizer
+from etude.families.family import Job, Origin
 from etude.families.tokenizer.pixels import to_uint8
 from etude.families.world import shapes
 from etude.families.world.clips import Clips, clips_of, frame_counts, horizon_of
 from etude.families.world.config import HORIZON, PROMPT, WorldConfig, WorldSpec
 from etude.families.world.dream import comparison
-from etude.families.world.judging import NO_FILE, success_and_judge
+from etude.families.world.judging import success_and_judge
 from etude.families.world.metrics import imagined_frames, true_frames
 from etude.families.world.model import WorldModel, check_vocabulary
 from etude.families.world.one_pass import OnePassNetwork
 from etude.nn.image_quality import psnr, squared_error
-from etude.storage.home import expanded
 from etude.storage.media import Video
 
 log = logging.getLogger(__name__)
@@ -225,23 +223,17 @@ def _scored(clips: Clips) -> Tensor:
     return clips.real[..., None, None].expand_as(clips.tokens).flatten(1)[:, 1:]
 
 
-def settle(config: WorldConfig) -> WorldConfig:
-    """So that the stored config means the same from any folder."""
-    files = (f if f == NO_FILE else str(expanded(f).absolute()) for f in config.labels)
-    return replace(config, labels=tuple(files))
-
-
-def check(config: WorldConfig, split: Split) -> None:
+def check(config: WorldConfig, split: Split, origin: Origin) -> None:
     split = split.at_rate(split.train.fps)
-    _shapes(config, split)
+    _shapes(config, split, origin)
     for corpus in filter(None, (split.train, split.val)):
         horizon_of(corpus, config.stride)
-    if not (config.network.is_one_pass or config.tokenizer or config.init or config.resume_from):
+    if not (config.network.is_one_pass or config.tokenizer or config.init or origin.checkpoint):
         check_vocabulary(config.parent.quantizer.vocabulary)
 
 
-def job(config: WorldConfig, split: Split, parent: Tokenizer) -> Job:
-    split = split.at_rate(split.train.fps)
+def job(config: WorldConfig, split: Split, origin: Origin) -> Job:
+    split, parent = split.at_rate(split.train.fps), origin.parent
     spec = WorldSpec(
         tokenizer=parent.spec,
         network=config.network,
@@ -249,7 +241,7 @@ def job(config: WorldConfig, split: Split, parent: Tokenizer) -> Job:
         heads=config.heads,
         keep_detail=config.keep_detail,
         read=config.settings_of(0)[0],
-        **_shapes(config, split),
+        **_shapes(config, split, origin),
     )
     _announce(spec, split.train)
     model = WorldModel(spec)
@@ -267,12 +259,12 @@ def job(config: WorldConfig, split: Split, parent: Tokenizer) -> Job:
     return Job(recipe, train, val)
 
 
-def _shapes(config: WorldConfig, split: Split) -> dict[str, Any]:
+def _shapes(config: WorldConfig, split: Split, origin: Origin) -> dict[str, Any]:
     """The fields of the spec that come from the data."""
     train, datasets = split.train.datasets, split.datasets
     actions = shapes.action_space(datasets)
     cameras = shapes.chosen_cameras(config, train[0])
-    success, judge = success_and_judge(config, split)
+    success, judge = success_and_judge(config, split, origin.checkpoint)
     unlabelled = shapes.unlabelled_heads(config.heads, train, success)
     state = max(map(shapes.state_widths, train), key=len) if "state" in config.heads else {}
     for dataset in datasets:

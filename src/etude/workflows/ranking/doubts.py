@@ -7,7 +7,7 @@ import numpy as np
 
 from etude.data.corpus import Corpus
 from etude.errors import DataError
-from etude.families.family import EvaluationOptions
+from etude.families.tokenizer.config import ImageMetrics
 from etude.families.world.closed_loop import Imagined
 from etude.families.world.labels import Labels
 from etude.families.world.metrics import evaluate
@@ -35,7 +35,7 @@ def doubts_of_world(model: WorldModel, corpus: Corpus) -> Iterator[str]:
         )
 
     try:
-        scores = evaluate(model, corpus, EvaluationOptions(), _CLIPS).as_json()
+        scores = evaluate(model, corpus, ImageMetrics(), _CLIPS).to_dict()
     except DataError as error:
         yield f"The world model could not be checked against its baselines. {error}"
         return

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from etude.sim.tasks import find_tasks
 from etude.storage.home import expanded
 from etude.storage.media import Picture, Video
 from etude.workflows.evaluation import evaluation_data
-from etude.workflows.loading import Loaded, open_kind, open_policy
+from etude.workflows.loading import load_as
 from etude.workflows.ranking.candidates import PolicyAgent, find_policies
 from etude.workflows.ranking.config import RankConfig
 from etude.workflows.ranking.doubts import doubts_of_policy, doubts_of_world
@@ -36,19 +35,19 @@ log = logging.getLogger(__name__)
 
 def rank(names: Sequence[str], config: RankConfig) -> tuple[Ranking, Path]:
     """Returns the ranking, and the folder that holds it with its videos and its page."""
-    loaded = _open_world(config)
-    world, run = cast(WorldModel, loaded.model), _run_of(loaded.folder)
+    world = _open_world(config)
+    run = _run_of(world.source.folder)
     out = expanded(config.out or (run or Path()) / FOLDER)
     check_folder(out)
     folders = find_policies(names)
-    corpus = evaluation_data(loaded, config.data, config.held_out)
+    corpus = evaluation_data(world, config.data, config.held_out)
     if config.data and not config.held_out:
         _check_cameras(world, corpus)
     loop = _closed_loop(world, corpus, config)
 
     def agent_of(folder: Path) -> PolicyAgent:
         """Opened anew each time, so that only one policy is in memory."""
-        policy = open_policy(folder, config.device)
+        policy = load_as(Policy, folder, config.device)
         return PolicyAgent(policy, world.spec, loop.starts, corpus.datasets[0].flip, config.seed)
 
     for folder in folders:
@@ -71,7 +70,7 @@ def rank(names: Sequence[str], config: RankConfig) -> tuple[Ranking, Path]:
         films.append({"Real": filmed, "Imagined": imagined})
         ranked.append(Ranked(str(folder), Rate.of([one.success for one in episodes]), real))
 
-    ranking = Ranking(str(loaded.folder), _method(loop, loaded, config), ranked, doubts)
+    ranking = Ranking(str(world.source.folder), _method(loop, world, config), ranked, doubts)
     ranking = ranking.write(out, _media(ranking, films, config))
     write_ranking(out)
     if run and out.resolve() == (run / FOLDER).resolve():
@@ -79,16 +78,16 @@ def rank(names: Sequence[str], config: RankConfig) -> tuple[Ranking, Path]:
     return ranking, out
 
 
-def _open_world(config: RankConfig) -> Loaded:
-    loaded = open_kind(config.world, "world", config.device)
-    spec = cast(WorldModel, loaded.model).spec
+def _open_world(config: RankConfig) -> WorldModel:
+    world = load_as(WorldModel, config.world, config.device)
+    spec = world.spec
     if not (spec.judge or "success" in spec.trained_heads):
         raise ConfigError(
-            f"{loaded.folder} has not learned what success looks like. Train a world model on data "
-            "that marks successes, or with --labels FILE.csv or --success-reward. "
+            f"{world.source.folder} has not learned what success looks like. Train a world model "
+            "on data that marks successes, or with --labels FILE.csv or --success-reward. "
             f"--init {config.world} keeps what this one has learned."
         )
-    return loaded
+    return world
 
 
 def _check_cameras(world: WorldModel, corpus: Corpus) -> None:
@@ -154,12 +153,12 @@ def _try_really(policy: Policy, config: RankConfig) -> tuple[Rate, list[Film]]:
     return Rate.of(outcomes), [films[key] for key in sorted(films)]
 
 
-def _method(loop: ClosedLoop, loaded: Loaded, config: RankConfig) -> str:
+def _method(loop: ClosedLoop, world: WorldModel, config: RankConfig) -> str:
     source = "the data's first frames" if config.data else "held-out first frames"
     if config.same_starts:
         source = f"the first frames of the same episodes that it played in {config.env}"
     played = f" It also played {config.count:,} of each task of {config.env}."
-    step = f" The world model is from step {loaded.step:,}." if loaded.step else ""
+    step = f" The world model is from step {world.source.step:,}." if world.source.step else ""
     return (
         f"Each policy acted in {len(loop.starts):,} imagined episodes of up to {loop.steps:,} "
         f"steps, from {source}.{played * bool(config.env and not config.same_starts)}{step} "
