@@ -60,12 +60,12 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" f
     ("text", "message"),
     [
         ("a: 1\nb: 2\na: 3", "line 3 is not valid YAML: a is set twice"),
-        ("a: [1", "line 1 is not valid YAML"),
+        ("a: [1", "line 2 is not valid YAML"),
         ("steps:1000", "with a space after"),
         ("a: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
-        ("a: " + "[" * 5000, "deeper than 32"),
+        ("a: " + "[" * 5000, "nest"),
         ("a: &a [*a]", "deeper than 32"),
-        (LAUGHS, "more than 200,000 values"),
+        (LAUGHS, "over 200,000 values"),
         ("#" * 4_000_001, "larger than 4,000,000 bytes"),
     ],
     ids=lambda text: text[:20],
@@ -73,6 +73,21 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" f
 def test_refusals(tmp_path, text, message):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(ConfigError, match=message):
+        read_yaml(tmp_path / "a.yaml")
+
+
+def test_text_stays_as_it_was_typed(tmp_path):
+    (tmp_path / "a.yaml").write_text(
+        'out: 2024_01_05\nids: [1_0, 0x1f]\ntask: "a\tb\xa0c"', "utf-8"
+    )
+    typed = {"out": "2024_01_05", "ids": ["1_0", "0x1f"], "task": "a\tb\xa0c"}
+    assert read_yaml(tmp_path / "a.yaml") == typed
+
+
+@pytest.mark.parametrize("raw", ["a: café\nb: ".encode() + b"\xff", "\na: кубик".encode("cp1251")])
+def test_text_in_no_known_encoding_is_refused(tmp_path, raw):
+    (tmp_path / "a.yaml").write_bytes(raw)
+    with pytest.raises(ConfigError, match="not UTF-8 text at line 2"):
         read_yaml(tmp_path / "a.yaml")
 
 

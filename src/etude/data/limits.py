@@ -12,7 +12,7 @@ MAX_METADATA_BYTES = 256 * 2**20
 """Of one JSON, JSONL or CSV file."""
 
 MAX_NESTING = 64
-"""Levels of JSON values, or of groups in a store."""
+"""Levels of groups in an HDF5 file."""
 
 MAX_STEPS = 100_000_000
 """In one episode."""

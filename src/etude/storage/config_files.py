@@ -1,4 +1,4 @@
-"""YAML files of settings, read safely and as people mean them."""
+"""YAML files of settings. A plain value is a number, true, false, null, or the text as typed."""
 
 import re
 from collections.abc import Mapping
@@ -11,105 +11,75 @@ from etude.errors import ConfigError
 from etude.storage.atomic import write_text
 from etude.storage.text import read_text
 
-MAX_BYTES = 4_000_000
-MAX_DEPTH = 32
-MAX_VALUES = 200_000
-"""Counted with aliases expanded, since a few lines of them can stand for billions."""
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 4_000_000, 32, 200_000
 
-_BOOL, _FLOAT, _INT, _DATE = (
-    f"tag:yaml.org,2002:{name}" for name in ("bool", "float", "int", "timestamp")
-)
-_EXPONENT = re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
-_NBSP = "\N{NO-BREAK SPACE}"
+_TAG = "tag:yaml.org,2002:"
+_PLAIN = {  # YAML 1.1 would also read `off`, `010`, `1_0`, `1:30` and dates, and not `1e-4`.
+    "int": r"0|[-+]?[1-9]\d*",
+    "float": r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?\.(inf|nan)",
+    "bool": "true|false",
+    "null": "~|null|",
+    "merge": "<<",
+}
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads scalars nearer to YAML 1.2: `1e-4` is a number; `off`, `010` and dates are text.
+class _Loader(yaml.CSafeLoader):
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
-    The field that receives the text decides what it means.
-    """
-
-    depth = 0
-
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        tag = super().resolve(kind, value, implicit)
-        if tag == _DATE or (tag == _BOOL and value.lower() not in ("true", "false")):
-            return self.DEFAULT_SCALAR_TAG
-        if tag in (_INT, _FLOAT) and (":" in value or re.match(r"0\d", value)):
-            return self.DEFAULT_SCALAR_TAG
-        return tag
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            raise yaml.YAMLError(f"it nests deeper than {MAX_DEPTH} levels")
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        return node
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen: dict[str, yaml.Node] = {}
+        for key, _ in node.value:
+            if seen.setdefault(str(key.value), key) is not key:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} is set twice", key.start_mark)
+        return super().construct_mapping(node, deep)
 
 
 class _Dumper(yaml.SafeDumper):
     def represent_list(self, data: Any) -> yaml.SequenceNode:
         flat = not any(isinstance(item, dict | list) for item in data)
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat)
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        return self.represent_scalar(self.DEFAULT_SCALAR_TAG, data, '"' if _NBSP in data else None)
+        return self.represent_sequence(f"{_TAG}seq", data, flow_style=flat)
 
 
 _Dumper.add_representer(list, _Dumper.represent_list)
-_Dumper.add_representer(str, _Dumper.represent_str)
-for _kind in (_Loader, _Dumper):
-    _kind.add_implicit_resolver(_FLOAT, _EXPONENT, list("-+0123456789."))
+for _name, _pattern in _PLAIN.items():
+    for _side in (_Loader, _Dumper):
+        _side.add_implicit_resolver(_TAG + _name, re.compile(f"({_pattern})$", re.A | re.I), None)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     text = read_text(path, max_bytes=MAX_BYTES, error=ConfigError)
+    # Outside quotes, an editor's tabs and a web page's no-break spaces are meant as spaces.
+    tab = min(map(len, re.findall(r"(?m)^ +(?=[^\s#])", text)), default=4)
+    text = re.sub(
+        r"(?m)^[^'\"\n]+", lambda bare: bare[0].replace("\xa0", " ").expandtabs(tab), text
+    )
     try:
-        # YAML forbids tabs and reads a pasted no-break space as a letter. People mean spaces.
-        text = text.replace(_NBSP, " ")
-        indent = min(map(len, re.findall(r"^ +(?=[^\s#])", text, re.MULTILINE)), default=4)
-        loader = _Loader(text.expandtabs(indent))
-        root = loader.get_single_node()
-        if root is None:
-            return {}
-        _check_nodes(root)
-        values = loader.construct_document(root)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line} is not valid YAML: {error.problem}.") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"{path} cannot be read: {error}.") from None
-    if not isinstance(values, dict):
+        _check_size(text)
+        values = yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise ConfigError(f"{path}{line} is not valid YAML: {cause}.") from None
+    if not isinstance(values, dict | None):
         raise ConfigError(f"{path} must hold lines like `steps: 1000`, with a space after `:`.")
-    return values
+    return values or {}
 
 
 def write_yaml(path: Path, values: Mapping[str, Any]) -> None:
-    text = yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-    write_text(path, text.replace(_NBSP, "\\_"))  # Escaped, or it would be read as a space.
+    readable = "\\xa0" not in ascii(values)  # Unescaped, it would be read back as a space.
+    write_text(path, yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=readable))
 
 
-def _check_nodes(root: yaml.Node) -> None:
-    pending = [(root, 1)]
-    for _ in range(MAX_VALUES):
-        node, depth = pending.pop()
-        if depth > MAX_DEPTH:
-            raise yaml.YAMLError(f"it nests deeper than {MAX_DEPTH} levels")
-        if isinstance(node, yaml.SequenceNode):
-            pending += [(item, depth + 1) for item in node.value]
-        elif isinstance(node, yaml.MappingNode):
-            _refuse_repeated_keys(node)
-            pending += [(part, depth + 1) for pair in node.value for part in pair]
-        if not pending:
-            return
-    raise yaml.YAMLError(f"it holds more than {MAX_VALUES:,} values")
-
-
-def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
-    seen = set()
-    for key, _ in node.value:
-        if isinstance(key, yaml.ScalarNode):
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(None, None, f"{key.value} is set twice", key.start_mark)
-            seen.add(key.value)
+def _check_size(text: str) -> None:
+    """Before anything is built, and with aliases expanded: a few lines can stand for billions."""
+    sizes, opened, count = {}, [], 0
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, count))
+            sizes[event.anchor] = MAX_VALUES  # An alias within its own anchor never ends.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = count - before
+        count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > MAX_DEPTH or count > MAX_VALUES:
+            raise ValueError(f"it nests deeper than {MAX_DEPTH}, or has over {MAX_VALUES:,} values")

@@ -18,7 +18,7 @@ EXPECTED = {"file_name": ["a.png", "b.png"], "x": [0.0001, -1234.5], "y": [2, 3]
         "file_name,x,y\na.png,1e-4,2\nb.png,-1234.5,3",
         "File Name ; X ; Y\na.png ; 0,0001 ; 2\nb.png ; −1.234,5 ; 3\n",
         "sep=|\nfile_name|x|y\na.png|.0001|+2\nb.png|-1 234.5|3\n",
-        'Run 7,,\n\nfile_name,x,y,\na.png,1.00E-04,2,\n,,,\nb.png,"-1,234.50",3,\nExported today\n',
+        'Run 7,,\n\nfile_name,x,y,\na.png,1.00E-04,2,\n,,,\nb.png,"-1,234.50",3,\n# Exported\n',
         ",file_name,x,y\n0,a.png,0.0001,2\n1,b.png,-1234.5,3\n",
         "file_name\tx\ty\na.png\t1e-4\t2\nfile_name\tx\ty\nb.png\t-1234.5\t3\n",
     ],
@@ -41,6 +41,21 @@ def test_a_title_over_sparse_text():
     assert found == {"file": [*"abcd"], "label": [None, None, None, "cat"]}
 
 
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("file,label\na,cat\nb,dog\nc,\n", {"file": [*"abc"], "label": ["cat", "dog", None]}),
+        ("1,,\n,2,\n3,4,5\n", {"0": [1, None, 3], "1": [None, 2, 4], "2": [None, None, 5]}),
+        ("x,,z\n1,7,3\n", {"x": [1], "(column 2)": [7], "z": [3]}),
+        ('x\n"[1. -2.]"\n"(3, 4e1)"\n"[[5], [6]]"', {"x": [[1, -2], [3, 40], [[5], [6]]]}),
+        (f"x\n{'1' * 100_000}a\n", {"x": ["1" * 100_000 + "a"]}),
+    ],
+    ids=["sparse last row", "gaps without headings", "unnamed column", "lists", "endless digits"],
+)
+def test_no_cell_is_lost(text, columns):
+    assert parse_delimited(text, "t.csv") == columns
+
+
 def test_a_file_from_savetxt():
     assert parse_delimited("1.0e+00 2.5e+00\n3.0e+00 4.0e+00\n", "t") == {
         "0": [1, 3],
@@ -51,11 +66,14 @@ def test_a_file_from_savetxt():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("x;y\n1,234;5\n", "line 2: x is 1,234, where the comma could mark"),
-        ("x,y\n1,2\n3,4\n5,6,7\n", "line 4: 3 cells under 2 headings"),
-        ("x,y\n1,2\nsee,my,notes\n5,6\n", "line 3: 3 cells under 2 headings"),
-        ("file,task\na,pick, place\nb,lift\nc,push\n", "line 2: 3 cells under 2 headings"),
-        ("Labels\nfile,label\na\nb\n", "under 1 heading. .* remove line 1 if it is a title"),
+        ("x;y\n1,234;5\n", "line 2: the mark in 1,234 could be"),
+        ("x,y\n1,2\n3,4\n5,6,7\n", "line 4 has more cells"),
+        ("x,y\n1,2\nsee,my,notes\n5,6\n", "line 3 has more cells"),
+        ("file,task\na,pick, place\nb,lift\nc,push\n", "line 2 has more cells"),
+        ("1,250;0.5\n2;0.25\n", "line 1: the mark in 1,250 could be"),
+        ("x;y\n0,5;1.250\n", "line 2: the mark in 1.250 could be"),
+        ("x\n0,5\n1,5\n", "line 2 has more cells"),
+        ('episode,note\n0,"5 inch\n1,ok\n2,ok\n', "line 2: .* quotation marks"),
         ("x,X\n1,2\n", "two columns called x"),
     ],
 )

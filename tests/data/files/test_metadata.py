@@ -18,22 +18,31 @@ values = st.recursive(
 
 
 @seeded
-@given(st.lists(values, max_size=4), st.sampled_from(["\n", "\n\n ", "\n\ufeff"]), st.booleans())
+@given(
+    st.lists(st.lists(values, max_size=2), max_size=4),
+    st.sampled_from(["\n", " \n\n "]),
+    st.booleans(),
+)
 def test_json_values_are_read_back_wherever_lines_break(items, gap, spread):
     texts = [json.dumps(item, indent=2 if spread else None, ensure_ascii=False) for item in items]
     assert list(json_values(gap.join(texts), "x")) == items
 
 
-@pytest.mark.parametrize("depth", [65, 1_000_000])
+@pytest.mark.parametrize("depth", [202, 1_000_000])
 def test_endless_nesting_is_refused(depth):
-    with pytest.raises(DataError, match="limit of 64"):
+    with pytest.raises(DataError, match="recursion limit"):
         list(json_values("[" * depth + "]" * depth, "x"))
+
+
+def test_a_fault_in_json_lines_is_named_by_its_line_in_the_file():
+    with pytest.raises(DataError, match="trailing comma at line 4 column 9"):
+        list(json_values('{"a": 1}\n\n{"a": 2}\n{"a": 3,}\n', "x"))
 
 
 def test_a_vast_file_is_refused(tmp_path):
     with (tmp_path / "info.json").open("wb") as file:
         file.truncate(MAX_METADATA_BYTES + 1)
-    with pytest.raises(DataError, match="limit of 256 MiB"):
+    with pytest.raises(DataError, match="larger than 268,435,456"):
         read_json(tmp_path / "info.json")
 
 

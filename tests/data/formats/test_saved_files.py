@@ -67,8 +67,8 @@ def test_side_cars(episodes, save, name, text):
         "X;Y\n0,0001;-12,5\n1.234,75;2\n3;4\n",
         "y,x\n-12.5,1e-4\n2,1234.75\n4,3\n",
         "x,y,remarks\n1e-4,-12.5,ok\n1234.75,2,7\n3,4,ok\n",
-        CSV.replace("-12.5", "(12.5)"),
-        CSV.replace("-12.5", "12.5-"),
+        CSV.replace("3,4", ",\n3,4"),
+        CSV.replace("x,y", "0,1").replace(",2", ",2.0").replace("3,4", "3.0,4.0"),
         CSV.replace("3,4", "\uff13,\uff14"),
     ],
 )
@@ -84,6 +84,11 @@ def test_one_episodes_table_may_be_typed_differently(episodes, text):
         (CSV.replace("1234.75", "n/a"), "NaN in episode ep1, step 1, dimension 0"),
         ("frame,x,y\n0,1,1\n2,1,1\n", "3 frames, but 2 rows"),
         ("x\n1\n2\n3\n", "1 wide in episode ep1"),
+        (CSV.replace("-12.5", "(12.5)"), "row 1: y is '(12.5)'"),
+        ("0,1\n0.5,1.5\n2.5,3.5\n", "Line 1 of"),
+        ("0,1\n1,1\n2,2\n3,3\n", "Line 1 of"),
+        ("x,y\n1,1\n,\n3,3\n", "Line 3 of"),
+        ("x,,y\n1,5,1\n2,5,2\n3,5,3\n", "numbers without a heading (column 2)"),
         ("x,y\n", "ep1 has no actions"),
         ("", "is empty"),
     ],
@@ -119,5 +124,5 @@ def test_shard_lists(tmp_path, save):
 
 @pytest.mark.parametrize("text", ['["a.tar",\n]', '[\n// train\n"a.tar"]'])
 def test_what_json_forbids_is_explained(tmp_path, text):
-    with pytest.raises(DataError, match=r"at line \d.*no comments, and no comma"):
+    with pytest.raises(DataError, match=r"not valid JSON: .* at line 2"):
         opened(write(tmp_path / "list.json", text))

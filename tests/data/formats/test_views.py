@@ -68,6 +68,12 @@ def test_names_that_look_alike_are_one_object(tmp_path):
     assert len(open_dataset(folder_with(tmp_path, ["a.png", "b.png"], table))) == 1
 
 
+def test_names_that_are_the_same_number_are_two_objects(tmp_path):
+    table = "file,elevation,object\na.png,10,007\nb.png,20,7"
+    dataset = open_dataset(folder_with(tmp_path, ["a.png", "b.png"], table))
+    assert angles(dataset) == {"007": {0: 10}, "7": {1: 20}}
+
+
 def test_rows_without_a_usable_angle_are_counted_and_left_out(tmp_path):
     table = "file,elevation,object\na.png,10,x\nb.png,,x\nc.png,135,x\nd.png,1O,x\nlost.png,5,x"
     dataset = open_dataset(folder_with(tmp_path, [f"{name}.png" for name in "abcd"], table))

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 from braceexpand import braceexpand
 
-from etude.data.files.metadata import as_count, json_values, read_metadata
+from etude.data.files.metadata import as_count, decode_json, read_json
 from etude.data.files.paths import file_fault, fingerprint_files, natural_key, walk
 from etude.data.limits import MAX_METADATA_BYTES
 from etude.data.problems import Problem
@@ -27,7 +27,6 @@ from etude.errors import DataError
 from etude.storage import remote
 from etude.storage.checksums import digest
 from etude.storage.remote import RemoteFile, is_url, shown
-from etude.storage.text import decode_text
 
 log = logging.getLogger(__name__)
 
@@ -62,11 +61,9 @@ class ShardFile:
         if self.remote:
             return self.remote.read(start, count)
         try:
-            descriptor = os.open(self.location, os.O_RDONLY)
-            try:
-                return os.pread(descriptor, count, start)
-            finally:
-                os.close(descriptor)
+            with Path(self.location).open("rb", buffering=0) as file:
+                file.seek(start)
+                return file.read(count)
         except OSError as error:
             raise DataError(f"Cannot read {self}: {error.strerror}. Put it back.") from error
 
@@ -178,13 +175,12 @@ def _expansions(pattern: str) -> int:
 def _listed(place: str) -> dict[str, int | None]:
     """The shards of a JSON array of patterns, or of an indexed (wids) list."""
     if not is_url(place):
-        text = read_metadata(Path(place))
+        entries = read_json(Path(place))
     elif (file := remote.stat(place)) and file.size <= MAX_METADATA_BYTES:
-        text = decode_text(file.read(0, file.size))
+        entries = decode_json(file.read(0, file.size), shown(place))
     else:
         raise DataError(f"{shown(place)} is missing, or too large for a list. Check the URL.")
-    values = list(json_values(text, shown(place)))
-    entries, base = values[0] if len(values) == 1 else None, posixpath.dirname(shown(place))
+    base = posixpath.dirname(shown(place))
     if isinstance(entries, dict):
         base, entries = _join(base, str(entries.get("base") or "")), entries.get("shardlist")
     if not isinstance(entries, list):

@@ -16,7 +16,7 @@ from etude.data.choices import View
 from etude.data.columns import Columns, EndToEnd, LazyColumn, read_blocks
 from etude.data.episode import Dataset, Episode
 from etude.data.files.handles import Recent, size_in_bytes
-from etude.data.files.metadata import as_number, json_values, read_metadata
+from etude.data.files.metadata import as_number, decode_json, read_json
 from etude.data.files.paths import (
     file_fault,
     fingerprint_files,
@@ -30,7 +30,6 @@ from etude.data.limits import MAX_METADATA_BYTES, MAX_STEPS, check_unpacked_size
 from etude.data.problems import Problem, counted
 from etude.data.read_config import ReadConfig
 from etude.errors import BadSampleError, DataError, EtudeError
-from etude.storage.text import decode_text
 
 _ARRAY_MARKS = (".zarray", "zarr.json")
 _DOT_FILES = (".zarray", ".zattrs", ".zgroup")
@@ -146,10 +145,9 @@ class _Store:
     def document(self, name: str) -> dict[str, Any]:
         if self.is_zip:
             with zipfile.ZipFile(self.path) as archive, archive.open(self.prefix + name) as file:
-                text = decode_text(file.read(MAX_METADATA_BYTES))
+                value = decode_json(file.read(MAX_METADATA_BYTES), f"{self.path}/{name}")
         else:
-            text = read_metadata(self.path / name)
-        value = next(json_values(text, f"{self.path}/{name}"), None)
+            value = read_json(self.path / name)
         if not isinstance(value, dict):
             raise DataError(f"{self.path}/{name} is not zarr metadata. Copy it again.")
         return value

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -21,6 +21,7 @@ from etude.data.formats.folders.matching import value_name
 from etude.data.formats.folders.sidecars import (
     EPISODE_KEYS,
     FILE_KEYS,
+    MOST_SPARSE_KEYS,
     Sidecar,
     from_records,
     read_sidecar,
@@ -69,13 +70,17 @@ class Listing:
         return self._gather(found)
 
     def labels(self, track: Track) -> dict[str, np.ndarray]:
-        """The same keys for any stills, even those that no row describes."""
+        """The usual keys for any stills, even those that no row describes."""
         rows = self.rows_of_files(track).rows if self.by_file else {}
         return {key: _blank(like, len(track)) for key, like in self.examples.items()} | rows
 
     @cached_property
     def examples(self) -> dict[str, np.ndarray]:
-        return {key: values for table in self.tables for key, values in table.rows.items()}
+        examples = {key: values for table in self.tables for key, values in table.rows.items()}
+        counts = Counter(key for table in self.tables for key in table.rows)
+        widest = max((len(table.rows) for table in self.tables), default=0)
+        usual = dict(counts.most_common(MOST_SPARSE_KEYS + widest))
+        return {key: values for key, values in examples.items() if key in usual}
 
     def rows_of_episode(self, episode: str) -> Sidecar:
         rows = self.by_episode.get(_episode_key(episode.rpartition("/")[2]), [])

@@ -70,6 +70,8 @@ def match_rows(
             return firsts, "" if rows == frames else "the first row of each frame is used"
         if 0 < len(distinct) <= np.ptp(distinct) < frames:
             return None  # A row is missing, and would shift all that follow.
+    if sidecar.doubt and abs(rows - frames) == 1:
+        return None
     if rows in (frames, frames + 1):
         return np.arange(frames), "" if rows == frames else "the last row has no frame"
     if rows == frames - 1 > 0:

@@ -237,15 +237,16 @@ class _Reader:
                         f"Episode {name} has {counted(frames, 'frame')}, but "
                         f"{counted(len(rows), 'row')} of {key}."
                     )
-                    remedy = f"Give each frame a row. {DROP_REMEDY}"
+                    remedy = f"{sidecar.doubt}Give each frame one row. {DROP_REMEDY}"
                     self.problems.append(Problem("error", message, remedy, key, name))
         return values
 
     def _aligned(self, key: str, rows: np.ndarray, parts: list[str]) -> np.ndarray:
         """Columns such as x and y in the order that the first episode gave them."""
         usual = self.parts.setdefault(key, parts)
-        is_shuffled = parts != usual and sorted(parts) == sorted(usual)
-        return rows[:, [parts.index(part) for part in usual]] if is_shuffled else rows
+        places = {part: place for place, part in enumerate(parts)}
+        is_shuffled = parts != usual and places.keys() == {*usual}
+        return rows[:, [places[part] for part in usual]] if is_shuffled else rows
 
     def dimension_names(self) -> dict[str, list[str]]:
         """`x` for the heading `action_x`. Numbers alone, as in `action_0`, name nothing."""

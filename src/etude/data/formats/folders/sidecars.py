@@ -26,9 +26,25 @@ EPISODE_KEYS = ("episode", "episode_index", "episode_id", "episode_idx")
 TIME_KEYS = ("timestamp", "timestamps", "time", "t", "time_s")
 FRAME_KEYS = ("frame", "frame_index", "frame_idx", "frame_id", "step", "step_index")
 
+OBJECT_KEYS = (
+    "object",
+    "object_id",
+    "object_name",
+    "obj",
+    "obj_id",
+    "uid",
+    "mesh",
+    "model",
+    "group",
+)
+MOST_SPARSE_KEYS = 64
+"""Keys that get blanks where most rows lack them. With all, memory would grow quadratically."""
+
 _VECTOR_NAMES = ("action", "actions", "act", "state", "states", "qpos", "joints", "proprio")
 _NUMBERED = re.compile(r"(.+?)[_.\[]?(\d+)\]?")
 _PART_OF_VECTOR = re.compile(rf"({'|'.join(_VECTOR_NAMES)})_(.+)")
+# pandas writes both for columns without names, and for a row of NaN.
+_ROW_OR_NOT = re.compile(r'\A0([,;\t]1\b.*)?$|^[,;\t"]+$(?=\n.*\d)', re.MULTILINE)
 
 
 @dataclass
@@ -39,6 +55,8 @@ class Sidecar:
     """Single values, such as the task."""
     parts: dict[str, list[str]] = field(default_factory=dict)
     """For each vector that was joined from several columns, their names."""
+    doubt: str = ""
+    """Names a line that may or may not be a row. Rows must then equal the frames in number."""
 
     def first_of(self, keys: Iterable[str]) -> str | None:
         return next((key for key in keys if key in self.rows), None)
@@ -55,8 +73,11 @@ def read_sidecar(path: Path, key: str = "action") -> Sidecar:
         return from_records(file.whole(file.schema.names).to_pylist(), str(path))
     text = read_metadata(path)
     if suffix in (".csv", ".tsv"):
-        columns = parse_delimited(text, str(path), frozenset(FILE_KEYS + TASK_KEYS[:-1]))
+        columns = parse_delimited(text, str(path), FILE_KEYS + OBJECT_KEYS + TASK_KEYS[:-1])
         sidecar = from_columns(columns, str(path), unnamed=key)
+        if unclear := _ROW_OR_NOT.search(text):
+            line = text.count("\n", 0, unclear.start()) + 1
+            sidecar.doubt = f"Line {line} of {path} may or may not be a row. "
     else:
         values = list(json_values(text, str(path)))
         is_document = len(values) == 1 and (suffix == ".json" or isinstance(values[0], list))
@@ -75,6 +96,8 @@ def _join_all(sidecar: Sidecar, vector: str, name: str) -> None:
         if values.dtype.kind == "O":
             _refuse_stray_value(key, [None if value == "" else value for value in values], name)
     parts = {key: values for key, values in rows.items() if values.dtype.kind in "bif"}
+    for key in filter(lambda key: key.startswith("(column"), parts):
+        raise DataError(f"{name} has numbers without a heading {key}. Name or remove them.")
     if len({len(part) for part in parts.values()}) == 1:
         sidecar.rows[vector] = np.column_stack(list(parts.values()))
         if all(part.ndim == 1 for part in parts.values()):
@@ -83,7 +106,13 @@ def _join_all(sidecar: Sidecar, vector: str, name: str) -> None:
 
 def from_records(records: list[dict[str, Any]], name: str) -> Sidecar:
     flat = [_flattened(record) for record in records]
-    keys = {key: None for record in flat for key in record}
+    counts = Counter(key for record in flat for key in record)
+    usual = {key for key, _ in counts.most_common(MOST_SPARSE_KEYS)} | {*TASK_KEYS, "success"}
+    keys = [
+        key
+        for key, count in counts.items()
+        if count * MOST_SPARSE_KEYS >= len(flat) or key in usual or key.startswith(_VECTOR_NAMES)
+    ]
     return from_columns({key: [record.get(key) for record in flat] for key in keys}, name)
 
 
@@ -150,7 +179,10 @@ def _to_array(key: str, values: list, name: str) -> np.ndarray:
         try:
             gap = np.full(np.shape(example), np.nan)
             array = np.array([gap if value is None else value for value in values])
-            return array if array.dtype.kind in "bif" else array.astype(np.float64)
+            numbers = array if array.dtype.kind in "bif" else array.astype(np.float64)
+            # As numbers, the names 007 and 7 would be one.
+            if key not in OBJECT_KEYS or len(np.unique(numbers)) == len(np.unique(array)):
+                return numbers
         except (TypeError, ValueError, OverflowError):
             if key.startswith(_VECTOR_NAMES) or key.isdigit():
                 _refuse_stray_value(key, values, name)

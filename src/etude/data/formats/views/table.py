@@ -19,6 +19,7 @@ from etude.data.formats.folders import reader as folders
 from etude.data.formats.folders.columns import FolderStore, Place
 from etude.data.formats.folders.layout import DEFAULT_CAMERA, Track, list_media
 from etude.data.formats.folders.listing import Listing, comparable
+from etude.data.formats.folders.sidecars import OBJECT_KEYS
 from etude.data.formats.views.poses import ELEVATION
 from etude.data.keys import words
 from etude.data.problems import Problem, a_few, counted
@@ -32,7 +33,6 @@ _HEAD_BYTES, _HEAD_LINES, _GLANCES = 8192, 12, 8
 _ANGLE_WORDS = {"elevation", "elev"}
 _RADIANS = {"rad", "radian", "radians"}
 _HEADING_WORDS = {*_ANGLE_WORDS, *_RADIANS, "camera", "cam", "angle", "in", "deg", "degrees"}
-_OBJECT_KEYS = ("object", "object_id", "object_name", "obj", "obj_id", "uid", "mesh", "model")
 
 
 class _View(NamedTuple):
@@ -126,7 +126,7 @@ def _angle_key(listing: Listing) -> str | None:
 def _views(listing: Listing, tracks: list[Track]) -> list[_View]:
     key = str(_angle_key(listing))
     unit = 180 / np.pi if {*words(key)} & _RADIANS else 1
-    naming = next((name for name in _OBJECT_KEYS if name in listing.examples), "")
+    naming = next((name for name in OBJECT_KEYS[:-1] if name in listing.examples), "")
     views = []
     for track in tracks:
         labels = listing.labels(track)
@@ -142,7 +142,7 @@ def _views(listing: Listing, tracks: list[Track]) -> list[_View]:
 def _angle(cell: Any) -> float:
     """A column with one `30°` or one typing error in it arrives as text."""
     text = re.sub(r"\s*(°|º|deg(rees?)?)$", "", str(cell).strip(), flags=re.I)
-    number = parse_number(text, comma="." not in text)
+    number = parse_number(text)
     return np.nan if number is None else float(number)
 
 

@@ -1,5 +1,7 @@
 """What the fields of a sample decode to, as their suffixes tell."""
 
+import gzip
+import io
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -44,15 +46,13 @@ class _Unzipped:
     decode: Callable[[bytes, str], Any]
 
     def __call__(self, raw: bytes, name: str) -> Any:
-        stream = zlib.decompressobj(wbits=31)
         try:
-            raw = stream.decompress(raw, MAX_METADATA_BYTES)
-        except zlib.error as error:
-            raise BadSampleError(f"{name} is damaged ({error}). Replace it.") from error
-        if not stream.eof:
-            limit = f"unpacks past the limit of {MAX_METADATA_BYTES >> 20} MiB for a field"
-            cause = limit if len(raw) == MAX_METADATA_BYTES else "is truncated"
-            raise BadSampleError(f"{name} {cause}. Replace it.")
+            raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MAX_METADATA_BYTES + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise BadSampleError(f"{name} is truncated or damaged. Replace it.") from error
+        if len(raw) > MAX_METADATA_BYTES:
+            limit = f"{MAX_METADATA_BYTES >> 20} MiB"
+            raise BadSampleError(f"{name} unpacks past the limit of {limit}. Replace it.")
         return self.decode(raw, name)
 
 
@@ -61,7 +61,7 @@ def _bytes(raw: bytes, name: str) -> bytes:
 
 
 def text(raw: bytes, name: str) -> str:
-    return decode_text(raw)
+    return decode_text(raw, name, BadSampleError)
 
 
 def _integer(raw: bytes, name: str) -> np.int64:

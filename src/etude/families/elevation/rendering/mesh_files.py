@@ -11,7 +11,7 @@ from etude.data.files.paths import file_fault, walk
 from etude.errors import DataError, import_extra
 from etude.families.elevation.config import Axis
 from etude.families.elevation.rendering.mesh import Mesh, Part
-from etude.families.elevation.rendering.mesh_text import Obj, plain_stl
+from etude.families.elevation.rendering.mesh_text import plain_obj, plain_stl
 from etude.storage.text import decode_text
 
 SUFFIXES = (".obj", ".glb", ".gltf", ".stl", ".ply")
@@ -70,9 +70,7 @@ def _content(path: Path, trimesh: Any, missing: list[str]) -> tuple[bytes, Any]:
     if suffix == ".stl":
         return plain_stl(path), None
     if suffix == ".obj":
-        obj = Obj(path)
-        missing += obj.missing
-        return obj.content, obj.assets
+        return plain_obj(path, missing)
     raw = path.read_bytes()
     content = decode_text(raw).encode() if suffix == ".gltf" else raw
     return content, trimesh.resolvers.FilePathResolver(path)
