@@ -100,3 +100,25 @@ def test_help_and_typos_do_not_import_torch():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Peak learning rate." in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("batch-size: 4\nbatch_size: 6", "batch_size is set twice"),
+        ("optimizer.weight_decay: 0.2\noptimizer:\n  weight_decay: 0.3", "decay is set twice"),
+        ("pick: {exclude: [1.10]}", "pick.exclude must be text"),
+    ],
+)
+def test_a_file_that_could_mean_two_things_is_refused(tmp_path, lines, message):
+    (tmp_path / "a.yaml").write_text(f"preset: world-tiny\n{lines}\n")
+    with pytest.raises(ConfigError, match=message):
+        resolve(tmp_path / "a.yaml")
+
+
+def test_digits_stay_as_typed_where_text_is_wanted(tmp_path):
+    lines = "preset: skills-tiny\nout: 2024_01_05\nsteps: 1_000\npick: {exclude: [1_0, 7]}"
+    (tmp_path / "a.yaml").write_text(lines)
+    config = resolve(tmp_path / "a.yaml")
+    assert (str(config.out), config.steps) == ("2024_01_05", 1000)
+    assert config.pick.exclude == ("1_0", "7")

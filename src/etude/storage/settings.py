@@ -189,6 +189,9 @@ def _merged(
         elif isinstance(change, bool) and "bool" not in str(hints[name]):
             # pydantic would take `true` for the number 1.
             raise ConfigError(f"{prefix}{name}: Input should be a value, not true or false.")
+        elif _has_float(change) and hints[name] in (str, str | None, tuple[str, ...]):
+            # YAML has dropped any last zeros, as of `1.10`.
+            raise ConfigError(f"{prefix}{name} must be text. Put quotation marks around it.")
         elif get_origin(hints[name]) is tuple and not isinstance(change, list):
             values[name] = [] if change is None else [change]
         else:
@@ -201,6 +204,10 @@ def _merged(
         chosen = {k: v for k, v in change.items() if k == part.selector and k in shared}
         values[name] = _merged(part, shared | chosen, change, f"{prefix}{name}.")
     return values
+
+
+def _has_float(value: Any) -> bool:
+    return any(isinstance(item, float) for item in (value if isinstance(value, list) else [value]))
 
 
 def unused_values(settings: Settings, prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -172,7 +172,11 @@ def _stage_of(config: PresetConfig, stage: Any) -> dict[str, Any]:
 
 def _changed(config: PresetConfig, changes: Mapping[str, Any]) -> PresetConfig:
     """A budget in epochs displaces one in steps, and the reverse."""
-    stated = dict(dotted(changes))
+    stated: dict[str, Any] = {}
+    for name, value in dotted(changes):
+        if name in stated:
+            raise ConfigError(f"{name} is set twice, under two spellings. Remove one.")
+        stated[name] = value
     displaced = {
         prefix + other: None
         for prefix in (["", "parent."] if hasattr(config, "parent") else [""])

@@ -12,6 +12,7 @@ from typing import Any
 from etude.data.files.metadata import parse_json
 from etude.errors import DataError
 
+_Rows = dict[int, list[str]]
 _GAPS = ("", "na", "n/a", "#n/a", "null", "none", "-")
 _WORDS = {"true": True, "false": False} | dict.fromkeys(_GAPS)
 _NUMBER = re.compile(r"[+-]?((\d++\.?\d*+|\.\d++)(e[+-]?\d++)?|nan|inf|infinity)", re.I)
@@ -21,7 +22,7 @@ _DECIMAL_COMMA = re.compile(r"[+\-−]?(\d*+|\d{1,3}([. \xa0]\d{3})+),\d++(e[+-]
 
 def parse_delimited(text: str, name: str, textual: Container[str] = ()) -> dict[str, list]:
     """Columns by heading, else by position. They hold text if `textual`, or if any cell does."""
-    headings, rows = _headed(_rows(text, name))
+    headings, rows = _headed(_rows(text, name), textual)
     for line in (line for line, row in rows.items() if any(row[len(headings) :])):
         raise DataError(
             f"{name}, line {line} has more cells than headings. Quote text; remove titles."
@@ -56,6 +57,7 @@ def parse_number(cell: str, comma: bool = True) -> int | float | None:
     if not _NUMBER.fullmatch(cell):
         cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
         cell = re.sub(r"(?<=\d)[ '’](?=\d{3}\b)", "", cell)  # noqa: RUF001
+        cell = re.sub(r"^\(([\d.]++)\)$|^([\d.,]++)-$", r"-\1\2", cell)  # Accountants' negatives.
         if _DECIMAL_COMMA.fullmatch(cell) and (comma or not _MAYBE_THOUSANDS.fullmatch(cell)):
             cell = cell.replace(".", "").replace(",", ".")
         if not _NUMBER.fullmatch(cell := re.sub(r"(?<=\d),(?=\d{3}\b)", "", cell)):
@@ -63,7 +65,7 @@ def parse_number(cell: str, comma: bool = True) -> int | float | None:
     return int(cell) if cell.lstrip("+-").isdigit() and len(cell) < 19 else float(cell)
 
 
-def _rows(text: str, name: str) -> dict[int, list[str]]:
+def _rows(text: str, name: str) -> _Rows:
     """The cells of each row that is no blank and no comment, by its first line."""
 
     def agreement(delimiter: str) -> int:
@@ -80,15 +82,16 @@ def _rows(text: str, name: str) -> dict[int, list[str]]:
             rows[line], line = [cell.strip() for cell in row], reader.line_num + 1
     except csv.Error as error:
         raise DataError(f"{name}, line {line}: {error}. Check its quotation marks.") from None
-    return {n: r for n, r in rows.items() if any(r[1:]) or not re.match("#|sep=|$", "".join(r))}
+    return {n: r for n, r in rows.items() if any(r[1:]) or not re.match("#|```|sep=|$", "".join(r))}
 
 
-def _headed(rows: dict[int, list[str]]) -> tuple[list[str], dict[int, list[str]]]:
+def _headed(rows: _Rows, known: Container[str]) -> tuple[list[str], _Rows]:
     """The headings, which titles may precede, and the rows beneath them."""
     top, *body = [*rows.values()] or [[]]
     if any(isinstance(_value(cell), str) for cell in top):
         filled = (r for r in islice(rows.values(), 8) if sum(map(bool, r)) > 1)
-        top = next((r for r in filled if all(isinstance(_value(c), str) for c in r if c)), top)
+        worded = (r for r in filled if all(isinstance(_value(c), str) for c in r if c))
+        top = max(worded, key=lambda row: any(plain_name(c) in known for c in row), default=top)
     # pandas writes `0,1,2` over columns without names, and first a gap if it writes its index.
     elif not (top[:1] == [""] and _counts_up(top[1:])) and (
         len(top) < 2 or not _counts_up(top) or any(map(str.isdigit, chain(*body)))
