@@ -24,9 +24,11 @@ from etude.cli.main import main as command
 from etude.data.recording import Recording, write_lerobot
 from etude.report.ranking import mmrv, pearson
 from etude.sim.push import LAYOUT
-from etude.sim.rollouts import Expert, Rollouts
+from etude.sim.rollout import Expert, rollout
+from etude.sim.simulators import Simulators
 from etude.sim.tasks import find_tasks
 from etude.storage.atomic import staged, write_json
+from etude.workflows.collecting import columns_of
 
 EPISODES = 100
 QUIETLY = "--threads 1 --eval-every 0 --tracking.no-tensorboard"
@@ -77,16 +79,11 @@ def train_policy(out, flags, steps, *paths):
 def record_layouts(out):
     """The expert, on the layouts that `etude eval` scores. Only first frames start a ranking."""
 
-    def recording(attempt):
-        seen = attempt.observations[:-1]
-        columns = {key: np.array([step[key] for step in seen]) for key in seen[0]}
-        return Recording(attempt.task.instruction, columns | {"action": np.array(attempt.actions)})
-
     if not out.exists():
-        played = Rollouts(
-            tasks=find_tasks("push"), player=Expert(), count=EPISODES, purpose="scoring", noise=0.3
-        )
-        write_lerobot(out, map(recording, played.play()), fps=10, robot_type="push")
+        simulators = Simulators(find_tasks("push"), EPISODES, "scoring", noise=0.3)
+        episodes = rollout(simulators, Expert(), record=True)
+        recordings = (Recording(each.task.instruction, columns_of(each)) for each in episodes)
+        write_lerobot(out, recordings, fps=10, robot_type="push")
     return out
 
 
@@ -139,8 +136,8 @@ def main():
     assert len(layouts_of(layouts) - layouts_of(*data)) == EPISODES
 
     def really():
-        trial = ["--env", "push", "--count", EPISODES, "--json"]
-        return {"rates": [json.loads(run("eval", p, *trial))["success_rate"] for p in policies]}
+        flags = ["--env", "push", "--count", EPISODES, "--json"]
+        return {"rates": [json.loads(run("eval", p, *flags))["success_rate"] for p in policies]}
 
     rankings = {
         name: kept(out / f"{name}.json", lambda n=name: imagine(out, n, data, policies, layouts))

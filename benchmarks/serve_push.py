@@ -14,35 +14,39 @@ import numpy as np
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 
 import etude
-from etude.sim.rollouts import Rollouts
+from etude.families.policy.agent import PolicyAgent
+from etude.sim.rollout import rollout
+from etude.sim.simulators import Simulators
 from etude.sim.tasks import find_tasks
 
 
 class Remote:
-    """A player that knows of the policy only what the server's greeting says."""
+    """An agent that knows of the policy only what the server's greeting says."""
 
     def __init__(self, url):
         self.clients = [WebsocketClientPolicy(url) for _ in range(4)]
         self.facts, self.cameras, self.seconds = self.clients[0].get_server_metadata(), {}, []
+        self.history = self.facts["history"]
 
-    def plan(self, attempts):
-        return [self.ask(attempt) for attempt in attempts]
+    def reset(self, episodes):
+        pass
 
-    def ask(self, attempt):
-        steps = attempt.observations[-self.facts["history"] :]
+    def act(self, episodes):
+        return [self.ask(episode) for episode in episodes]
+
+    def ask(self, episode):
+        steps = episode.observations
         keys = [*self.facts["cameras"], *self.facts["state"]]
         request = {key: np.stack([step[key] for step in steps]) for key in keys}
         began = time.perf_counter()
-        reply = self.clients[attempt.number % len(self.clients)].infer(request)
+        reply = self.clients[episode.number % len(self.clients)].infer(request)
         self.seconds.append(time.perf_counter() - began)
         return reply["actions"][: self.facts["execute"]]
 
 
-def play(player, count):
+def play(agent, count):
     """The episodes of `etude eval --env push`."""
-    return list(
-        Rollouts(tasks=find_tasks("push"), player=player, count=count, purpose="scoring").play()
-    )
+    return list(rollout(Simulators(find_tasks("push"), count, "scoring"), agent))
 
 
 def compare(model, count):
@@ -53,7 +57,7 @@ def compare(model, count):
             served = play(remote, count)
         finally:
             server.terminate()
-    local = play(etude.load(model, "cpu").as_player(), count)
+    local = play(PolicyAgent(etude.load(model, "cpu")), count)
     alike = sum(
         (one.success, len(one.actions)) == (other.success, len(other.actions))
         for one, other in zip(served, local, strict=True)

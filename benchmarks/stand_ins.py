@@ -6,6 +6,7 @@ Random weights cost as much to run as trained ones, so they serve for timing and
 from functools import cache
 from pathlib import Path
 
+from etude import collect_episodes
 from etude.data.split import open_split
 from etude.engine.randomness import reseed
 from etude.families.elevation.config import UNTRAINED, ViewsConfig
@@ -13,7 +14,6 @@ from etude.families.elevation.rendering.collect import collect_views
 from etude.families.family import Origin
 from etude.families.planner.collect import collect_trajectories
 from etude.nn.perceptual import Lpips
-from etude.sim.collect import collect_episodes
 from etude.storage import models
 from etude.storage.settings import override
 from etude.workflows.presets import family_of, parent_config, resolve

@@ -50,7 +50,7 @@ def data_root(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def push_data(tmp_path_factory):
-    from etude.sim.collect import collect_episodes
+    from etude import collect_episodes
 
     folder = tmp_path_factory.mktemp("push") / "data"
     collect_episodes("push", folder, count=8)

@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from etude.errors import EtudeError as EtudeError
     from etude.storage.media import Picture as Picture
     from etude.storage.media import Video as Video
+    from etude.workflows.collecting import collect_episodes as collect_episodes
     from etude.workflows.evaluation import evaluate as evaluate
     from etude.workflows.inspection import inspect as inspect
     from etude.workflows.loading import load as load
+    from etude.workflows.ranking.run import rank as rank
     from etude.workflows.training import train_preset as train_preset
 
 # Names resolve on first use, so that `etude --help` does not wait for torch.
@@ -42,9 +44,11 @@ _HOMES = {
     "ValidationConfig": "engine.config",
     "Video": "storage.media",
     "evaluate": "workflows.evaluation",
+    "collect_episodes": "workflows.collecting",
     "inspect": "workflows.inspection",
     "load": "workflows.loading",
     "open_dataset": "data.formats",
+    "rank": "workflows.ranking.run",
     "train": "engine.api",
     "train_preset": "workflows.training",
 }

@@ -5,8 +5,9 @@ import pytest
 
 import etude
 from etude.sim.adapters.graphics import choose_graphics
-from etude.sim.config import PaceConfig
-from etude.sim.rollouts import Expert, Rollouts
+from etude.sim.config import SimConfig
+from etude.sim.rollout import Expert, rollout
+from etude.sim.simulators import Simulators
 from etude.sim.tasks import find_task, find_tasks
 
 
@@ -24,14 +25,14 @@ def test_the_suites_are_those_of_the_paper():
 
 def test_metaworlds_expert_sees_a_new_goal_each_time_whatever_came_before():
     def played(parallel):
-        tasks, pace = find_tasks("metaworld/push"), PaceConfig(parallel=parallel, workers=0)
-        options = {"count": 2, "purpose": "recording", "noise": 0.2, "pace": pace}
-        return list(Rollouts(tasks=tasks, player=Expert(), **options).play())
+        tasks, config = find_tasks("metaworld/push"), SimConfig(parallel=parallel, workers=0)
+        simulators = Simulators(tasks, 2, "recording", config, noise=0.2)
+        return list(rollout(simulators, Expert(), record=True))
 
     in_turn, together = played(1), played(2)
     goals = [[seen["observation.state"][36:] for seen in one.observations] for one in in_turn]
 
-    assert all(attempt.success for attempt in in_turn)
+    assert all(episode.success for episode in in_turn)
     assert np.abs(in_turn[0].actions).max() <= 1
     assert [len(np.unique(steps, axis=0)) for steps in goals] == [1, 1]
     assert (goals[0][0] != goals[1][0]).any()
@@ -41,7 +42,7 @@ def test_metaworlds_expert_sees_a_new_goal_each_time_whatever_came_before():
 def test_metaworld_is_recorded_with_a_camera(cli, tmp_path):
     if not choose_graphics():
         pytest.skip("neither OSMesa nor EGL")
-    flags = ["--cameras", "corner2", "--size", 32, "--count", 1, "--workers", 1]
+    flags = ["--cameras", "corner2", "--size", 32, "--count", 1]
     result = cli("collect", "episodes", "--env", "metaworld/reach", "--out", tmp_path / "a", *flags)
     assert result.code == 0, result.err
     episode = etude.open_dataset(tmp_path / "a")[0]
@@ -56,9 +57,10 @@ def test_workers_can_draw_after_their_parent_has():
         pytest.skip("no OSMesa")
 
     def first_frame(workers):
-        options = {"count": 1, "purpose": "scoring", "filmed": 1, "step_limit": 1}
-        tasks, pace = find_tasks("metaworld/reach"), PaceConfig(workers=workers)
-        return next(Rollouts(tasks=tasks, player=Expert(), pace=pace, **options).play()).frames[0]
+        tasks, config = find_tasks("metaworld/reach"), SimConfig(workers=workers)
+        return next(
+            rollout(Simulators(tasks, 1, "scoring", config), Expert(), max_steps=1, videos=1)
+        ).frames[0]
 
     np.testing.assert_array_equal(first_frame(0), first_frame(1))
 
@@ -72,6 +74,7 @@ def test_pusht_replays_the_human_demonstrations(shared):
         inner.agent.position, inner.block.angle, inner.block.position = (x, y), angle, block
         for action in episode.actions[:40]:
             observation, *_ = env.step(action)
+        observation |= env.images()
 
     for key in ("state", "keypoint"):
         np.testing.assert_allclose(observation[key], episode[key][40], atol=1)

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import etude
-from etude.sim.collect import collect_episodes
 from etude.sim.push import CAMERA, LAYOUT, STATE, PushEnv
 
 
@@ -12,7 +11,7 @@ def contents(folder):
 
 def test_a_seed_decides_every_byte(tmp_path):
     for name, seed in [("first", 1), ("again", 1), ("other", 2)]:
-        collect_episodes("push", tmp_path / name, 2, seed=seed)
+        etude.collect_episodes("push", tmp_path / name, count=2, seed=seed)
 
     assert contents(tmp_path / "first") == contents(tmp_path / "again")
     assert contents(tmp_path / "first") != contents(tmp_path / "other")
@@ -39,9 +38,9 @@ def test_replaying_the_recorded_actions_gives_the_recorded_frames(cli, tmp_path)
     ("arguments", "message"),
     [
         ("episodes --env psuh", "Did you mean push?"),
-        ("episodes --env push --count 0", "--count"),
-        ("episodes --env push --noise nan", "--noise"),
-        ("episodes --env push --seed -1", "--seed"),
+        ("episodes --env push --count 0", "count must"),
+        ("episodes --env push --noise nan", "noise must"),
+        ("episodes --env push --seed -1", "seed must"),
         ("episode --env push", "Did you mean episodes?"),
         ("--env push", "etude collect episodes"),
     ],

@@ -3,15 +3,17 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from etude.sim import push
-from etude.sim.collect import play
+from etude.sim.rollout import Expert, rollout
+from etude.sim.simulators import Simulators
 from etude.sim.tasks import find_task
+from etude.workflows.collecting import columns_of
 
 TASK = find_task("push")
 
 
 def episodes(noise, count):
-    simulator = TASK.make()
-    return [play(simulator, TASK.expert, noise, np.random.default_rng(n)) for n in range(count)]
+    simulators = Simulators([TASK], count, "recording", noise=noise)
+    return [columns_of(episode) for episode in rollout(simulators, Expert(), record=True)]
 
 
 @pytest.mark.filterwarnings("error")
@@ -37,7 +39,7 @@ def test_the_puck_moves_only_when_touched_and_stays_on_the_table():
         assert np.abs(puck - 0.5).max() <= 0.5 - push.PUCK_RADIUS + 1e-6
 
 
-def test_the_picture_shows_a_move_of_a_tenth_of_a_pixel():
+def test_the_image_shows_a_move_of_a_tenth_of_a_pixel():
     simulator = TASK.make()
     before, _ = simulator.reset(seed=0)
     after, *_ = simulator.step(np.array([0.1 / push.SIZE / push.SPEED, 0], np.float32))

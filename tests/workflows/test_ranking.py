@@ -9,10 +9,11 @@ import torch
 
 import etude
 from etude.data.corpus import Corpus
-from etude.families.world.closed_loop import ClosedLoop
+from etude.families.policy.agent import PolicyAgent
+from etude.families.world.env import WorldModelEnv
 from etude.families.world.starts import recorded_starts
-from etude.report.ranking import mmrv, pearson
-from etude.workflows.ranking.candidates import PolicyAgent
+from etude.report.ranking import Ranking, mmrv, pearson
+from etude.sim.rollout import rollout
 from tests.report.test_page import Page
 from tests.workflows.dial import CAMERA, STATE, record, train
 
@@ -55,8 +56,8 @@ def rank(cli, root, tmp_path):
 
 def test_imagined_success_follows_real_success(rank, cli, root):
     policies = [f"{name}/model" for name in ("moody", "timid", "eager")]
-    trial = ["--env", "Dial-v0", "--count", 24, "--workers", 0]
-    ranking = rank(*trial, "--same-starts", "--out", root / "world/ranking", policies=policies)
+    real = ["--env", "Dial-v0", "--count", 24, "--workers", 0]
+    ranking = rank(*real, "--same-starts", "--out", root / "world/ranking", policies=policies)
     moody, timid, eager = entries = ranking["policies"]
 
     assert [entry["path"] for entry in entries] == [str(root / name) for name in policies]
@@ -68,7 +69,7 @@ def test_imagined_success_follows_real_success(rank, cli, root):
     assert [entry["rank"] for entry in entries] == [2, 3, 1]
     assert (ranking["pearson"] > 0.9, ranking["mmrv"], ranking["trusted"]) == (True, 0, True)
 
-    scored = json.loads(cli("eval", root / policies[0], *trial, "--json").out)
+    scored = json.loads(cli("eval", root / policies[0], *real, "--json").out)
     assert scored["success_rate"] == moody["real_success"]
     for page in map(Page, (root / "world/report.html", root / "world/ranking/report.html")):
         assert page.text.index("1. eager") < page.text.index("2. moody")
@@ -89,18 +90,35 @@ def test_a_run_stands_for_its_checkpoints_and_starts_are_held_out(rank, root, tm
     assert (entry["episodes"], entry["video"], list(tmp_path.glob("out/*.mp4"))) == (16, None, [])
 
 
+def test_the_python_call_gives_what_the_command_prints(rank, root, tmp_path):
+    printed = rank("--env", "Dial-v0", "--count", 2, "--clips", 1, "--workers", 0)
+    flags = {"env": "Dial-v0", "count": 2, "clips": 1, "workers": 0, "out": tmp_path / "out"}
+    ranking = etude.rank([root / "eager/model"], world=root / "world", **flags)
+
+    assert ranking.to_dict() == printed
+    assert Ranking.read(tmp_path / "out") == ranking
+
+
+def test_a_ranking_of_the_first_format_is_read(tmp_path):
+    policy = {"path": "a", "imagined": {"successes": 1, "episodes": 4}, "real": None, "video": None}
+    stored = {"format_version": 1, "world": "w", "method": "", "policies": [policy]}
+    (tmp_path / "ranking.json").write_text(json.dumps(stored | {"doubts": ["No failures."]}))
+
+    assert Ranking.read(tmp_path).to_dict()["warnings"] == ["No failures."]
+
+
 class Recorded:
-    """Lets a policy act, and notes what it saw and did."""
+    """Lets a policy act, and notes the last two frames that it was shown."""
+
+    history = 2
 
     def __init__(self, agent):
-        self.agent, self.history, self.notes = agent, agent.history, {}
+        self.agent, self.cameras, self.reset, self.seen = agent, agent.cameras, agent.reset, {}
 
-    def plan(self, seen, episodes):
-        actions = self.agent.plan(seen, episodes)
-        for row, number in enumerate(episodes):
-            frames = [step[CAMERA][row] for step in seen]
-            self.notes.setdefault(number, []).append((frames, actions[row]))
-        return actions
+    def act(self, episodes):
+        for episode in episodes:
+            self.seen.setdefault(episode, []).append([o[CAMERA] for o in episode.observations])
+        return self.agent.act(episodes)
 
 
 @pytest.mark.parametrize("preset", ["world-tiny", "world-tokens-tiny"])
@@ -109,23 +127,20 @@ def test_a_policy_sees_what_imagine_makes_of_its_own_actions(root, tmp_path, pre
     if preset != "world-tiny":
         run = train(preset, root / "data", tmp_path, steps=2, val_fraction=0)
     world, policy = etude.load(run), etude.load(root / "moody")
-    if preset != "world-tiny":  # Its judge has learned nothing, so episodes end by turns.
+    if preset != "world-tiny":  # Its classifier has learned nothing, so episodes end by turns.
         turns = count()
         world.judge.read = lambda first, codes, actions, state: (
             (torch.arange(len(codes)) == next(turns) % 3).float(),
             state,
         )
     starts = recorded_starts(Corpus([etude.open_dataset(root / "data")]), world.spec, 8)
-    agent = Recorded(PolicyAgent(policy, world.spec, starts, "none"))
-    agent.history = 2
-    agent.agent.plan = lambda seen, rows, plan=agent.agent.plan: plan(list(seen)[-1:], rows)
-    episodes = ClosedLoop(model=world, starts=starts, steps=10, filmed=8).play(agent)
+    agent = Recorded(PolicyAgent(policy))
+    episodes = list(rollout(WorldModelEnv(world, starts), agent, max_steps=10, videos=8))
 
-    assert len({episode.steps for episode in episodes}) > 2
-    for number, (start, episode) in enumerate(zip(starts, episodes, strict=True)):
-        seen, actions = zip(*agent.notes[number], strict=True)
-        taken = np.concatenate(actions)[: episode.steps].clip(*world.network.actions.bounds())
-        alone = np.concatenate([start.frames, world.imagine(start.frames, taken)]).astype(int)
+    assert len({len(episode.outcomes) for episode in episodes}) > 2
+    for start, episode in zip(starts, episodes, strict=True):
+        first, seen = start.observation[CAMERA][None], agent.seen[episode]
+        alone = np.concatenate([first, world.imagine(first, episode.actions[:, 0])]).astype(int)
         np.testing.assert_allclose(episode.frames, alone, atol=1)
         for plan, frames in enumerate(seen):
             np.testing.assert_allclose(frames, alone[max(2 * plan - 1, 0) : 2 * plan + 1], atol=1)
@@ -135,11 +150,32 @@ def test_a_policy_gets_frames_as_its_camera_gives_them(root):
     """However the world model's data was mirrored as it was read."""
     world, policy = etude.load(root / "world"), etude.load(root / "moody")
     starts = recorded_starts(Corpus([etude.open_dataset(root / "data")]), world.spec, 1)
-    live = {CAMERA: starts[0].frames[0], STATE: starts[0].state}
-    read = {CAMERA: live[CAMERA][None, ::-1], STATE: live[STATE][None]}
-    [planned] = PolicyAgent(policy, world.spec, starts, "vertical").plan([read], np.arange(1))
-    np.testing.assert_array_equal(planned, policy.chunk(live))
-    assert (planned != policy.chunk(live | {CAMERA: read[CAMERA][0]})).any()
+    read, env = starts[0].observation, WorldModelEnv(world, starts, flip="vertical")
+    agent = PolicyAgent(policy, batch_invariant=False)
+    [episode] = rollout(env, agent, max_steps=1, record=True)
+    live = read | {CAMERA: read[CAMERA][::-1]}
+    imagined = world.imagine(read[CAMERA][None], episode.actions[0])[0]
+
+    np.testing.assert_array_equal(episode.observations[0][CAMERA], live[CAMERA])
+    np.testing.assert_array_equal(episode.observations[1][CAMERA], imagined[::-1])
+    np.testing.assert_array_equal(episode.actions[0, 0], policy.chunk(live)[0])
+    assert (policy.chunk(live) != policy.chunk(read)).any()
+
+
+def test_the_gymnasium_environment_ends_where_a_ranking_does(root):
+    """This world model has a success classifier, and no heads."""
+    world, policy = etude.load(root / "world"), etude.load(root / "eager")
+    starts = recorded_starts(Corpus([etude.open_dataset(root / "data")]), world.spec, 1)
+    [episode] = rollout(WorldModelEnv(world, starts), PolicyAgent(policy), max_steps=10)
+    env = world.as_env(root / "data")
+    observation, _ = env.reset(options={"episode": 0})
+    endings = []
+    for _ in episode.outcomes:
+        observation, _, terminated, _, info = env.step(policy.act(observation))
+        endings.append((terminated, info["success"]))
+
+    assert endings == [(False, False)] * (len(endings) - 1) + [(True, True)]
+    assert observation[STATE] == pytest.approx(episode.observations[-1][STATE], abs=0.1)
 
 
 def test_a_world_without_failures_or_skill_is_not_trusted(rank, cli, root, tmp_path):
@@ -194,8 +230,8 @@ def test_other_mistakes_are_explained(rank, root, tmp_path):
     assert "with --env" in rank("--same-starts", code=2)
     assert "takes no temperature" in rank("--temperature", 1, code=2)
     assert "holds no ranking" in rank("--out", root / "timid", code=2)
-    unmarked = record(tmp_path / "data", count=3, outcome=None)
-    world = train("world-tiny", unmarked, tmp_path / "world", steps=1, val_fraction=0)
+    unlabelled = record(tmp_path / "data", count=3, outcome=None)
+    world = train("world-tiny", unlabelled, tmp_path / "world", steps=1, val_fraction=0)
     assert "--labels" in rank(world=world, code=2)
 
 

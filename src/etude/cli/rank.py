@@ -7,8 +7,8 @@ from tyro.conf import Positional
 
 from etude.cli.output import console, print_json
 from etude.cli.parsing import parse
-from etude.errors import ConfigError
 from etude.report.ranking import Ranking
+from etude.storage.settings import to_plain
 from etude.workflows.ranking.config import RankConfig
 
 
@@ -24,19 +24,19 @@ class Arguments(RankConfig):
 
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "etude rank")
-    if not arguments.policies:
-        raise ConfigError("Name the policies first: etude rank POLICY... --world MODEL")
 
     from etude.report.page import REPORT
     from etude.workflows.ranking.run import rank
 
-    ranking, folder = rank(arguments.policies, arguments)
-    if arguments.json:
-        print_json(ranking.as_json(folder))
-        print(_doubts(ranking), end="", file=sys.stderr)
+    flags = to_plain(arguments)
+    as_json = flags.pop("json")
+    ranking = rank(**flags)
+    if as_json:
+        print_json(ranking.to_dict())
+        print(_warnings(ranking), end="", file=sys.stderr)
         return
     print_ranking(ranking)
-    console.print(f"Report: {folder / REPORT}")
+    console.print(f"Report: {ranking.folder / REPORT}")
 
 
 def print_ranking(ranking: Ranking) -> None:
@@ -47,15 +47,15 @@ def print_ranking(ranking: Ranking) -> None:
         return f"{name:{width}}  {imagined:18}{real}".rstrip()
 
     console.print(row("Policy", "Imagined", "Real" * bool(ranking.agreement)), style="bold")
-    for policy in (ranking.policies[place] for place in ranking.order):
+    for policy in (ranking.policies[index] for index in ranking.order):
         real = policy.real.shown if policy.real else ""
         console.print(row(policy.path, policy.imagined.shown, real))
     console.print()
     if ranking.shown_agreement:
         console.print(ranking.shown_agreement)
-    console.print(_doubts(ranking), end="", style="bold")
+    console.print(_warnings(ranking), end="", style="bold")
 
 
-def _doubts(ranking: Ranking) -> str:
-    reasons = "".join(f"  {doubt}\n" for doubt in ranking.doubts)
+def _warnings(ranking: Ranking) -> str:
+    reasons = "".join(f"  {warning}\n" for warning in ranking.warnings)
     return reasons and f"This ranking cannot be trusted:\n{reasons}"

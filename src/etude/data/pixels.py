@@ -16,7 +16,7 @@ from etude.errors import BadSampleError, DataError
 
 _CHANNELS = (1, 3, 4)
 _BOUNDS = {"0..255": (0, 255), "0..1": (0, 1), "-1..1": (-1, 1), "0..65535": (0, 65535)}
-_FLIPPED_AXES = {"none": (), "vertical": (1,), "horizontal": (2,), "both": (1, 2)}
+FLIPPED_AXES = {"none": (), "vertical": (-3,), "horizontal": (-2,), "both": (-3, -2)}
 _SAMPLED_EPISODES = 6
 _SAMPLED_RUN = 8
 
@@ -44,7 +44,7 @@ class PixelFormat:
             frames = frames.repeat(3, axis=-1)
         if self.bgr:
             frames = frames[..., ::-1]
-        return np.ascontiguousarray(np.flip(frames, _FLIPPED_AXES[self.flip]))
+        return np.ascontiguousarray(np.flip(frames, FLIPPED_AXES[self.flip]))
 
     def describe(self) -> str:
         """How this differs from plain RGB bytes; empty if it does not."""

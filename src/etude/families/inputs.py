@@ -1,6 +1,6 @@
 """Checking what a user hands to a trained model of any family."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from etude.data.episode import Dataset
 from etude.errors import DataError
+from etude.sim.keys import KeyMap
 
 
 def as_array(values: ArrayLike, name: str) -> np.ndarray:
@@ -51,13 +52,22 @@ def checked_images(images: ArrayLike, name: str, layout: str, axes: tuple[int, .
 
 
 def cameras_in(dataset: Dataset, cameras: Sequence[str]) -> list[str]:
-    """A model's cameras, or in data that gives all of them other names, the first so many."""
-    missing = [camera for camera in cameras if camera not in dataset.cameras]
-    if not missing:
+    """What some data calls a model's cameras."""
+    if {*cameras} <= {*dataset.cameras}:
         return list(cameras)
-    if len(missing) < len(cameras) or len(dataset.cameras) < len(cameras):
-        raise DataError(
-            f"{dataset.source} has no camera {missing[0]}, only {', '.join(dataset.cameras)}. "
-            f"The model needs {', '.join(cameras)}."
-        )
-    return dataset.cameras[: len(cameras)]
+    return _keys_in(dataset, KeyMap(cameras, {}), dataset.cameras, dataset.cameras)
+
+
+def state_keys_in(dataset: Dataset, widths: Mapping[str, int]) -> list[str]:
+    """What some data calls a model's state keys."""
+    return _keys_in(dataset, KeyMap((), widths), dataset[0].keys(), dataset.state_keys)
+
+
+def _keys_in(dataset: Dataset, keys: KeyMap, known: list[str], by_shape: list[str]) -> list[str]:
+    columns = {key: dataset[0][key] for key in known}
+    remedy = "If it has another name there, give --read.rename NAME {key}."
+    found = keys.match(columns, dataset.source, remedy, by_shape=by_shape)
+    for key, selection in found.items():
+        if not selection.is_whole_key:
+            raise DataError(f"The model needs part of a key. Give --read.state '{key}'.")
+    return [selection.keys[0] for selection in found.values()]

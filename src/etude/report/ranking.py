@@ -16,8 +16,10 @@ from etude.report.intervals import wilson
 from etude.storage import versions
 from etude.storage.atomic import PARTIAL, write_json
 from etude.storage.media import Picture, Video
+from etude.storage.plain import jsonable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_MIGRATIONS = {1: lambda stored: stored.update(warnings=stored.pop("doubts"))}
 FOLDER = "ranking"
 """Within a world model's run, whose report then shows it."""
 RANKING = "ranking.json"
@@ -47,10 +49,6 @@ class Rate:
     successes: int
     episodes: int
 
-    @classmethod
-    def of(cls, outcomes: Sequence[bool]) -> "Rate":
-        return cls(sum(outcomes), len(outcomes))
-
     @property
     def value(self) -> float:
         return self.successes / self.episodes
@@ -76,16 +74,18 @@ class Ranked:
 
 @dataclass(frozen=True)
 class Ranking:
+    folder: Path
+    """Which holds it, with its videos and its page."""
     world: str
     method: str
     policies: list[Ranked]
     """In the order that they were named."""
-    doubts: list[str]
+    warnings: list[str]
     """Why it cannot be trusted, if so."""
 
     @property
     def order(self) -> list[int]:
-        """The places of the policies, from the best imagined to the worst."""
+        """The indices of the policies, from the best imagined to the worst."""
         return sorted(range(len(self.policies)), key=lambda n: -self.policies[n].imagined.value)
 
     @property
@@ -110,7 +110,9 @@ class Ranking:
         correlation = "undefined" if math.isnan(scores["pearson"]) else f"{scores['pearson']:.3f}"
         return f"Pearson's r {correlation}; mean maximum rank violation {scores['mmrv']:.3f}"
 
-    def as_json(self, folder: Path) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
+        """What `etude rank --json` prints."""
+
         def entry(policy: Ranked) -> dict[str, Any]:
             own, real = policy.imagined, policy.real
             values = {
@@ -119,50 +121,52 @@ class Ranking:
                 "imagined_success": own.value,
                 "interval": own.interval,
                 "episodes": own.episodes,
-                "video": policy.video and str(folder / policy.video),
+                "video": policy.video and str(self.folder / policy.video),
             }
             if real:
                 values |= {"real_success": real.value, "real_interval": real.interval}
                 values["real_episodes"] = real.episodes
             return values
 
-        trust = {"trusted": not self.doubts, "warnings": self.doubts}
+        trust = {"trusted": not self.warnings, "warnings": self.warnings}
         origin = {"world": self.world, "method": self.method}
-        return {"policies": list(map(entry, self.policies))} | self.agreement | trust | origin
+        policies = {"policies": list(map(entry, self.policies))}
+        return jsonable(policies | self.agreement | trust | origin)
 
-    def write(self, folder: Path, media: Iterable[tuple[int | None, Video | Picture]]) -> "Ranking":
+    def write(self, media: Iterable[tuple[int | None, Video | Picture]]) -> "Ranking":
         """Replace the folder's ranking. Returns this one with the names of its videos.
 
         Args:
-            media: A policy's place and its video, or None and the stills.
+            media: A policy's index and its video, or None and the stills.
         """
         # First without videos, so that a kill cannot leave figures beside another ranking's.
-        self._write_figures(folder)
-        for old in filter(lambda path: _MEDIA.fullmatch(path.name), list(folder.iterdir())):
+        self._write_figures()
+        for old in filter(lambda path: _MEDIA.fullmatch(path.name), list(self.folder.iterdir())):
             old.unlink()
         policies = list(self.policies)
-        for place, item in media:
-            name = STILLS if place is None else f"policy-{place + 1}.mp4"
-            item.save(folder / name)
-            if place is not None:
-                policies[place] = replace(policies[place], video=name)
+        for index, item in media:
+            name = STILLS if index is None else f"policy-{index + 1}.mp4"
+            item.save(self.folder / name)
+            if index is not None:
+                policies[index] = replace(policies[index], video=name)
         whole = replace(self, policies=policies)
-        whole._write_figures(folder)
+        whole._write_figures()
         return whole
 
-    def _write_figures(self, folder: Path) -> None:
-        write_json(folder / RANKING, {versions.KEY: FORMAT_VERSION} | asdict(self))
+    def _write_figures(self) -> None:
+        figures = {key: value for key, value in asdict(self).items() if key != "folder"}
+        write_json(self.folder / RANKING, {versions.KEY: FORMAT_VERSION} | figures)
 
     @classmethod
     def read(cls, folder: Path) -> "Ranking | None":
         if not (folder / RANKING).is_file():
             return None
-        values = versions.read_json(folder / RANKING, FORMAT_VERSION)
+        values = versions.read_json(folder / RANKING, FORMAT_VERSION, _MIGRATIONS)
         policies = [
             Ranked(p["path"], Rate(**p["imagined"]), p["real"] and Rate(**p["real"]), p["video"])
             for p in values["policies"]
         ]
-        return cls(values["world"], values["method"], policies, values["doubts"])
+        return cls(folder, values["world"], values["method"], policies, values["warnings"])
 
 
 def check_folder(folder: Path) -> None:

@@ -1,1 +1,1 @@
-"""Gymnasium environments: the built-in task, adapters, playing episodes and recording them."""
+"""Environments and agents, the rollouts that join them, and the simulators that `--env` names."""

@@ -1,16 +1,16 @@
-"""How episodes are played."""
+"""How simulators are run."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
+from etude.errors import ConfigError
 from etude.storage.settings import Settings, free
 
 
 @dataclass(frozen=True, kw_only=True)
-class PaceConfig(Settings):
-    """How much runs at once. No episode depends on it."""
-
+class SimConfig(Settings):
     parallel: int = free(8)
-    """Episodes that are played side by side."""
+    """Episodes that are played side by side. No episode depends on it."""
     workers: int | None = free(None)
     """Processes to run the simulators in. By default one for each core, unless the task is push."""
 
@@ -21,8 +21,8 @@ class PaceConfig(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RolloutConfig(PaceConfig):
-    """Trying a policy at each validation, on other layouts than `etude eval` scores."""
+class RolloutConfig(SimConfig):
+    """Rolling a policy out at each validation, on other layouts than `etude eval` scores."""
 
     env: str | None = None
     """An environment, such as push or metaworld/mt10. The rollouts then choose best/."""
@@ -32,3 +32,36 @@ class RolloutConfig(PaceConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_positive("count")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectConfig(SimConfig):
+    """Record a task's scripted expert, or a policy, as a LeRobot v3.0 data set."""
+
+    env: str
+    """push, pusht, metaworld/mt10, metaworld/ml45-train, metaworld/ml45-test, metaworld/TASK,
+    libero/SUITE or a Gymnasium id. Only push and MetaWorld have experts."""
+    out: Path
+    """The folder to create."""
+    count: int = 200
+    """How many episodes of each task."""
+    policy: str | None = None
+    """A trained policy to record in place of the expert, failures included."""
+    noise: float | None = None
+    """Added to the actions, as a share of their largest size. By default 0.3 for push's expert,
+    which fails half the time at 1; 0.2 for MetaWorld's; and none for a policy."""
+    cameras: tuple[str, ...] = ()
+    """Cameras to draw for MetaWorld's expert, such as corner2. By default only the state."""
+    size: int = 64
+    """Their side, in pixels."""
+    seed: int = 0
+    """Decides the layouts and the noise."""
+    device: str = "auto"
+    """For a policy: cpu, cuda, cuda:N or mps."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("count", "size")
+        self.require_not_negative("noise", "seed")
+        if self.policy and self.cameras:
+            raise ConfigError("A policy is recorded with its own cameras. Leave out --cameras.")

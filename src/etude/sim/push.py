@@ -1,6 +1,6 @@
 """`push`: steer a pusher so that it shoves a puck onto a goal.
 
-The table is the unit square, with x to the right and y downwards, as in the picture. Nothing has
+The table is the unit square, with x to the right and y downwards, as in the image. Nothing has
 momentum, so one frame shows the whole state.
 """
 
@@ -35,7 +35,7 @@ Observation = dict[str, np.ndarray]
 
 
 class PushEnv(gymnasium.Env[Any, np.ndarray]):
-    """Observations hold a picture, the pusher's position, and the puck's and the goal's.
+    """Observations hold an image, the pusher's position, and the puck's and the goal's.
 
     The action is the pusher's velocity, each axis from −1 to 1. The reward is how much closer the
     puck came to the goal, plus 1 on success, which ends the episode and sets `info["success"]`.

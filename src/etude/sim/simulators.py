@@ -1,116 +1,141 @@
-"""Numbered environments, in this process or spread over several."""
+"""Simulators as a `BatchEnv`. Each episode is the same whatever shares its batch."""
 
-import multiprocessing
-import signal
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
-from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+import math
+import os
+import zlib
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
 
-import gymnasium
 import numpy as np
 
 from etude.errors import ConfigError
+from etude.sim.config import SimConfig
+from etude.sim.env import Episode, Outcome
 from etude.sim.tasks import Cameras, Observation, Task
+from etude.sim.workers import Workers
+
+Purpose = Literal["recording", "validation", "scoring"]
+"""Each has layouts of its own, so that no policy is scored where it was trained or chosen."""
+
+_VIDEO_FPS = 10
+"""Faster environments have only some of their steps drawn."""
 
 
-class Outcome(NamedTuple):
-    observation: Observation
-    frame: np.ndarray | None
-    """A picture for a video, if one was asked for and can be drawn."""
-    reward: float = 0.0
-    done: bool = False
-    success: bool | None = None
-    """None if the environment does not say."""
-    coverage: float | None = None
+@dataclass
+class Simulators:
+    tasks: Sequence[Task]
+    count: int
+    """Episodes of each task."""
+    purpose: Purpose
+    config: SimConfig = SimConfig()
+    seed: int = 0
+    noise: float = 0.0
+    """Standard deviation of what is added to actions, as a share of their largest size."""
+    stride: int = 1
+
+    def batches(self) -> Generator[list[Episode], None, None]:
+        """A slot keeps its task from batch to batch, since making a simulator can take seconds."""
+        # A recording finishes each task before the next.
+        at_once = 1 if self.purpose == "recording" else self.config.parallel
+        with closing(Workers(Simulator, self._workers())) as self.pool:
+            for first in range(0, len(self.tasks), at_once):
+                indices = range(len(self.tasks))[first : first + at_once]
+                copies = self.config.parallel // len(indices)
+                for start in range(0, self.count, copies):
+                    numbers = range(self.count)[start : start + copies]
+                    yield [self._episode(index, number) for number in numbers for index in indices]
+
+    def reset(self, episodes: Sequence[Episode], cameras: Cameras) -> None:
+        self.slots = {episode: slot for slot, episode in enumerate(episodes)}
+        # A benchmark that has fixed initial states keeps them for scoring.
+        options = [{"episode": e.number} if self.purpose == "scoring" else {} for e in episodes]
+        starts = [
+            (episode.task, cameras, self._seed(episode.task, episode.number), self.noise, option)
+            for episode, option in zip(episodes, options, strict=True)
+        ]
+        for episode, fps in zip(episodes, self._call("reset", episodes, starts), strict=True):
+            episode.fps, episode.frame_skip = fps, max(1, round(fps / _VIDEO_FPS))
+
+    def step(self, episodes: Sequence[Episode], actions: Sequence[np.ndarray]) -> list[Outcome]:
+        return self._call("step", episodes, [(action,) for action in actions])
+
+    def observe(self, episodes: Sequence[Episode]) -> list[Observation]:
+        return self._call("observe", episodes, [()] * len(episodes))
+
+    def render(self, episodes: Sequence[Episode]) -> list[np.ndarray | None]:
+        return self._call("render", episodes, [()] * len(episodes))
+
+    def _call(self, method: str, episodes: Sequence[Episode], arguments: Sequence[Any]) -> Any:
+        slots = [self.slots[episode] for episode in episodes]
+        return self.pool.call(method, dict(zip(slots, arguments, strict=True)))
+
+    def _episode(self, index: int, number: int) -> Episode:
+        rng = np.random.default_rng([*self._seed(self.tasks[index], number), 1])
+        return Episode(
+            self.tasks[index], number, number * len(self.tasks) + index, number + index, rng
+        )
+
+    def _seed(self, task: Task, number: int) -> list[int]:
+        """An episode is the same in every suite that has its task."""
+        name = zlib.crc32(task.name.encode()) if task.adapter else 0
+        return [self.seed, number, name, get_args(Purpose).index(self.purpose)]
+
+    def _workers(self) -> int:
+        slots = min(self.config.parallel, self.count * len(self.tasks))
+        if self.config.workers is not None:
+            return min(self.config.workers, slots)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        # The built-in task takes less time than passing its images between processes would.
+        wanted = min(cores or 1, slots) if self.tasks[0].adapter else 0
+        return wanted if wanted > 1 else 0
 
 
-class Rack:
-    """The environments of one process. Each method acts on the one in a slot."""
+class Simulator:
+    """One slot of the batch, in whichever process runs it."""
 
-    def __init__(self) -> None:
-        self.envs: dict[int, gymnasium.Env[Any, Any]] = {}
+    task: Task | None = None
 
-    def make(self, slot: int, task: Task, cameras: Cameras) -> tuple[gymnasium.Space[Any], float]:
-        """Returns the action space, and the steps in a second."""
-        if slot in self.envs:
-            self.envs.pop(slot).close()
-        env = self.envs[slot] = task.make(cameras)
-        return env.action_space, env.metadata.get("render_fps") or 30
+    def reset(
+        self, task: Task, cameras: Cameras, seed: list[int], noise: float, options: dict[str, Any]
+    ) -> float:
+        """Returns the steps in a second."""
+        if self.task is None or self.task.name != task.name:
+            self.close()
+            self.env, self.task = task.make(cameras), task
+        self.rng, self.noise = np.random.default_rng(seed), noise
+        self.drift: np.ndarray | None = None
+        self.latest, _ = self.env.reset(seed=int(self.rng.integers(2**63)), options=options)
+        return self.env.metadata.get("render_fps") or 30
 
-    def reset(self, slot: int, seed: int, options: dict[str, Any], film: bool) -> Outcome:
-        observation, _ = self.envs[slot].reset(seed=seed, options=options)
-        return Outcome(observation, self._frame(slot, film))
-
-    def step(self, slot: int, action: np.ndarray, film: bool) -> Outcome:
-        observation, reward, terminated, truncated, info = self.envs[slot].step(action)
+    def step(self, action: np.ndarray) -> Outcome:
+        assert self.task
+        space: Any = self.env.action_space
+        if action.size != math.prod(space.shape):
+            raise ConfigError(
+                f"The policy's actions are {action.size} wide, but those of {self.task.name} are "
+                f"{math.prod(space.shape)}. Use the environment that its data came from."
+            )
+        action = action.reshape(space.shape)
+        if self.noise:
+            drift, memory = (0, 0) if self.drift is None else (self.drift, self.task.noise_memory)
+            self.drift = memory * drift + self.rng.normal(0, math.sqrt(1 - memory**2), space.shape)
+            size = np.where(np.isfinite(space.high - space.low), (space.high - space.low) / 2, 1)
+            action = action + self.noise * size * self.drift
+        action = action.clip(space.low, space.high).astype(np.float32)
+        self.latest, reward, terminated, truncated, info = self.env.step(action)
         success = bool(info["success"]) if "success" in info else None
-        frame, done = self._frame(slot, film), bool(terminated or truncated)
-        return Outcome(observation, frame, float(reward), done, success, info.get("coverage"))
+        metrics = {key: float(info[key]) for key in self.task.metrics}
+        return Outcome(action, float(reward), bool(terminated or truncated), success, metrics)
 
-    def call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
-        return {slot: getattr(self, method)(slot, *given) for slot, given in arguments.items()}
+    def observe(self) -> Observation:
+        return getattr(self.env, "images", dict)() | self.latest
+
+    def render(self) -> Any:
+        return self.env.render()
 
     def close(self) -> None:
-        while self.envs:
-            self.envs.popitem()[1].close()
-
-    def _frame(self, slot: int, film: bool) -> Any:
-        return self.envs[slot].render() if film else None
-
-
-class Racks:
-    """`Rack.call`, on racks in other processes, all at once."""
-
-    def __init__(self, pipes: list[Connection]) -> None:
-        self.pipes = pipes
-
-    def call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
-        shares: dict[Connection, dict[int, tuple[Any, ...]]] = {}
-        for slot, given in arguments.items():
-            shares.setdefault(self.pipes[slot % len(self.pipes)], {})[slot] = given
-        try:
-            for pipe, share in shares.items():
-                pipe.send((method, share))
-            answers = [pipe.recv() for pipe in shares]
-        except (EOFError, ConnectionError):
-            raise ConfigError("A simulator's process crashed. Try with no workers.") from None
-        for answer in answers:
-            if isinstance(answer, Exception):
-                raise answer
-        return {slot: result for answer in answers for slot, result in answer.items()}
-
-
-@contextmanager
-def simulators(workers: int) -> Iterator[Rack | Racks]:
-    if workers == 0 or multiprocessing.current_process().daemon:
-        with closing(Rack()) as rack:
-            yield rack
-        return
-    # A fork keeps the environments that the user's own program has registered.
-    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    with ExitStack() as stack:
-        pipes = []
-        for _ in range(workers):
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs, ours), daemon=True)
-            process.start()
-            theirs.close()
-            stack.callback(process.kill)
-            stack.callback(process.join, 5)
-            pipes.append(stack.enter_context(ours))
-        yield Racks(pipes)
-
-
-def _serve(pipe: Connection, other_end: Connection) -> None:
-    other_end.close()  # So that this sees the end of the pipe, however the parent leaves.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with closing(Rack()) as rack, suppress(EOFError, ConnectionError):
-        while True:
-            request = pipe.recv()
-            try:
-                answer: Any = rack.call(*request)
-            except Exception as error:
-                answer = error
-            pipe.send(answer)
+        if self.task:
+            self.task = None
+            self.env.close()

@@ -16,7 +16,7 @@ Observation = dict[str, np.ndarray]
 Actor = Callable[[Observation], np.ndarray]
 """One observation to one action."""
 Cameras = Mapping[str, tuple[int, int]]
-"""The height and width of each picture that is wanted, by key."""
+"""The height and width of each image that is wanted, by key."""
 
 gymnasium.register("etude/Push-v0", "etude.sim.push:PushEnv", max_episode_steps=push.MAX_STEPS)
 
@@ -26,15 +26,23 @@ _ADAPTERS = {"pusht": "pusht", "metaworld": "metaworld", "libero": "libero"}
 
 @dataclass(frozen=True)
 class Task:
-    """An environment that observes under a data set's keys, and reports `info["success"]`."""
+    """An environment that observes under a data set's keys, and reports `info["success"]`.
 
-    gymnasium_id: str
+    One that draws its cameras itself leaves them out of observations, and offers `images()`.
+    """
+
+    name: str
     instruction: str
-    expert: Actor | None = None
+    expert: Callable[[], Actor] | None = None
+    """Makes the script for one episode."""
     adapter: Callable[[Cameras], gymnasium.Env[Any, Any]] | None = None
     """Makes the environment in place of `gymnasium.make`, with the cameras that are wanted."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """What other data sets call parts of the observation, such as `agent_pos` for `state[0:2]`."""
+    synonyms: tuple[str, ...] = ()
+    """What other data sets give as its instruction."""
+    metrics: Mapping[str, str] = field(default_factory=dict)
+    """Keys of `info` whose best in an episode is reported, and their labels."""
     noise: float = 0.3
     """What is usually added to its expert's actions, as a share of their largest size."""
     noise_memory: float = 0.8
@@ -43,10 +51,10 @@ class Task:
     def make(self, cameras: Cameras | None = None) -> gymnasium.Env[Any, Any]:
         if self.adapter:
             return self.adapter(cameras or {})
-        return gymnasium.make(self.gymnasium_id, render_mode="rgb_array")
+        return gymnasium.make(self.name, render_mode="rgb_array")
 
 
-TASKS = {"push": Task("etude/Push-v0", "Push the puck onto the goal.", push_expert)}
+TASKS = {"push": Task("etude/Push-v0", "Push the puck onto the goal.", lambda: push_expert)}
 
 
 def find_tasks(name: str) -> list[Task]:

@@ -11,14 +11,11 @@ from typing import Any
 from etude.engine.checkpoints.record import has_results
 from etude.engine.checkpoints.run_folder import check_folder
 from etude.families.family import PresetConfig
-from etude.families.policy.model import Policy
 from etude.report.page import REPORT, write_report
 from etude.report.ranking import FOLDER
-from etude.sim.collect import collect_episodes
-from etude.workflows.loading import load_as
+from etude.workflows.collecting import collect_episodes
 from etude.workflows.presets import resolve
 from etude.workflows.ranking.candidates import find_policies
-from etude.workflows.ranking.config import RankConfig
 from etude.workflows.ranking.run import rank
 from etude.workflows.training import train_config
 
@@ -78,10 +75,9 @@ def run_demo(
     log.info("3 of 4: training a world model on all the recordings")
     train_config(world)
     if not (out / FOLDER / REPORT).exists():
-        log.info("4 of 4: trying each checkpoint, in the world model and in the simulator")
+        log.info("4 of 4: rolling out each checkpoint, in the world model and in the simulator")
         count = -(-episodes // 4)
-        trial = RankConfig(world=str(out), env="push", same_starts=True, count=count, device=device)
-        rank([str(policy.folder)], trial)
+        rank(policy.folder, world=out, env="push", same_starts=True, count=count, device=device)
     return write_report(out)
 
 
@@ -95,5 +91,5 @@ def _record(
 ) -> None:
     if not out.exists():
         log.info("Recording %d episodes of push into %s", count, out)
-        player = load_as(Policy, policy, "cpu").as_player() if policy else None
-        collect_episodes("push", out, count, noise, seed, player=player)
+        flags = {"count": count, "noise": noise, "seed": seed, "policy": policy, "device": "cpu"}
+        collect_episodes("push", out, **flags)

@@ -112,14 +112,13 @@ def test_missing_or_misshapen_weights_are_errors(shared, cli, tmp_path, change, 
     assert not (tmp_path / "model").exists()
 
 
-def test_metaworld_tasks_keep_their_rows_under_either_name(shared, cli, tmp_path):
+def test_metaworld_tasks_keep_their_rows(shared, cli, tmp_path):
     _, state, _ = golden(shared, "quest_prior")
     order = json.loads((shared / "golden/quest_keys.json").read_text())["metaworld_task_order"]
     del state["task_encoder.bias"]
     state["task_encoder.weight"] = torch.randn(50, 24)
     model = imported(cli, tmp_path, state, "--heads", 3)
 
-    assert model.tasks.inputs(order).tolist() == list(range(50))
     assert model.tasks.inputs([n.replace("v2", "v3") for n in order]).tolist() == list(range(50))
 
 

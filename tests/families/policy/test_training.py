@@ -7,10 +7,12 @@ import torch
 import etude
 from etude.data.recording import Recording, write_lerobot
 from etude.families.policy import text
+from etude.families.policy.agent import PolicyAgent
 from etude.families.policy.augment import augment
 from etude.families.policy.config import QUEST_AUGMENT, AugmentConfig
 from etude.families.policy.senses import Differences, Inputs, Motion
-from etude.sim.rollouts import Rollouts
+from etude.sim.rollout import rollout
+from etude.sim.simulators import Simulators
 from etude.sim.tasks import find_tasks
 from etude.workflows.presets import resolve
 from tests.engine.recipes import assert_same_run
@@ -170,11 +172,11 @@ def test_a_text_policy_of_one_task_does_it_whatever_the_simulator_calls_it(
 ):
     plain = {"text_encoder": str(clip[0]), "steps": 2, "network.width": 16}
     policy = etude.load(train(new_data, tmp_path, "policy-mlp", **plain), "cpu")
-    options = {"count": 1, "purpose": "scoring", "step_limit": 1}
-    [attempt] = Rollouts(tasks=find_tasks("Reach-v0"), player=policy.as_player(), **options).play()
+    simulators = Simulators(find_tasks("Reach-v0"), 1, "scoring")
+    [episode] = rollout(simulators, PolicyAgent(policy), max_steps=1, record=True)
 
-    own, other = (policy.chunk(attempt.observations[0], p)[0] for p in ("Go beyond.", "Reach-v0"))
-    assert np.abs(attempt.actions[0] - own).max() < 1e-3 < np.abs(own - other).max()
+    own, other = (policy.chunk(episode.observations[0], p)[0] for p in ("Go beyond.", "Reach-v0"))
+    assert np.abs(episode.actions[0] - own).max() < 1e-3 < np.abs(own - other).max()
 
 
 @pytest.mark.parametrize("name", ["gr1_sim_v20", "franka_stack_hdf5"])
@@ -196,7 +198,7 @@ def test_it_trains_on_public_data_and_keeps_constant_dimensions(shared, name, tm
     [
         ("policy-fewshot", "--init"),
         ("policy-tiny --cameras tpo", "no camera 'tpo'"),
-        ("policy-tiny --rollouts.env Reach-v0", "needs observation.images.top"),
+        ("policy-tiny --rollouts.env Reach-v0", "needs the camera observation.images.top"),
         ("policy-tiny --rollouts.env psuh", "Did you mean push?"),
         ("policy-tiny --parent.chunk.relative-to hand", "must be a state key"),
         ("policy-small --network.components 0", "fewer levels"),

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
 from etude.families.family import EvaluationOptions, Preset, PresetConfig
 from etude.families.skills.config import STAGES, ChunkConfig, ChunkSpec, SkillsSpec, SkillsStage
-from etude.sim.config import PaceConfig, RolloutConfig
+from etude.sim.config import RolloutConfig, SimConfig
 from etude.storage.settings import Settings, free
 
 CLIP = "openai/clip-vit-base-patch32"
@@ -185,7 +185,7 @@ class PolicySpec(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PolicyEvaluation(EvaluationOptions, PaceConfig):
+class PolicyEvaluation(EvaluationOptions, SimConfig):
     env: str | None = None
     """For a policy: also roll it out in this environment, such as push or metaworld/mt10."""
     count: int | None = None

@@ -13,13 +13,13 @@ from etude.data.frames import Frames
 from etude.data.in_memory import InMemoryDataset
 from etude.data.windows import windows_of
 from etude.families.encoded import Encoded
-from etude.families.inputs import cameras_in
+from etude.families.inputs import cameras_in, state_keys_in
 from etude.families.policy.config import PolicySpec
 from etude.families.policy.senses import Inputs
 from etude.families.policy.tasks import plain_name
 from etude.families.skills.chunks import chunks_at
 from etude.families.skills.model import Skills
-from etude.families.skills.shapes import state_keys_in, states_for
+from etude.families.skills.shapes import states_for
 
 
 @dataclass(frozen=True)

@@ -61,9 +61,9 @@ class PolicyFamily(Family[PolicyConfig, PolicySpec, "Policy"]):
         return evaluate(model, corpus, options)
 
     def simulate(self, model: "Policy", options: PolicyEvaluation) -> "Evaluation":
-        from etude.families.policy.trials import trial
+        from etude.families.policy.rollouts import simulate
 
-        return trial(model, options)
+        return simulate(model, options)
 
     def importer(self) -> Importer:
         from etude.families.policy import importers

@@ -14,7 +14,6 @@ from etude.families.model import Model
 from etude.families.policy.config import PolicySpec
 from etude.families.policy.heads import check_vocabulary, token_head
 from etude.families.policy.observations import Seen, prompt_of
-from etude.families.policy.player import PolicyPlayer
 from etude.families.policy.priors import DensePrior, Regressor, TransformerPrior
 from etude.families.policy.senses import Inputs, Senses
 from etude.families.policy.tasks import Tasks
@@ -95,10 +94,6 @@ class Policy(Model):
         seen = [[Seen.of(observation, self.spec)] for observation in observations]
         prompts = [prompt_of(each) if prompt is None else prompt for each in observations]
         return self.plan(seen, prompts, [self._generator] * len(seen))
-
-    def as_player(self) -> PolicyPlayer:
-        """For the rollouts of `etude.sim`."""
-        return PolicyPlayer(self)
 
     @torch.inference_mode()
     def plan(

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from etude.data.frames import resize
-from etude.data.keys import Selection, full_name
+from etude.data.keys import Selection
+from etude.data.pixels import FLIPPED_AXES
 from etude.errors import DataError
-from etude.families.inputs import as_array, checked_images
+from etude.families.inputs import as_floats, checked_images
 from etude.families.policy.config import PolicySpec
-
-FLIPPED_AXES = {"none": (), "vertical": (-3,), "horizontal": (-2,), "both": (-3, -2)}
+from etude.sim.keys import KeyMap
 
 
 class Seen(NamedTuple):
@@ -63,16 +63,12 @@ def prompt_of(observation: Mapping[str, Any]) -> str | None:
     return prompt
 
 
-def _names(key: str, spec: PolicySpec) -> list[str]:
-    """A key, what it was called before it was renamed, and its last part."""
-    before = [old for old, new in spec.rename.items() if new == key]
-    return [key, *before, key.rpartition("/")[2]]
+def keys_of(spec: PolicySpec) -> KeyMap:
+    return KeyMap(spec.cameras, spec.state, spec.rename)
 
 
 def _frames(values: Mapping[str, Any], key: str, spec: PolicySpec) -> np.ndarray:
-    found = (full_name(name, values) for name in _names(key, spec))
-    if (name := next((name for name in found if name in values), None)) is None:
-        raise _missing(key, values)
+    [name] = _find(key, values, spec).keys
     frames = checked_images(values[name], name, "(height, width, 3)", axes=(3, 4))
     if len(frames) == 0:
         raise DataError(f"{name} is empty.")
@@ -81,36 +77,22 @@ def _frames(values: Mapping[str, Any], key: str, spec: PolicySpec) -> np.ndarray
 
 
 def _state(values: Mapping[str, Any], key: str, width: int, spec: PolicySpec) -> np.ndarray:
-    for name in _names(key, spec):
-        try:
-            selection = Selection.parse(name, values)
-        except DataError:
-            continue
-        parts = [_numbers(values[part], part) for part in selection.keys]
-        if selection.is_whole_key:
-            state = parts[0]
-        else:  # Only the last axis is cut, so a leading axis of steps stays.
-            cuts = zip(parts, selection.parts, strict=True)
-            pieces = [np.atleast_1d(part)[..., chosen] for part, (_, chosen) in cuts]
-            alike = len({piece.shape[:-1] for piece in pieces}) == 1
-            state = np.concatenate(pieces, axis=-1) if alike else np.zeros(0)
-        if state.size == width or (state.ndim > 1 and state.size == len(state) * width > 0):
-            return state.reshape(-1, width)
-        raise DataError(f"{key} must be {width} numbers, not of shape {state.shape}.")
-    raise _missing(key, values)
+    selection = _find(key, values, spec)
+    parts = [as_floats(values[part], part) for part in selection.keys]
+    if selection.is_whole_key:
+        state = parts[0]
+    else:  # Only the last axis is cut, so a leading axis of steps stays.
+        cuts = zip(parts, selection.parts, strict=True)
+        pieces = [np.atleast_1d(part)[..., chosen] for part, (_, chosen) in cuts]
+        alike = len({piece.shape[:-1] for piece in pieces}) == 1
+        state = np.concatenate(pieces, axis=-1) if alike else np.zeros(0)
+    if state.size == width or (state.ndim > 1 and state.size == len(state) * width > 0):
+        return state.reshape(-1, width)
+    raise DataError(f"{key} must be {width} numbers, not of shape {state.shape}.")
 
 
-def _numbers(value: Any, key: str) -> np.ndarray:
-    array = as_array(value, key)
-    if array.dtype.kind not in "biuf":
-        raise DataError(f"{key} must be numbers, not {array.dtype}.")
-    with np.errstate(over="ignore"):
-        array = array.astype(np.float32)
-    if not np.isfinite(array).all():
-        raise DataError(f"{key} must be finite, but has NaN or infinity.")
-    return array
-
-
-def _missing(key: str, values: Mapping[str, Any]) -> DataError:
+def _find(key: str, values: Mapping[str, Any], spec: PolicySpec) -> Selection:
+    if selection := keys_of(spec).find(key, values):
+        return selection
     has = ", ".join(list(values)[:8]) or "none"
-    return DataError(f"The observation has no key {key!r}. Its keys are {has:.300}.")
+    raise DataError(f"The observation has no key {key!r}. Its keys are {has:.300}.")

@@ -13,12 +13,13 @@ from etude.data.survey import CONSTANT_RANGE
 from etude.engine.recipe import Batch, Phase, Recipe
 from etude.errors import ConfigError, DataError
 from etude.families.family import Job, Origin
-from etude.families.policy import shapes, trials
+from etude.families.policy import shapes
 from etude.families.policy.config import PolicyConfig, PolicySpec
 from etude.families.policy.examples import Examples, examples_of
 from etude.families.policy.heads import check_vocabulary, token_head
 from etude.families.policy.model import Policy
 from etude.families.policy.priors import Regressor
+from etude.families.policy.rollouts import check_environment, validate
 from etude.families.policy.tasks import plain_name
 from etude.families.skills.chunks import mean_error
 from etude.families.skills.shapes import announce
@@ -133,7 +134,7 @@ class PolicyRecipe(Recipe):
 
     def report(self, batch: Batch) -> Mapping[str, Video | float]:
         rollouts = self.config.rollouts
-        return trials.validate(self.model, rollouts) if rollouts.env else {}
+        return validate(self.model, rollouts) if rollouts.env else {}
 
     def blocks(self) -> Sequence[nn.Module]:
         return [*self.model.senses.cameras, *self.model.network.blocks()]
@@ -156,7 +157,7 @@ def check(config: PolicyConfig, split: Split, origin: Origin) -> None:
             check_vocabulary(config.parent.quantizer)
     spec = shapes.policy_spec(config, split, None, start)
     if config.rollouts.env:
-        trials.check_environment(spec, config.rollouts.env)
+        check_environment(spec, config.rollouts.env)
 
 
 def job(config: PolicyConfig, split: Split, origin: Origin) -> Job:

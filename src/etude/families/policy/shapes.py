@@ -7,7 +7,7 @@ from etude.data.episode import Dataset
 from etude.data.keys import full_name
 from etude.data.split import Split
 from etude.errors import ConfigError, DataError, suggest
-from etude.families.inputs import cameras_in
+from etude.families.inputs import cameras_in, state_keys_in
 from etude.families.policy.config import CameraSpec, PolicyConfig, PolicySpec
 from etude.families.policy.tasks import plain_name
 from etude.families.policy.text import text_width
@@ -48,7 +48,7 @@ def with_tasks_of(datasets: Iterable[Dataset], known: Sequence[str]) -> tuple[st
 def check_suits(datasets: Sequence[Dataset], spec: PolicySpec) -> None:
     chunk_shapes.check_suits(datasets, spec.chunk)
     for dataset in datasets:
-        chunk_shapes.state_keys_in(dataset, spec.state)
+        state_keys_in(dataset, spec.state)
         cameras_in(dataset, list(spec.cameras))
 
 

@@ -1,7 +1,6 @@
 """Telling a policy which task to do: by number, or by embedded text."""
 
 import logging
-import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
@@ -11,7 +10,6 @@ from torch import Tensor, nn
 from etude.errors import DataError, suggest
 from etude.families.policy.config import PolicySpec
 from etude.families.policy.text import embed_texts
-from etude.sim.tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +17,8 @@ _LONGEST_PROMPT = 2000
 
 
 def plain_name(task: str) -> str:
-    """Without case, spacing, a full stop or MetaWorld's version, none of which changes the task."""
-    return re.sub(r"-v[23]$|\.$", "", " ".join(task.casefold().split()))
+    """Without case, spacing or a full stop, none of which changes the task."""
+    return " ".join(task.casefold().split()).removesuffix(".")
 
 
 class Tasks(nn.Module):
@@ -54,13 +52,6 @@ class Tasks(nn.Module):
         if not self.encoder:
             return torch.tensor([self.number(prompt) for prompt in prompts])
         return torch.stack([self._vector(prompt) for prompt in prompts])
-
-    def prompt_in(self, task: Task) -> str:
-        """What to ask for in a simulator, whose words for an only task need not be the data's."""
-        if self.encoder and len(self.names) == 1:
-            self.number(task.instruction)  # Which warns if they differ.
-            return self.names[0]
-        return task.instruction
 
     def number(self, prompt: str | None) -> int:
         if prompt is not None and plain_name(prompt) in self.numbers:

@@ -1,7 +1,6 @@
 """What chunks of actions take from their data, and whether data suits a trained model."""
 
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from etude.data.cached import States, state_of
 from etude.data.episode import Dataset, spread
 from etude.data.keys import full_name
 from etude.errors import ConfigError, DataError, suggest
+from etude.families.inputs import state_keys_in
 from etude.families.skills.config import ChunkConfig, ChunkSpec
 
 log = logging.getLogger(__name__)
@@ -54,19 +54,6 @@ def check_suits(datasets: Sequence[Dataset], spec: ChunkSpec) -> None:
                 f"{spec.width}. Use data of one robot only."
             )
         state_keys_in(dataset, spec.state)
-
-
-def state_keys_in(dataset: Dataset, wanted: Mapping[str, int]) -> list[str]:
-    """A model's state keys, or in data that gives them other names, its own of those widths."""
-    first = dataset[0]
-    names = [full_name(key, first.keys()) for key in wanted]
-    for keys in (names, dataset.state_keys):
-        if [math.prod(first[k].shape[1:]) for k in keys if k in first] == list(wanted.values()):
-            return keys
-    raise DataError(
-        f"The model reads the state {dict(wanted)}, but {dataset.source} has "
-        f"{dataset.state_widths or 'none'}. Choose its keys with --read.state."
-    )
 
 
 def states_for(dataset: Dataset, wanted: Mapping[str, int]) -> States:

@@ -15,7 +15,7 @@ from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.pixels import checked_images
 from etude.families.world.actions import checked_actions
 from etude.families.world.config import WorldSpec
-from etude.families.world.env import ImaginedEnv, ImaginedVectorEnv
+from etude.families.world.gym_env import ImaginedEnv, ImaginedVectorEnv
 from etude.families.world.heads import Heads
 from etude.families.world.imagination import Imagination, Prompt
 from etude.families.world.judge import Judge

@@ -1,6 +1,5 @@
 """What a world model takes from its data: cameras, actions and state. And whether data suits it."""
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -18,8 +17,6 @@ from etude.families.world.config import (
     WorldSpec,
 )
 from etude.families.world.labels import OWN_FLAGS, has_label, label_of
-
-log = logging.getLogger(__name__)
 
 _MOST_CLASSES = 4096
 
@@ -91,8 +88,7 @@ def check_suits(datasets: Iterable[Dataset], spec: WorldSpec) -> None:
                 f"{spec.actions}. Use data of the robot that it was trained on."
             )
         check_state(dataset, spec.state)
-        if (cameras := cameras_in(dataset, spec.cameras)) != list(spec.cameras):
-            log.info(f"Taking {', '.join(cameras)} for the model's {', '.join(spec.cameras)}.")
+        cameras_in(dataset, spec.cameras)
 
 
 def _fits(space: ActionSpace, within: ActionSpace) -> bool:

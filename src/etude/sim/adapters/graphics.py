@@ -13,6 +13,6 @@ def choose_graphics() -> bool:
     if "MUJOCO_GL" not in os.environ and sys.platform == "linux" and not os.environ.get("DISPLAY"):
         libraries = ["EGL", "OSMesa"] if Path("/dev/nvidiactl").exists() else ["OSMesa", "EGL"]
         os.environ["MUJOCO_GL"] = next(filter(find_library, libraries), "disable").lower()
-    # OSMesa's threads do not survive a fork, and a worker would wait for them for ever.
+    # There is a worker for each core already, and OSMesa's threads would not survive a fork.
     os.environ.setdefault("LP_NUM_THREADS", "0")
     return os.environ.get("MUJOCO_GL") != "disable"

@@ -1,4 +1,4 @@
-"""LIBERO (Liu et al. 2023), observed as its HDF5 files store it: pictures upside down."""
+"""LIBERO (Liu et al. 2023), observed as its HDF5 files store it: images upside down."""
 
 import contextlib
 import re
@@ -115,8 +115,8 @@ class Libero(gymnasium.Env[Any, np.ndarray]):
         self.inner.close()
 
     def _observe(self) -> Observation:
-        pictures = {key: self.latest[f"{camera}_image"] for key, camera in self.cameras.items()}
-        return pictures | {key: self.latest[its].astype(np.float32) for key, its in _STATES.items()}
+        images = {key: self.latest[f"{camera}_image"] for key, camera in self.cameras.items()}
+        return images | {key: self.latest[its].astype(np.float32) for key, its in _STATES.items()}
 
 
 def _camera(key: str) -> str:

@@ -43,8 +43,9 @@ def tasks(name: str) -> list[Task]:
 
 def _task(name: str) -> Task:
     expert, adapter = partial(_expert, name), partial(MetaWorld, name)
+    synonyms = (name.replace("-v3", "-v2"), name.removesuffix("-v3"))
     # The noise is that of QueST's demonstrations.
-    return Task(name, name, expert, adapter, _ALIASES, noise=0.2, noise_memory=0.0)
+    return Task(name, name, lambda: expert, adapter, _ALIASES, synonyms, noise=0.2, noise_memory=0)
 
 
 def _expert(name: str, observation: Observation) -> np.ndarray:
@@ -79,12 +80,12 @@ class MetaWorld(gymnasium.Env[Any, np.ndarray]):
     ) -> tuple[Observation, dict[str, Any]]:
         if seed is not None:
             self.inner.seed(seed)  # Its own `reset` ignores the argument.
-        return self._observe(self.inner.reset()[0]), {"success": False}
+        return {STATE: self.inner.reset()[0].astype(np.float32)}, {"success": False}
 
     def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         state, reward, _, truncated, info = self.inner.step(action)
         success = bool(info["success"])
-        return self._observe(state), float(reward), success, truncated, {"success": success}
+        return {STATE: state.astype(np.float32)}, reward, success, truncated, {"success": success}
 
     def render(self) -> Any:
         return self._draw(*_VIDEO) if self.can_draw else None
@@ -93,9 +94,8 @@ class MetaWorld(gymnasium.Env[Any, np.ndarray]):
         while self.renderers:
             self.renderers.popitem()[1].close()
 
-    def _observe(self, state: np.ndarray) -> Observation:
-        pictures = {key: self._draw(*camera) for key, camera in self.cameras.items()}
-        return pictures | {STATE: state.astype(np.float32)}
+    def images(self) -> Observation:
+        return {key: self._draw(*camera) for key, camera in self.cameras.items()}
 
     def _camera(self, key: str) -> str:
         """The scene's camera that a key such as `obs/corner_rgb` names."""
@@ -115,6 +115,6 @@ class MetaWorld(gymnasium.Env[Any, np.ndarray]):
             limits.offheight, limits.offwidth = size
             self.renderers[size] = mujoco.Renderer(self.inner.model, *size)
         self.renderers[size].update_scene(self.inner.data, camera)
-        picture = self.renderers[size].render()
+        image = self.renderers[size].render()
         # The corner cameras hang upside down.
-        return picture[::-1, ::-1].copy() if camera.startswith("corner") else picture
+        return image[::-1, ::-1].copy() if camera.startswith("corner") else image

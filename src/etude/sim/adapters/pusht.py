@@ -23,17 +23,21 @@ _ALIASES = {
     "observation.state": "state[0:2]",
     "observation.environment_state": "corners",
 }
+_METRICS = {"score": "Score", "coverage": "Best coverage"}
 
 
 def tasks(name: str) -> list[Task]:
     if name != "pusht":
         raise ConfigError(f"There is no environment {name!r}. Did you mean pusht?")
     instruction = "Push the T-shaped block onto the T-shaped target."
-    return [Task(_ID, instruction, adapter=PushT, aliases=_ALIASES)]
+    return [Task(_ID, instruction, adapter=PushT, aliases=_ALIASES, metrics=_METRICS)]
 
 
 class PushT(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """`info["coverage"]` is the share of the target that the block covers. Above 0.95 succeeds."""
+    """`coverage` is the share of the target that the block covers. Above 0.95 succeeds.
+
+    The published `score` is min(coverage / 0.95, 1), which gym-pusht gives as its reward.
+    """
 
     def __init__(self, cameras: Cameras) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # It would spoil --json.
@@ -50,12 +54,15 @@ class PushT(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: np.ndarray) -> tuple[Observation, Any, bool, bool, dict[str, Any]]:
         state, reward, terminated, truncated, info = self.env.step(action.astype(np.float64))
-        outcome = {"success": bool(info["is_success"]), "coverage": info["coverage"]}
-        return self._observe(state), reward, bool(terminated), truncated, outcome
+        info = {"success": info["is_success"], "coverage": info["coverage"], "score": reward}
+        return self._observe(state), reward, bool(terminated), truncated, info
 
     def render(self) -> Any:
         # Its public `render` marks the last action, which the recorded frames do not show.
         return self.inner._render()
+
+    def images(self) -> Observation:
+        return {key: resize(self.render(), size) for key, size in self.cameras.items()}
 
     def _observe(self, state: np.ndarray) -> Observation:
         points = complex(*state[2:4]) + _KEYPOINTS * np.exp(1j * state[4])
@@ -64,5 +71,4 @@ class PushT(gymnasium.Wrapper[Any, Any, Any, Any]):
             "keypoint": np.stack([points.real, points.imag], axis=1),
             "corners": self.inner.get_keypoints(self.inner._block_shapes).flatten(),
         }
-        observation = {key: value.astype(np.float32) for key, value in values.items()}
-        return observation | {key: resize(self.render(), to) for key, to in self.cameras.items()}
+        return {key: value.astype(np.float32) for key, value in values.items()}

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
 from etude.data.frames import resize
 from etude.data.keys import is_camera
@@ -25,7 +26,7 @@ def tasks(name: str) -> list[Task]:
     try:
         if module:
             import_module(module)
-        gymnasium.spec(plain)
+        spec = gymnasium.spec(plain)
     except (ImportError, TypeError, ValueError) as error:
         raise ConfigError(f"Cannot import {module} for --env {name}: {error}.") from None
     except gymnasium.error.Error:
@@ -36,19 +37,20 @@ def tasks(name: str) -> list[Task]:
                 "as MODULE:ID if a module registers it."
             )
         raise ConfigError(f"There is no environment {name!r}. {hint}") from None
-    return [Task(name, plain, adapter=partial(make, name))]
+    # Workers get the spec itself, since they have not run the code that registered it.
+    return [Task(name, plain, adapter=partial(make, spec))]
 
 
-def make(name: str, cameras: Cameras) -> gymnasium.Env[Any, Any]:
+def make(spec: EnvSpec, cameras: Cameras) -> gymnasium.Env[Any, Any]:
     try:
-        env = gymnasium.make(name)
+        env = gymnasium.make(spec)
         if "rgb_array" in env.metadata.get("render_modes", ()):
             env.close()
-            env = gymnasium.make(name, render_mode="rgb_array")
+            env = gymnasium.make(spec, render_mode="rgb_array")
     except (gymnasium.error.Error, ImportError) as error:
-        raise ConfigError(f"Cannot make {name}: {error}") from None
+        raise ConfigError(f"Cannot make {spec.id}: {error}") from None
     if not isinstance(env.action_space, spaces.Box):
-        raise ConfigError(f"The actions of {name} are {env.action_space}. They must be a Box.")
+        raise ConfigError(f"The actions of {spec.id} are {env.action_space}. They must be a Box.")
     if not (env.spec and env.spec.max_episode_steps):
         env = gymnasium.wrappers.TimeLimit(env, _STEP_LIMIT)
     return UnderKeys(env, cameras)
@@ -79,19 +81,17 @@ class UnderKeys(gymnasium.Wrapper[Any, Any, Any, Any]):
         except gymnasium.error.DependencyNotInstalled:
             return None
 
+    def images(self) -> Observation:
+        if self.has_camera or len(self.cameras) != 1 or (image := self.render()) is None:
+            return {}
+        return {key: resize(image, size) for key, size in self.cameras.items()}
+
     def _keyed(self, observation: Any) -> Observation:
         values = dict(_flattened(observation, ""))
-        sighted = any(is_camera(key, value.shape, value.dtype) for key, value in values.items())
+        self.has_camera = any(is_camera(key, v.shape, v.dtype) for key, v in values.items())
         if "" in values:
-            return self._drawn(sighted) | {
-                "observation.image" if sighted else "observation.state": values[""]
-            }
-        return self._drawn(sighted) | values
-
-    def _drawn(self, sighted: bool) -> Observation:
-        if sighted or len(self.cameras) != 1 or (picture := self.render()) is None:
-            return {}
-        return {key: resize(picture, size) for key, size in self.cameras.items()}
+            return {"observation.image" if self.has_camera else "observation.state": values[""]}
+        return values
 
 
 def _flattened(observation: Any, key: str) -> Iterator[tuple[str, np.ndarray]]:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from etude.sim.config import PaceConfig
+from etude.sim.config import SimConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class RankConfig(PaceConfig):
+class RankConfig(SimConfig):
     world: str
     """A world model that has learned which episodes succeed."""
     data: tuple[str, ...] = ()
@@ -15,7 +15,7 @@ class RankConfig(PaceConfig):
     held_out: bool = False
     """--data is where the run's own data lies now. Use only its held-out episodes."""
     env: str | None = None
-    """Also try each policy in this simulator, such as push, and say how well the two agree."""
+    """Also roll each policy out in this simulator, such as push, and say how well the two agree."""
     same_starts: bool = False
     """With --env: imagine the very episodes that the simulator plays, from its first frames."""
     count: int = 100
@@ -27,7 +27,7 @@ class RankConfig(PaceConfig):
     clips: int = 4
     """Episodes in each policy's video. 0 writes no videos."""
     temperature: float = 0.0
-    """Above 0, a token-by-token world model samples its futures."""
+    """Above 0, an autoregressive world model samples its futures."""
     seed: int = 0
     """Decides samples, and the layouts of --env."""
     device: str = "auto"

@@ -4,176 +4,154 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from etude.data.corpus import Corpus
 from etude.engine.checkpoints.record import FACTS
 from etude.errors import ConfigError, DataError
+from etude.families.policy.agent import PolicyAgent
 from etude.families.policy.model import Policy
-from etude.families.policy.observations import FLIPPED_AXES
-from etude.families.policy.trials import check_environment
-from etude.families.world.closed_loop import ClosedLoop
+from etude.families.policy.rollouts import check_environment
+from etude.families.world.env import WorldModelEnv
 from etude.families.world.model import WorldModel
-from etude.families.world.starts import Start, recorded_starts, simulated_starts
+from etude.families.world.starts import recorded_starts, simulated_starts
 from etude.nn.sampling import Sampler
 from etude.report.page import write_ranking, write_report
 from etude.report.ranking import FOLDER, Ranked, Ranking, Rate, check_folder
-from etude.sim.rollouts import Rollouts
+from etude.sim.env import BatchEnv, Episode
+from etude.sim.keys import KeyMap
+from etude.sim.rollout import rollout
+from etude.sim.simulators import Simulators
 from etude.sim.tasks import find_tasks
 from etude.storage.home import expanded
 from etude.storage.media import Picture, Video
+from etude.storage.settings import override, to_plain
 from etude.workflows.evaluation import evaluation_data
 from etude.workflows.loading import load_as
-from etude.workflows.ranking.candidates import PolicyAgent, find_policies
+from etude.workflows.ranking.candidates import check_policy, find_policies
 from etude.workflows.ranking.config import RankConfig
-from etude.workflows.ranking.doubts import doubts_of_policy, doubts_of_world
-from etude.workflows.ranking.films import FPS, Film, stills_of, video_of
+from etude.workflows.ranking.trust import policy_warnings, world_warnings
+from etude.workflows.ranking.videos import stills_of, video_of
 
 log = logging.getLogger(__name__)
 
 
-def rank(names: Sequence[str], config: RankConfig) -> tuple[Ranking, Path]:
-    """Returns the ranking, and the folder that holds it with its videos and its page."""
-    world = _open_world(config)
-    run = _run_of(world.source.folder)
+def rank(
+    policies: Sequence[str | Path] | str | Path, *, world: str | Path, **flags: Any
+) -> Ranking:
+    """`etude rank`, with its flags as keywords: `env="push", same_starts=True`."""
+    config = override(RankConfig(world=str(world)), to_plain(flags))
+    if not (names := [policies] if isinstance(policies, str | Path) else policies):
+        raise ConfigError("Name the policies first: etude rank POLICY... --world MODEL")
+    model = _open_world(config)
+    run = _run_of(model.source.folder)
     out = expanded(config.out or (run or Path()) / FOLDER)
     check_folder(out)
-    folders = find_policies(names)
-    corpus = evaluation_data(world, config.data, config.held_out)
-    if config.data and not config.held_out:
-        _check_cameras(world, corpus)
-    loop = _closed_loop(world, corpus, config)
+    folders = find_policies([str(name) for name in names])
+    corpus = evaluation_data(model, config.data, config.held_out)
+    tasks = find_tasks(config.env) if config.env else []
+    simulators = Simulators(tasks, config.count, "scoring", config, config.seed)
+    imagination = _imagination(model, corpus, config, simulators)
+    longest = max(len(episode) for dataset in corpus.datasets for episode in dataset)
+    steps = config.steps or (int(model.judge.longest) if model.judge else longest)
 
-    def agent_of(folder: Path) -> PolicyAgent:
-        """Opened anew each time, so that only one policy is in memory."""
-        policy = load_as(Policy, folder, config.device)
-        return PolicyAgent(policy, world.spec, loop.starts, corpus.datasets[0].flip, config.seed)
-
+    # Each policy is opened twice, so that only one is in memory.
     for folder in folders:
-        agent = agent_of(folder)
-        agent.check(folder, corpus.datasets[0])
+        policy = load_as(Policy, folder, config.device)
+        check_policy(PolicyAgent(policy), folder, imagination, corpus.datasets[0])
         if config.env:
-            check_environment(agent.policy.spec, config.env)
+            check_environment(policy.spec, config.env)
     log.info("Checking the world model against its baselines")
-    doubts = list(doubts_of_world(world, corpus))
+    warnings = list(world_warnings(model, corpus))
 
-    ranked, films = [], []
+    ranked, videos = [], []
     for number, folder in enumerate(folders, 1):
-        log.info(f"Trying {folder} ({number} of {len(folders)})")
-        agent = agent_of(folder)
-        real, filmed = _try_really(agent.policy, config) if config.env else (None, [])
-        episodes = loop.play(agent)
-        doubts += doubts_of_policy(folder, episodes)
-        fps = (world.fps or FPS) / world.spec.stride
-        imagined = [Film(one.frames, fps, one.success) for one in episodes if one.frames]
-        films.append({"Real": filmed, "Imagined": imagined})
-        ranked.append(Ranked(str(folder), Rate.of([one.success for one in episodes]), real))
+        log.info(f"Rolling out {folder} ({number} of {len(folders)})")
+        policy = load_as(Policy, folder, config.device)
+        real = _play(simulators, PolicyAgent(policy), config.steps, config) if tasks else []
+        imagined = _play(imagination, PolicyAgent(policy, batch_invariant=False), steps, config)
+        warnings += policy_warnings(folder, imagined)
+        rows = {"Real": real, "Imagined": imagined}
+        videos.append({label: [e for e in row if e.frames] for label, row in rows.items()})
+        ranked.append(Ranked(str(folder), _rate(imagined), _rate(real) if real else None))
 
-    ranking = Ranking(str(world.source.folder), _method(loop, world, config), ranked, doubts)
-    ranking = ranking.write(out, _media(ranking, films, config))
+    method = _method(len(imagination.starts), steps, model, config)
+    ranking = Ranking(out, str(model.source.folder), method, ranked, warnings)
+    ranking = ranking.write(_media(ranking, videos, config))
     write_ranking(out)
     if run and out.resolve() == (run / FOLDER).resolve():
         write_report(run)
-    return ranking, out
+    return ranking
 
 
 def _open_world(config: RankConfig) -> WorldModel:
-    world = load_as(WorldModel, config.world, config.device)
-    spec = world.spec
-    if not (spec.judge or "success" in spec.trained_heads):
+    model = load_as(WorldModel, config.world, config.device)
+    if not (model.spec.judge or "success" in model.spec.trained_heads):
         raise ConfigError(
-            f"{world.source.folder} has not learned what success looks like. Train a world model "
-            "on data that marks successes, or with --labels FILE.csv or --success-reward. "
+            f"{model.source.folder} has not learned what success looks like. Train a world model "
+            "on data that labels successes, or with --labels FILE.csv or --success-reward. "
             f"--init {config.world} keeps what this one has learned."
         )
-    return world
-
-
-def _check_cameras(world: WorldModel, corpus: Corpus) -> None:
-    """`etude eval` takes cameras of other names in order. A ranking must not rest on a guess."""
-    for dataset in corpus.datasets:
-        if missing := [key for key in world.spec.cameras if key not in dataset.cameras]:
-            raise DataError(
-                f"{dataset.source} has no camera {missing[0]}, only {', '.join(dataset.cameras)}. "
-                "Use data of the robot that the world model was trained on."
-            )
+    return model
 
 
 def _run_of(model: Path) -> Path | None:
     return model.parent if (model.parent / FACTS).is_file() else None
 
 
-def _closed_loop(world: WorldModel, corpus: Corpus, config: RankConfig) -> ClosedLoop:
-    starts = recorded_starts(corpus, world.spec, 1 if config.same_starts else config.count)
-    if config.env and config.same_starts:
-        live = simulated_starts(
-            find_tasks(config.env), world.spec, config.count, config.seed, config
-        )
-        starts = [_as_read(start, corpus.datasets[0].flip) for start in live]
+def _imagination(
+    model: WorldModel, corpus: Corpus, config: RankConfig, simulators: Simulators
+) -> WorldModelEnv:
+    # `etude eval` takes an only camera whatever its name. A ranking must not rest on that.
+    for dataset in corpus.datasets:
+        cameras = {key: dataset[0][key] for key in dataset.cameras}
+        remedy = "Use data of the robot that the world model was trained on."
+        KeyMap(model.spec.cameras, {}).match(cameras, dataset.source, remedy)
+    flip = corpus.datasets[0].flip
+    starts = recorded_starts(corpus, model.spec, 1 if config.same_starts else config.count)
+    if config.same_starts:
+        starts = simulated_starts(simulators, model.spec, flip)
     elif len(starts) < config.count:
         log.info(f"There are {len(starts)} first frames to start from. --data can name more.")
-    longest = max(len(episode) for dataset in corpus.datasets for episode in dataset)
-    return ClosedLoop(
-        model=world,
-        starts=starts,
-        steps=config.steps or (int(world.judge.longest) if world.judge else longest),
-        sampler=Sampler(temperature=config.temperature),
-        seed=config.seed,
-        filmed=config.clips,
-    )
+    return WorldModelEnv(model, starts, Sampler(temperature=config.temperature), config.seed, flip)
 
 
-def _as_read(start: Start, flip: str) -> Start:
-    return replace(start, frames=[np.flip(frame, FLIPPED_AXES[flip]) for frame in start.frames])
-
-
-def _try_really(policy: Policy, config: RankConfig) -> tuple[Rate, list[Film]]:
-    """On the episodes that `etude eval --env` plays."""
-    assert config.env
-    tasks = find_tasks(config.env)
-    rollouts = Rollouts(
-        tasks=tasks,
-        player=policy.as_player(),
-        count=config.count,
-        purpose="scoring",
-        seed=config.seed,
-        filmed=config.clips,
-        step_limit=config.steps,
-        pace=config,
-    )
-    outcomes, films = [], {}
-    for attempt in rollouts.play():
-        if attempt.success is None:
+def _play(
+    env: BatchEnv, agent: PolicyAgent, steps: int | None, config: RankConfig
+) -> list[Episode]:
+    episodes = []
+    for episode in rollout(env, agent, max_steps=steps, videos=config.clips):
+        if episode.success is None:
             raise DataError(f"{config.env} never reports `success`. Leave out --env.")
-        outcomes.append(attempt.success)
-        if attempt.frames:
-            film = Film(attempt.frames, attempt.fps / attempt.steps_per_frame, attempt.success)
-            films[attempt.number, tasks.index(attempt.task)] = film
-    return Rate.of(outcomes), [films[key] for key in sorted(films)]
+        episodes.append(replace(episode, observations=[]))
+    return sorted(episodes, key=lambda episode: episode.index)
 
 
-def _method(loop: ClosedLoop, world: WorldModel, config: RankConfig) -> str:
+def _rate(episodes: Sequence[Episode]) -> Rate:
+    return Rate(sum(bool(episode.success) for episode in episodes), len(episodes))
+
+
+def _method(episodes: int, steps: int, model: WorldModel, config: RankConfig) -> str:
     source = "the data's first frames" if config.data else "held-out first frames"
     if config.same_starts:
         source = f"the first frames of the same episodes that it played in {config.env}"
     played = f" It also played {config.count:,} of each task of {config.env}."
-    step = f" The world model is from step {world.source.step:,}." if world.source.step else ""
+    step = f" The world model is from step {model.source.step:,}." if model.source.step else ""
     return (
-        f"Each policy acted in {len(loop.starts):,} imagined episodes of up to {loop.steps:,} "
+        f"Each policy acted in {episodes:,} imagined episodes of up to {steps:,} "
         f"steps, from {source}.{played * bool(config.env and not config.same_starts)}{step} "
         "Intervals are Wilson's, at 95%, and leave out the model's own errors."
     )
 
 
 def _media(
-    ranking: Ranking, films: Sequence[dict[str, list[Film]]], config: RankConfig
+    ranking: Ranking, videos: Sequence[dict[str, list[Episode]]], config: RankConfig
 ) -> Iterator[tuple[int | None, Video | Picture]]:
     """Each policy's video, and then stills of the winner's first episode."""
-    shown = [{label: row for label, row in rows.items() if row} for rows in films]
-    for place, rows in enumerate(shown):
+    shown = [{label: row for label, row in rows.items() if row} for rows in videos]
+    for index, rows in enumerate(shown):
         if rows:
-            yield place, video_of(rows)
+            yield index, video_of(rows)
     if rows := shown[ranking.order[0]]:
         comparable = rows if config.same_starts else {"Imagined": rows["Imagined"]}
         yield None, stills_of({label: row[0] for label, row in comparable.items()})

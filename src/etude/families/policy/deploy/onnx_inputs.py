@@ -11,9 +11,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from etude.data.pixels import FLIPPED_AXES
 from etude.families.policy.config import CameraSpec, PolicySpec
 from etude.families.policy.deploy.interface import state_parts
-from etude.families.policy.observations import FLIPPED_AXES
 
 TASK = "task"
 BATCH = "batch"

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 import etude
+from etude.families.policy.agent import PolicyAgent
 from etude.nn.sampling import Sampler
 from etude.report.intervals import wilson
-from etude.sim.config import PaceConfig
-from etude.sim.rollouts import Rollouts
+from etude.sim.config import SimConfig
+from etude.sim.rollout import rollout
+from etude.sim.simulators import Simulators
 from etude.sim.tasks import find_tasks
 from tests.families.policy.reach import GOALS, Reach, record_reach, train
 from tests.report.test_page import Page
@@ -23,30 +25,29 @@ def single_run(reach_run, tmp_path_factory):
     return train(record_reach(folder / "data", ["Go to it."]), folder / "run", **changes)
 
 
-def played(policy, count=11, purpose="scoring", **pace):
-    tasks, pace = find_tasks("Reach-v0"), PaceConfig(**{"workers": 0} | pace)
-    rollouts = Rollouts(
-        tasks=tasks, player=policy.as_player(), count=count, purpose=purpose, pace=pace
+def played(policy, count=11, purpose="scoring", **config):
+    tasks, config = find_tasks("Reach-v0"), SimConfig(**{"workers": 0} | config)
+    return list(
+        rollout(Simulators(tasks, count, purpose, config), PolicyAgent(policy), record=True)
     )
-    return list(rollouts.play())
 
 
-@pytest.mark.parametrize("pace", [{"parallel": 1}, {"parallel": 3, "workers": 2}, {"parallel": 64}])
-def test_an_episode_is_the_same_whatever_runs_beside_it(single_run, pace):
+@pytest.mark.parametrize("config", [{"parallel": 1}, {"parallel": 3}, {"parallel": 64}])
+def test_an_episode_is_the_same_whatever_runs_beside_it(single_run, config):
     policy = etude.load(single_run, "cpu")
     policy.sampler = Sampler(temperature=3)
-    usual, other = played(policy), played(policy, count=9, **pace)
+    usual, other = played(policy), played(policy, count=9, **config)
 
-    assert [attempt.number for attempt in other] == list(range(9))
+    assert [episode.number for episode in other] == list(range(9))
     np.testing.assert_array_equal([a.actions for a in other], [a.actions for a in usual[:9]])
 
 
 def test_a_rollout_is_what_act_would_do(single_run):
     policy = etude.load(single_run, "cpu")
-    [attempt] = played(policy, count=1)
+    [episode] = played(policy, count=1)
 
-    actions = [policy.act(observation) for observation in attempt.observations[:-1]]
-    np.testing.assert_allclose(actions, attempt.actions, atol=1e-3)
+    actions = [policy.act(observation) for observation in episode.observations[:-1]]
+    np.testing.assert_allclose(actions, episode.actions, atol=1e-3)
 
 
 def test_recording_validation_and_scoring_share_no_layout(single_run):
@@ -71,8 +72,8 @@ def test_eval_counts_the_episodes_that_succeeded(single_run, cli):
     result = cli("eval", single_run, "--env", "Reach-v0", "--count", 11, "--workers", 0, "--json")
     figures = json.loads(result.out)
     won = sum(
-        any(np.abs(seen["hand"] - seen["mark"]).max() < 25 for seen in attempt.observations[1:])
-        for attempt in played(etude.load(single_run, "cpu"))
+        any(np.abs(seen["hand"] - seen["mark"]).max() < 25 for seen in episode.observations[1:])
+        for episode in played(etude.load(single_run, "cpu"))
     )
 
     assert (figures["success_rate"], figures["episodes"]) == (won / 11, 11)
@@ -133,7 +134,7 @@ def test_a_policy_is_recorded_as_it_acts(single_run, cli, tmp_path):
     np.testing.assert_allclose(actions, episode.actions, atol=1e-3)
 
 
-def test_eval_films_push(push_data, cli, tmp_path):
+def test_eval_writes_a_video_of_push(push_data, cli, tmp_path):
     run = train(push_data, tmp_path / "run", "policy-mlp", steps=1, **{"read.state": []})
     result = cli("eval", run, "--env", "push", "--count", 2, "--video", tmp_path / "a.mp4")
 

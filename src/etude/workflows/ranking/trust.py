@@ -8,19 +8,19 @@ import numpy as np
 from etude.data.corpus import Corpus
 from etude.errors import DataError
 from etude.families.tokenizer.config import ImageMetrics
-from etude.families.world.closed_loop import Imagined
 from etude.families.world.labels import Labels
 from etude.families.world.metrics import evaluate
 from etude.families.world.model import WorldModel
+from etude.sim.env import Episode
 
 _CLIPS = 64
 _LEAST_GAIN = 0.5
 """In dB. A model that ignores its actions comes within a few tenths of both baselines."""
 _LEAST_AUC = 0.7
-_MOST_UNFAMILIAR = 0.05
+_MOST_OUT_OF_RANGE = 0.05
 
 
-def doubts_of_world(model: WorldModel, corpus: Corpus) -> Iterator[str]:
+def world_warnings(model: WorldModel, corpus: Corpus) -> Iterator[str]:
     """`corpus` is data that the model has not been trained on."""
     failures, successes = model.judge.outcomes.tolist() if model.judge else _outcomes(model, corpus)
     if not failures:
@@ -31,7 +31,7 @@ def doubts_of_world(model: WorldModel, corpus: Corpus) -> Iterator[str]:
     if not successes:
         yield (
             "The world model's data has no successes, so it has not learned what one looks like. "
-            "Mark them with --labels or --success-reward."
+            "Label them with --labels or --success-reward."
         )
 
     try:
@@ -57,9 +57,9 @@ def doubts_of_world(model: WorldModel, corpus: Corpus) -> Iterator[str]:
         yield "The world model's success head does not beat always saying so. Train it for longer."
 
 
-def doubts_of_policy(folder: Path, episodes: Sequence[Imagined]) -> Iterator[str]:
-    share = sum(one.unfamiliar for one in episodes) / sum(one.steps for one in episodes)
-    if share > _MOST_UNFAMILIAR:
+def policy_warnings(folder: Path, episodes: Sequence[Episode]) -> Iterator[str]:
+    share = np.mean([step.metrics["out_of_range"] for e in episodes for step in e.outcomes])
+    if share > _MOST_OUT_OF_RANGE:
         yield (
             f"{share:.0%} of the actions of {folder} lie outside the range that the world model "
             "has seen. Add that policy's own episodes to its data."

@@ -1,0 +1,79 @@
+"""A policy as the `Agent` of a rollout, whose keys need not be those of the training data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from etude.data.keys import Selection
+from etude.errors import ConfigError, DataError
+from etude.families.policy.model import Policy
+from etude.families.policy.observations import Seen, keys_of
+from etude.families.policy.tasks import plain_name
+from etude.sim.env import Episode
+from etude.sim.keys import as_columns, take
+from etude.sim.tasks import Cameras, Task
+
+_ROWS = 8
+"""Rounding depends on a batch's size, and may on the row."""
+
+
+class PolicyAgent:
+    """If `batch_invariant`, every batch has one size and each episode keeps to one row, so that no
+    bit of an episode depends on what runs beside it."""
+
+    def __init__(self, policy: Policy, batch_invariant: bool = True) -> None:
+        self.policy, self.batch_invariant = policy, batch_invariant
+        self.cameras: Cameras = {key: camera.source for key, camera in policy.spec.cameras.items()}
+        self.history = policy.spec.senses.history
+        self.sources: dict[str, dict[str, Selection]] = {}
+
+    def reset(self, episodes: Sequence[Episode]) -> None:
+        remedy = "Use the environment that its data came from."
+        for task, first in ((episode.task, episode.observations[0]) for episode in episodes):
+            if task.name not in self.sources:
+                self.sources[task.name] = keys_of(self.policy.spec).match(
+                    as_columns(first), task.name, remedy, task.aliases, by_shape=first
+                )
+
+    def act(self, episodes: Sequence[Episode]) -> Sequence[np.ndarray]:
+        if not self.batch_invariant:
+            return list(self._plan(episodes))
+        pages: list[dict[int, Episode]] = []
+        for episode in episodes:
+            row = episode.row % _ROWS
+            if (page := next((page for page in pages if row not in page), None)) is None:
+                pages.append(page := {})
+            page[row] = episode
+        chunks = {}
+        for page in pages:
+            planned = self._plan([page.get(row) for row in range(_ROWS)])
+            chunks |= {episode: planned[row] for row, episode in page.items()}
+        return [chunks[episode] for episode in episodes]
+
+    def check_tasks(self, tasks: Sequence[Task], refusal: str) -> None:
+        try:
+            self.policy.tasks.inputs(list({self._prompt(task) for task in tasks}))
+        except DataError as error:
+            raise ConfigError(f"{refusal} {error}") from None
+
+    def _plan(self, rows: Sequence[Episode | None]) -> np.ndarray:
+        """An empty row repeats another, and draws from no episode's generator."""
+        asked = {e: (self._seen(e), self._prompt(e.task), e.rng) for e in rows if e}
+        filler = (*next(iter(asked.values()))[:2], np.random.default_rng(0))
+        chunks = self.policy.plan(*zip(*(asked[e] if e else filler for e in rows), strict=True))
+        if not np.isfinite(chunks).all():
+            raise DataError("The policy's actions are NaN. Its training must have diverged.")
+        return chunks[:, : self.policy.execute]
+
+    def _seen(self, episode: Episode) -> list[Seen]:
+        sources, recent = self.sources[episode.task.name], episode.observations[-self.history :]
+        return [Seen.of(take(sources, observation), self.policy.spec) for observation in recent]
+
+    def _prompt(self, task: Task) -> str | None:
+        """An environment's words for a task, or for an only task, need not be the data's."""
+        tasks, names = self.policy.tasks, (task.instruction, *task.synonyms)
+        prompt = next((name for name in names if plain_name(name) in tasks.numbers), names[0])
+        if len(tasks.names) == 1:
+            tasks.number(prompt)  # Which warns if they differ.
+            return tasks.names[0]
+        return prompt or None
