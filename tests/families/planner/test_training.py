@@ -20,7 +20,7 @@ UNET = {
 
 def fitted(run, changes):
     config = override(resolve("planner-tiny"), {"data": [str(run.parent / "data")]} | changes)
-    made = job(config, open_split(config, ("state",)), None)
+    made = job(config, open_split(config, ("state",)))
     made.recipe.fit(made.train)
     return made.recipe, torch.stack([made.train[n] for n in range(8)])
 
