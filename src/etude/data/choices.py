@@ -10,6 +10,7 @@ import numpy as np
 from etude.data.columns import Cast, Columns, Picked, Unreadable
 from etude.data.episode import Column, Dataset, Episode, Mapped, spread, typical_columns
 from etude.data.keys import Selection, full_name
+from etude.data.parts import are_rivals, other_parts
 from etude.data.pixels import Camera, PixelFormat, judge_pixels
 from etude.data.problems import Problem
 from etude.data.read_config import ReadConfig
@@ -55,7 +56,8 @@ class View:
 
 def apply_choices(dataset: Dataset, options: ReadConfig) -> Dataset:
     if dataset.episodes:
-        dataset = _converted(_selected(_renamed(dataset, options.rename), options), options)
+        dataset = _with_all_parts(_renamed(dataset, options.rename), options)
+        dataset = _converted(_selected(dataset, options), options)
     return replace(dataset, fps=options.fps or dataset.fps, flip=options.flip or dataset.flip)
 
 
@@ -93,6 +95,22 @@ def _renamed(dataset: Dataset, rename: Mapping[str, str]) -> Dataset:
     )
 
 
+def _with_all_parts(dataset: Dataset, options: ReadConfig) -> Dataset:
+    """The default action and state, with every part of the robot and no rival spaces."""
+    known, action, state = all_keys(dataset), dataset.action_key, dataset.state_keys
+    problems = list(dataset.problems)
+    if action and not options.action:
+        if are_rivals(spaces := action.split("+")):
+            message = f"{dataset.source} has several action spaces: {', '.join(spaces)}."
+            remedy = "Choose one with --read.action, joining its parts as in 'ARM+GRIPPER'."
+            action, problems = None, [*problems, Problem("error", message, remedy, "action")]
+        else:
+            action = "+".join([action, *other_parts(dataset, action, known)])
+    if len(state) == 1 and not options.state:
+        state = [*state, *other_parts(dataset, state[0], known)]
+    return replace(dataset, action_key=action, state_keys=state, problems=problems)
+
+
 def _selected(dataset: Dataset, options: ReadConfig) -> Dataset:
     known = all_keys(dataset)
     cameras = [full_name(camera, known) for camera in options.cameras]
@@ -118,6 +136,9 @@ def _selected(dataset: Dataset, options: ReadConfig) -> Dataset:
             column = selection.take(example)
             if column.dtype.kind not in "buif" or 0 in column.shape[1:]:
                 raise ConfigError(f"{dataset.source}: {key} holds no numbers. Choose another key.")
+    if action in state and options.action_offset:  # The state must not move with it.
+        selections[f"{action} (offset)"] = Selection.parse(action, known)
+        action = f"{action} (offset)"
     return View(selections).over(
         dataset,
         cameras=cameras or dataset.cameras,

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -131,7 +131,7 @@ class Unreadable(LazyColumn):
 class Store(Protocol):
     """What the episodes of a data set share, and make their columns from."""
 
-    def names(self, place: Any) -> Sequence[str]: ...
+    def names(self, place: Any) -> Collection[str]: ...
 
     def column(self, place: Any, key: str) -> Column: ...
 

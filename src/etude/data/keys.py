@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,21 +15,26 @@ INSTRUCTION_KEYS = ("task", "instruction", "language_instruction", "prompt")
 TASK_KEYS = (*INSTRUCTION_KEYS, "caption", "text", "label")
 
 OUTCOME_KEYS = {
-    "reward": ("next.reward", "reward", "rewards"),
+    "reward": ("next.reward", "reward", "rewards", "rews"),
     "success": ("next.success", "success", "is_success"),
     "end": ("terminated", "terminals", "terminal", "next.done", "done", "dones", "end", "ends"),
 }
 """The names of what follows an action, in order of preference."""
 
+SUCCESS_KEYS = ("success", "is_success", "infos/success", "infos/is_success", "info/success")
+BODY_WORDS = {"base", "gripper", "hand", "finger", "head", "neck", "torso", "waist", "lift"}
+"""What a robot moves besides its arms."""
+
+LIMB_WORDS = {*BODY_WORDS, "arm", "left", "right"}
 _ACTION_NAMES = ("action", "actions", "act", "acts")
 _STATE_NAMES = (
     *("observation.state", "state", "agent_pos", "qpos", "proprio", "robot_state"),
     *("states", "observation", "observations", "obs"),
 )
-_ROBOT_WORDS = {"joint", "joints", "qpos", "eef", "ee", "tcp", "gripper", "proprio"}
+_ROBOT_WORDS = {"joint", "joints", "qpos", "eef", "ee", "tcp", "endpose", "gripper", "proprio"}
 _NOT_STATE_WORDS = {"vel", "velocity", "qvel", "torque", "effort", "next", "target", "to"}
 _NOT_COLOR_WORDS = {"depth", "depths", "seg", "segmentation", "mask", "masks", "cloud", "xyz"}
-_PICTURE_WORDS = {"img", "image", "images", "rgb", "frame", "frames", "pixels", "cam", "camera"}
+_IMAGE_WORDS = {"img", "image", "images", "rgb", "frame", "frames", "pixels", "cam", "camera"}
 _SMALLEST_SIDE = 8
 _SLICED = re.compile(r"(.+)\[\s*(-?\d+)?\s*(:)?\s*(-?\d+)?\s*\]")
 
@@ -54,8 +60,8 @@ def full_name(name: str, known: Collection[str]) -> str:
 
 
 def is_camera(key: str, shape: tuple[int, ...], dtype: np.dtype) -> bool:
-    """Whether an array with this shape at each step holds pictures."""
-    named = bool(_PICTURE_WORDS & {*words(key)})
+    """Whether an array with this shape at each step holds images."""
+    named = bool(_IMAGE_WORDS & {*words(key)})
     if dtype.kind not in "uif" or not may_be_color(key) or "next" in words(key):
         return False
     if len(shape) == 2:
@@ -75,7 +81,7 @@ def find_cameras(columns: Mapping[str, Column]) -> list[str]:
 
 
 def find_action(columns: Mapping[str, Column]) -> str | None:
-    """A key called `action` or the like, else the parts `action.*` joined, else `X_act`."""
+    """A key called `action` or the like, else `action.*` or `X_action`, joined if several."""
     keys = _vectors(columns)
     for name in _ACTION_NAMES:
         if exact := [key for key in keys if key.lower() == name]:
@@ -85,11 +91,14 @@ def find_action(columns: Mapping[str, Column]) -> str | None:
         return "+".join(parts)
     named = [key for key in keys if {*_ACTION_NAMES} & {*words(key)}]
     named = [key for key in named if words(key)[-1] == "vector"] or named
-    return named[0] if len(named) == 1 else None
+    are_parts = len(named) == 1 or all(
+        {*words(key)} - LIMB_WORDS <= {*_ACTION_NAMES} for key in named
+    )
+    return "+".join(named) if named and are_parts else None
 
 
 def find_state(columns: Mapping[str, Column]) -> list[str]:
-    """What the robot senses of itself. Never past actions, nor the poses of objects."""
+    """Proprioception. Never past actions, nor the poses of objects."""
     keys = [key for key in _vectors(columns) if not {*_ACTION_NAMES, "next"} & {*words(key)}]
     for name in _STATE_NAMES:
         if exact := [key for key in keys if key.lower() == name]:
@@ -100,7 +109,15 @@ def find_state(columns: Mapping[str, Column]) -> list[str]:
         k for k in keys if _ROBOT_WORDS & {*words(k)} and not _NOT_STATE_WORDS & {*words(k)}
     ]:
         return own
-    return [key for key in keys if {*_STATE_NAMES} & {*words(key)[-1:]}][:1]
+    named = [key for key in keys if {*_STATE_NAMES} & {*words(key)[-1:]}]
+    return named[:1] + [key for key in named[1:] if {*words(key)} & LIMB_WORDS]
+
+
+def as_success(value: Any) -> bool | None:
+    """From a flag, a word, or a flag for each step."""
+    if isinstance(value, str | bytes):
+        return as_text(value).lower() in ("true", "1", "yes", "success")
+    return None if value is None else bool(np.any(value))
 
 
 def is_changing_text(column: Column | None) -> bool:

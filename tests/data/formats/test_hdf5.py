@@ -118,7 +118,7 @@ def test_aloha(tmp_path, store):
     write(tmp_path / "._episode_2.hdf5", b"litter")
     dataset = opened(tmp_path, fps=50)
     assert_paired(dataset, [5, 6])
-    assert (dataset.state_keys, dataset.action_key) == (["observations/qpos"], "action")
+    assert (dataset.state_keys, dataset.action_key) == (["observations/qpos"], "action+base_action")
     assert (len(dataset.cameras), dataset.fps, dataset[0].id) == (2, 50, "episode_2")
 
 

@@ -58,7 +58,7 @@ def test_headers_read_as_the_standard_library_reads_them(tmp_path_factory, membe
     path = write_tar(tmp_path_factory.mktemp("tar") / "a.tar", members, format=kind)
     with tarfile.open(path) as tar, path.open("rb") as file:
         expected = [(info.name, info.offset, info.offset_data, info.size) for info in tar]
-        assert list(tar_index.members(file)) == expected
+        assert [member[:4] for member in tar_index.members(file)] == expected
 
 
 def test_no_damage_to_a_shard_breaks_the_scan(tmp_path):

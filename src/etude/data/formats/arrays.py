@@ -1,7 +1,6 @@
 """Paired arrays in .npy and .npz files, and which of the files belong together."""
 
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import islice
 from pathlib import Path
 
@@ -15,19 +14,13 @@ from etude.data.files.npy import (
 )
 from etude.data.files.paths import entries, fingerprint_files, first_bytes, walk
 from etude.data.files.video import VIDEO_SUFFIXES
-from etude.data.formats.cutting import Cutter
-from etude.data.keys import find_action, find_cameras, find_state, is_camera
+from etude.data.formats.cutting import EPISODE_MARK, Cutter, described, split_mark
+from etude.data.keys import find_action, find_cameras, find_state, is_camera, words
 from etude.data.problems import DROP_REMEDY, Problem
 from etude.data.read_config import ReadConfig
 from etude.errors import DataError
 
-# In a file's name, these say which episodes it holds. The rest says which key.
-_EPISODE_MARK = re.compile(
-    r"(?<![a-z])(?:(?:episode|ep|traj|trajectory|demo|rollout|clip|seq|part|shard)[-_ ]?)\d+"
-    r"|(?<![a-z])(?:train|valid|validation|val|test)(?![a-z])"
-    r"|(?<![a-z\d])(?<!cam_)(?<!camera_)\d+|(?<=[a-z])(?<!cam)(?<!camera)\d+$",
-    re.IGNORECASE,
-)
+_STATISTICS = {"mean", "std", "min", "max", "stats", "statistics", "norm"}
 
 
 def detect(source: str) -> bool:
@@ -37,7 +30,7 @@ def detect(source: str) -> bool:
     files = list(islice(filter(_is_array_file, walk(path)), 8))
     if not files or any(map(_holds_frames, files)):
         return bool(files)
-    # Arrays without frames that lie beside pictures are those pictures' side-cars.
+    # Arrays without frames that lie beside images are those images' side-cars.
     return not any(file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES for file in walk(path))
 
 
@@ -47,21 +40,29 @@ def read(source: str, options: ReadConfig) -> Dataset:
     bundles = _bundles(root, _files(path))
     if not path.is_dir():
         bundles = {name: files for name, files in bundles.items() if path in files.values()}
+    if any("ep_start_end_ids" in files for files in bundles.values()):
+        raise DataError(
+            f"{source} has a file for each step, as CALVIN does, which is not read. Stack the "
+            "steps of each episode into one .npz file, or convert it to LeRobot."
+        )
     loaded, cutter = loaded_arrays(), Cutter(source, options, alone=len(bundles) == 1)
     episodes: list[Episode] = []
     for name, files in bundles.items():
+        if len(bundles) > 1 and all(_STATISTICS & {*words(key)} for key in files):
+            cutter.notes.append(f"Left out, as statistics and no episode: {', '.join(files)}.")
+            continue
         try:
             arrays = {
                 member or key: array
                 for key, file in files.items()
                 for member, array in open_arrays(file, loaded).items()
             }
-            episodes += cutter.cut(name, arrays)
+            episodes += cutter.cut(name, arrays, described(next(iter(files.values()))))
         except DataError as error:
             if len(bundles) == 1:
                 raise
             cutter.problems.append(Problem("error", str(error), DROP_REMEDY, episode=name))
-    columns = typical_columns(episodes)
+    columns, paths = typical_columns(episodes), [f for b in bundles.values() for f in b.values()]
     return Dataset(
         source=source,
         format="arrays",
@@ -70,7 +71,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
         state_keys=find_state(columns),
         action_key=cutter.action if cutter.action in columns else find_action(columns),
         fps=None,
-        fingerprint=fingerprint_files(root, (f for b in bundles.values() for f in b.values())),
+        fingerprint=cutter.fingerprint(fingerprint_files(root, paths)),
         stills=cutter.stills,
         problems=list(dict.fromkeys(cutter.problems)),
         notes=list(dict.fromkeys(cutter.notes)),
@@ -105,23 +106,17 @@ def _files(path: Path) -> list[Path]:
 
 def _bundles(root: Path, files: list[Path]) -> dict[str, dict[str, Path]]:
     """Group the files that hold different keys of the same steps, as id -> key -> file."""
-    unmarked = {f.parent for f in files if f.suffix == ".npy" and not _EPISODE_MARK.search(f.stem)}
+    unmarked = {f.parent for f in files if f.suffix == ".npy" and not EPISODE_MARK.search(f.stem)}
+    # Beside a file without a number, numbers tell episodes apart only where a name recurs.
+    names = Counter((file.parent, EPISODE_MARK.sub("", file.stem)) for file in files)
     bundles: dict[str, dict[str, Path]] = defaultdict(dict)
     for file in files:
         folder, key, mark = file.parent.relative_to(root), file.stem, ""
         if file.suffix.lower() == ".npz":
             mark = key
-        elif file.parent not in unmarked or _has_twin(file, files):
-            mark = "_".join(_EPISODE_MARK.findall(key))
-            key = re.sub(r"[-_. ]{2,}", "_", _EPISODE_MARK.sub("", key)).strip("-_. ")
+        elif file.parent not in unmarked or names[file.parent, EPISODE_MARK.sub("", key)] > 1:
+            mark, key = split_mark(key)
             if not key:  # As in `actions/0001.npy`.
                 folder, key = folder.parent, folder.name or "observation"
         bundles[(folder / mark).as_posix()][key] = file
     return bundles
-
-
-def _has_twin(file: Path, files: list[Path]) -> bool:
-    """Whether the name's number tells episodes apart, although a file beside it has none."""
-    plain = _EPISODE_MARK.sub("", file.stem)
-    twins = (f for f in files if f != file and f.parent == file.parent)
-    return plain != file.stem and any(_EPISODE_MARK.sub("", f.stem) == plain for f in twins)

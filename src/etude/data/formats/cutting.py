@@ -1,21 +1,55 @@
 """Cutting whole arrays into episodes: clips (N, T, ...), flat rows, or unrelated pictures."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from etude.data.columns import Columns, LazyColumn, Rows
-from etude.data.episode import Column, Episode, spread
+from etude.data.episode import Column, Episode, as_text, spread
+from etude.data.files.metadata import read_json
 from etude.data.files.npy import pickle_refusal
 from etude.data.formats.spans import spans_from_marks, still_runs
-from etude.data.keys import find_action, find_state, is_camera, words
+from etude.data.keys import (
+    INSTRUCTION_KEYS,
+    SUCCESS_KEYS,
+    as_success,
+    find_action,
+    find_state,
+    is_camera,
+    words,
+)
 from etude.data.problems import Problem
 from etude.data.read_config import ReadConfig
 from etude.errors import DataError
+from etude.storage.checksums import digest
 
+EPISODE_MARK = re.compile(
+    r"(?<![a-z])(?:(?:episode|ep|traj|trajectory|demo|rollout|clip|seq|part|shard)[-_ ]?)\d+"
+    r"|(?<![a-z])(?:train|valid|validation|val|test)(?![a-z])"
+    r"|(?<![a-z\d])(?<!cam_)(?<!camera_)\d+|(?<=[a-z])(?<!cam)(?<!camera)\d+$",
+    re.IGNORECASE,
+)
+"""In the name of a file or an array, says which episodes it holds. The rest says which key."""
 _OVERLAP_GROUPS = 20
+_NOT_OVER_STEPS = {"episode", "ep", "ends", "indices", "success", *INSTRUCTION_KEYS}
+
+
+def split_mark(name: str) -> tuple[str, str]:
+    """`3` and `actions`, of `actions_3`."""
+    key = re.sub(r"[-_. ]{2,}", "_", EPISODE_MARK.sub("", name)).strip("-_. ")
+    return "_".join(EPISODE_MARK.findall(name)), key
+
+
+def described(path: Path) -> dict[str, Any]:
+    """What the JSON side-cars of an episode's file say of it."""
+    names = ("metadata", "meta", "info", path.stem)
+    files = filter(Path.is_file, (path.with_name(f"{name}.json") for name in names))
+    objects = (value for value in map(read_json, files) if isinstance(value, dict))
+    return {key: value for values in objects for key, value in values.items()}
 
 
 class Array(Column, Protocol):
@@ -67,8 +101,14 @@ class Cutter:
         """Where no name tells which key it is."""
         self.problems: list[Problem] = []
         self.notes: list[str] = []
+        self.annotations: list[Any] = []
+        """What is read besides the arrays, such as a side-car's task. It joins the fingerprint."""
 
-    def cut(self, name: str, arrays: Mapping[str, Array]) -> list[Episode]:
+    def fingerprint(self, of_files: str) -> str:
+        return digest(of_files, self.annotations) if self.annotations else of_files
+
+    def cut(self, name: str, arrays: Mapping[str, Array], facts: dict[str, Any]) -> list[Episode]:
+        """`facts` describe the bundle as a whole."""
         plain = {key: array for key, array in arrays.items() if not array.dtype.hasobject}
         for key in arrays.keys() - plain.keys():
             if not plain or {"obs", "observations", "act", "action", "actions"} & {*words(key)}:
@@ -82,15 +122,36 @@ class Cutter:
         are_clips = _are_clips(main, stepped[main], stepped[action] if action else None)
         cut = self._clips if are_clips else self._flat
         episodes = list(cut(name, stepped, main, action))
-        task = next((str(a.take(()).item()) for k, a in plain.items() if _is_task(k, a)), "")
-        return [replace(episode, task=task) for episode in episodes] if task else episodes
+        task = next((str(a.take(()).item()) for k, a in plain.items() if _is_task(k, a, "U")), "")
+        return self._annotated(episodes, plain, facts, task)
+
+    def _annotated(
+        self, episodes: list[Episode], arrays: Mapping[str, Array], facts: dict[str, Any], task: str
+    ) -> list[Episode]:
+        texts = [as_text(facts.get(key)) for key in INSTRUCTION_KEYS]
+        texts += [as_text(a.take(()).item()) for k, a in arrays.items() if _is_task(k, a, "S")]
+        told = task or next(filter(None, texts), "")
+        key = next((key for key in SUCCESS_KEYS if key in arrays), "")
+        outcomes = [as_success(facts.get("success")) if len(episodes) == 1 else None] * len(
+            episodes
+        )
+        if key and np.prod(arrays[key].shape) == len(episodes):
+            outcomes = list(map(as_success, arrays[key].take(()).reshape(-1)))
+        if (is_marked := bool({*outcomes} - {None})) or told != task:
+            self.annotations.append((told, outcomes))
+        if key and not is_marked:
+            outcomes = [as_success(each[key][:]) if key in each else None for each in episodes]
+        return [
+            replace(episode, task=told, success=success)
+            for episode, success in zip(episodes, outcomes, strict=True)
+        ]
 
     def _action(self, arrays: Mapping[str, Array], main: str) -> str | None:
         # Whether the arrays are flat is not known yet, so any number of axes may be actions.
         vectors = {key: np.empty((0, 1)) for key, array in arrays.items() if len(array.shape) < 4}
         if self.options.action and self.options.action in arrays:
             return self.options.action
-        action = find_action(vectors)
+        action = (find_action(vectors) or "").partition("+")[0] or None
         is_pair = len(arrays) == 2 and len(arrays[main].shape) == 5 and not find_state(vectors)
         if action is None and is_pair:
             steps = arrays[main].shape[1]
@@ -148,9 +209,7 @@ class Cutter:
             )
         if arrays[main].shape[: len(shortest)] != shortest:
             self.notes.append("Each episode's last observation has no action, and is left out.")
-        if others := [
-            k for k in arrays if k not in kept and not {"episode", "ep", "ends"} & {*words(k)}
-        ]:
+        if others := [k for k in arrays if k not in kept and not _NOT_OVER_STEPS & {*words(k)}]:
             self.notes.append(f"Left out, as they do not run over the steps: {', '.join(others)}.")
         return kept
 
@@ -171,9 +230,9 @@ def _are_clips(key: str, main: Array, actions: Array | None) -> bool:
     return is_per_step and main.shape[1] - actions.shape[1] in (0, 1) and main.shape[1] > 4
 
 
-def _is_task(key: str, array: Array) -> bool:
+def _is_task(key: str, array: Array, kind: str) -> bool:
     named = {"task", "instruction", "language", "prompt"} & {*words(key)}
-    return bool(named) and array.dtype.kind == "U" and np.prod(array.shape) == 1
+    return bool(named) and array.dtype.kind == kind and np.prod(array.shape) == 1
 
 
 def _clips_overlap(array: Array) -> bool:

@@ -59,6 +59,9 @@ def spans_from_marks(
         *before, word = words(key)
         of_episodes = not before or {"episode", "episodes", "ep", "traj"} & {*before}
         if len(array) < rows:
+            # The imitation library lists where to split, and keeps each last observation.
+            if key == "indices" and rows + len(array) + 1 in map(len, arrays.values()):
+                return spans_from_ends(np.append(array[:], rows), rows, origin, problems)
             if of_episodes and word in ("ends", "starts", "lengths", "lens", "len"):
                 values = array[:].reshape(-1)
                 ends = {"ends": values, "starts": np.append(values[1:], rows)}
@@ -84,6 +87,6 @@ def _last_steps(flags: np.ndarray) -> np.ndarray:
 
 
 def still_runs(count: int) -> list[tuple[int, int]]:
-    """Unrelated pictures in enough runs that a split by episode can hold some out."""
+    """Unrelated images in enough runs that a split by episode can hold some out."""
     size = -(-count // _STILL_RUNS)
     return [(first, min(size, count - first)) for first in range(0, count, size)]

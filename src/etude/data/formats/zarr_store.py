@@ -105,12 +105,26 @@ def _without_block_pose(dataset: Dataset, arrays: dict[str, Any], options: ReadC
     shapes = {key: array.shape[1:] for key, array in arrays.items()}
     if not (dataset.cameras and shapes.get("state") == (5,) and shapes.get("action") == (2,)):
         return dataset
+    if not _in_pusht_units(arrays["state"], arrays["action"]):
+        return dataset
     note = (
         "This looks like PushT, so the state is agent_pos, the first two dimensions of `state`. "
         "The other three give away the block's pose; --read.state state uses all five."
     )
     view = View({"agent_pos": Selection.parse("state[0:2]", arrays)})
     return view.over(dataset, state_keys=["agent_pos"], notes=[] if options.state else [note])
+
+
+def _in_pusht_units(state: "_Array", action: "_Array") -> bool:
+    """Pixels of a 512-pixel table, but for the block's angle."""
+    try:
+        states, targets = state[:4096], action[:4096]
+    except BadSampleError:  # The survey reports it.
+        return False
+    rows = np.isfinite(states).all(axis=1) & np.isfinite(targets).all(axis=1)
+    pixels, angles = np.hstack([states[rows, :4], targets[rows]]), states[rows, 4]
+    on_table = rows.any() and (np.abs(pixels - 256) < 320).all() and (pixels.mean(0) > 32).all()
+    return bool(on_table and (np.abs(angles) < 6.3).all())
 
 
 @dataclass

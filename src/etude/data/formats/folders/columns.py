@@ -1,6 +1,7 @@
 """The columns of an episode whose frames are image files or a video file."""
 
-from collections.abc import Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,8 +33,10 @@ class FolderStore:
     """Why a video file cannot be read."""
     videos: Videos = field(default_factory=Videos)
 
-    def names(self, place: Place) -> Sequence[str]:
-        return [*place.tracks, *place.values, *(["file_name"] if self.stills else [])]
+    def names(self, place: Place) -> Collection[str]:
+        # No list is made, since a table may have thousands of columns. The last map comes first.
+        maps: list[Any] = [{"file_name": None} if self.stills else {}, place.values, place.tracks]
+        return ChainMap(*maps)
 
     def column(self, place: Place, key: str) -> Column:
         if key in place.values and key not in place.tracks:
@@ -42,13 +45,13 @@ class FolderStore:
             return np.array(list(next(iter(place.tracks.values())).files()))
         track, size = place.tracks[key], self.sizes.get(key, (1, 1))
         if not track.is_video:
-            return _Pictures(self, track, place.length, size, is_depth(key))
+            return _Images(self, track, place.length, size, is_depth(key))
         if reason := self.faults.get(track.file(0)):
             return Unreadable((place.length, *size, 3), np.uint8, reason)
         return VideoColumn(self.videos, self.root / track.file(0), place.length, size)
 
 
-class _Pictures(LazyColumn):
+class _Images(LazyColumn):
     def __init__(
         self, store: FolderStore, track: Track, length: int, size: tuple[int, int], depth: bool
     ) -> None:

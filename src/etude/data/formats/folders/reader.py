@@ -40,6 +40,7 @@ from etude.data.formats.spans import still_runs
 from etude.data.keys import (
     INSTRUCTION_KEYS,
     TASK_KEYS,
+    as_success,
     find_action,
     find_state,
     is_changing_text,
@@ -212,10 +213,9 @@ class _Reader:
         if seconds is None and (fps := as_number(facts.get("fps"))) and fps > 0:
             self.rates.append(fps)
         task = next((facts[key] for key in TASK_KEYS if isinstance(facts.get(key), str)), "")
-        success = facts.get("success", values["success"].any() if "success" in values else None)
+        success = as_success(facts.get("success", values.get("success")))
         place = Place(tracks, length, {key: rows[:length] for key, rows in values.items()})
         columns = Columns(self.store, place)
-        success = None if success is None else bool(success)
         changing = (key for key in INSTRUCTION_KEYS if is_changing_text(place.values.get(key)))
         yield Episode(name, length, columns, task, success=success, task_key=next(changing, None))
 

@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
 from etude.data.columns import Columns
-from etude.data.episode import Column, Dataset, Episode, typical_columns
+from etude.data.episode import Column, Dataset, Episode, as_text, typical_columns
 from etude.data.files.images import IMAGE_SUFFIXES
 from etude.data.files.metadata import as_count, as_number
 from etude.data.files.paths import fingerprint_files, first_bytes, natural_key, walk
 from etude.data.files.video import VIDEO_SUFFIXES
-from etude.data.formats.cutting import Cutter
+from etude.data.formats.cutting import Cutter, described, split_mark
 from etude.data.formats.hdf5.columns import (
     Hdf5Store,
     Place,
@@ -29,7 +28,17 @@ from etude.data.formats.hdf5.columns import (
     open_file,
 )
 from etude.data.formats.spans import spans_from_marks
-from etude.data.keys import find_action, find_cameras, find_state, is_camera
+from etude.data.keys import (
+    INSTRUCTION_KEYS,
+    LIMB_WORDS,
+    SUCCESS_KEYS,
+    as_success,
+    find_action,
+    find_cameras,
+    find_state,
+    is_camera,
+    is_changing_text,
+)
 from etude.data.limits import MAX_STEPS
 from etude.data.problems import DROP_REMEDY, Problem
 from etude.data.read_config import ReadConfig
@@ -39,7 +48,17 @@ from etude.storage.checksums import digest
 _SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5")
 _OTHER_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".json", ".npy", ".npz", ".tar", ".txt"}
 _STEP_KEYS = ("action", "actions", "observations", "observation", "obs")
-_TASK_KEYS = ("language_instruction", "instruction", "task", "lang", "language", "prompt")
+_TASK_KEYS = (
+    "language_instruction",
+    "instruction",
+    "task",
+    "lang",
+    "language",
+    "prompt",
+    "current_task",
+    "task_description",
+    "language_raw",
+)
 # What the benchmarks' own policies are given, by the end of each key's name.
 _USUAL_STATES = (
     ("eef_pos", "eef_quat", "gripper_qpos", "gripper_pos"),
@@ -74,10 +93,13 @@ def read(source: str, options: ReadConfig) -> Dataset:
             f"{source} is HDF5, but holds no episodes. It needs groups such as data/demo_0 "
             "(robomimic), or arrays such as `action` and `observations` (ALOHA)."
         )
-    columns = typical_columns(episodes)
+    columns, tasks = typical_columns(episodes), sorted({episode.task for episode in episodes})
     cameras = find_cameras(columns)
     groups = {key.partition("/")[0] for key in columns}
-    is_raw = "states" in groups and not {"obs", "observation", "observations"} & groups
+    has_demos = reader.format != "hdf5"
+    is_raw = (
+        has_demos and "states" in groups and not {"obs", "observation", "observations"} & groups
+    )
     if is_raw and not cameras and not options.state:
         message = f"{source} has no `obs` group, only a simulator's raw states."
         remedy = "Extract observations first, as with robomimic's dataset_states_to_obs.py."
@@ -90,10 +112,10 @@ def read(source: str, options: ReadConfig) -> Dataset:
         format=reader.format,
         episodes=episodes,
         cameras=cameras,
-        state_keys=_state(columns, sighted=bool(cameras)),
+        state_keys=_state(columns, bool(cameras), has_demos),
         action_key=find_action({k: c for k, c in columns.items() if not k.startswith("obs")}),
         fps=min(reader.rates) if len(reader.rates) == 1 else None,
-        fingerprint=digest(fingerprint_files(path, files), sorted({e.task for e in episodes})),
+        fingerprint=reader.cutter.fingerprint(digest(fingerprint_files(path, files), tasks)),
         flip="vertical" if reader.flipped else "none",
         masks=dict(reader.masks),
         stills=reader.cutter.stills,
@@ -122,10 +144,15 @@ class _Reader:
         arrays = {} if "observations/qpos" in file else self.store.whole_arrays(path)
         if _is_episode(file) and not _holds_many(arrays, _length(file)):
             self.format = "aloha"
-            task = _task(file) or name.rpartition("/")[0]
+            task = _task(file, described(path)) or name.rpartition("/")[0]
             yield from self._episode(file, Source(path, bgr=self._is_bgr(file)), name, task)
-        elif find_action(arrays) or find_cameras(arrays) or _holds_many(arrays, 0):
-            yield from self.cutter.cut(name, arrays)
+        elif bundles := _numbered(arrays):
+            self.cutter.alone = False
+            for mark, own in bundles.items():
+                yield from self.cutter.cut(mark if self.alone else f"{name}/{mark}", own, {})
+        elif self.options.action in arrays or _holds_steps(arrays):
+            facts = described(path) | dict(file.attrs)
+            yield from self.cutter.cut(name, arrays, facts | {"task": _task(file, facts)})
         else:
             message = f"{path} holds no episodes, and is left out."
             self.problems.append(Problem("warning", message, "Move it out of the data set."))
@@ -160,7 +187,7 @@ class _Reader:
         if isinstance(masks := child(top.file, "mask"), h5py.Group):
             for mask, members in arrays_in(masks):
                 if members.ndim == 1 and len(members) <= MAX_STEPS:
-                    self.masks[mask] += [prefix + _text(member) for member in members[:]]
+                    self.masks[mask] += [prefix + as_text(member) for member in members[:]]
 
     def _episode(self, group: h5py.Group, source: Source, id: str, task: str) -> Iterator[Episode]:
         length = _length(group)
@@ -174,10 +201,15 @@ class _Reader:
             message = f"num_samples of {id} says {group.attrs['num_samples']}, not {length}."
             self.problems.append(Problem("warning", message, "The rows are used.", episode=id))
         columns = Columns(self.store, Place(source, group.name, length))
-        yield Episode(id, length, columns, sys.intern(task), success=_success(group))
+        key, success = _success(group)
+        if success is not None and key != "success":
+            self.cutter.annotations.append(success)
+        changing = (key for key in INSTRUCTION_KEYS if key in group)
+        task_key = next((key for key in changing if is_changing_text(columns.get(key))), None)
+        yield Episode(id, length, columns, sys.intern(task), success=success, task_key=task_key)
 
     def _is_upside_down(self, top: h5py.Group) -> bool:
-        if self.options.flip or _text(top.attrs.get("macros_image_convention")) != "opengl":
+        if self.options.flip or as_text(top.attrs.get("macros_image_convention")) != "opengl":
             return False
         self.flipped = True
         self.notes.append(
@@ -187,10 +219,14 @@ class _Reader:
         return True
 
     def _is_bgr(self, file: h5py.File) -> bool:
-        if self.options.channel_order or not (file.attrs.get("compress") or "compress_len" in file):
+        is_aloha = file.attrs.get("compress") or "compress_len" in file
+        is_robotwin = "joint_action" in file and "observation/head_camera/rgb" in file
+        if self.options.channel_order or not (is_aloha or is_robotwin):
             return False
+        if not is_aloha:
+            self.cutter.annotations.append("bgr")
         self.notes.append(
-            "ALOHA's recorder writes JPEGs with red and blue swapped, so they are swapped back. "
+            "ALOHA and RoboTwin write JPEGs with red and blue swapped, so they are swapped back. "
             "If the colours look wrong, pass --read.channel-order rgb."
         )
         return True
@@ -227,6 +263,21 @@ def _is_episode(group: Any) -> bool:
     return isinstance(group, h5py.Group) and any(key in group for key in _STEP_KEYS)
 
 
+def _holds_steps(arrays: Mapping[str, Column]) -> bool:
+    return bool(find_action(arrays) or find_cameras(arrays)) or _holds_many(arrays, 0)
+
+
+def _numbered(arrays: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """`states_0, actions_0, states_1, actions_1` as episodes. Empty for any other layout."""
+    bundles: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name in sorted(arrays, key=natural_key):
+        mark, key = split_mark(name)
+        bundles[mark][key] = arrays[name]
+    shared = bundles.pop("", {})
+    are_episodes = all(len(own) > 1 and find_action(own) for own in bundles.values())
+    return bundles if len(bundles) > 1 and are_episodes and not find_action(shared) else {}
+
+
 def _holds_many(arrays: Mapping[str, Column], rows: int) -> bool:
     """Whether the arrays are clips of frames, or episodes end to end as in D4RL."""
     if any(len(a.shape) == 5 and is_camera(key, a.shape[2:], a.dtype) for key, a in arrays.items()):
@@ -243,6 +294,8 @@ def _demos(file: h5py.File) -> tuple[h5py.Group, list[str]]:
         if _is_episode(member := child(top, name))
         or (isinstance(member, h5py.Group) and re.fullmatch(r"(demo|traj|episode)_?\d+", name))
     ]
+    if all(name.lower() in LIMB_WORDS for name in names):  # The parts of one episode.
+        return top, []
     return top, sorted(names, key=natural_key)
 
 
@@ -256,52 +309,48 @@ def _length(group: h5py.Group) -> int:
     return max(counted, key=counted.count, default=0)
 
 
-def _state(columns: Mapping[str, Column], sighted: bool) -> list[str]:
+def _state(columns: Mapping[str, Column], has_cameras: bool, has_demos: bool) -> list[str]:
     observed = {key: column for key, column in columns.items() if key.startswith("obs")}
     # Without a camera, a policy can learn where the objects are only from `object`.
-    objects = [key for key in observed if key == "obs/object" and not sighted]
+    objects = [key for key in observed if key == "obs/object" and not has_cameras]
+    objects += [key for key in observed if key.endswith("/desired_goal")]
     for endings in _USUAL_STATES:
         keys = [key for ending in endings for key in observed if key.endswith(ending)]
         if any(key.endswith(endings[0]) for key in keys):
             return keys + objects
-    own = observed or {k: c for k, c in columns.items() if k.partition("/")[0] != "states"}
-    return find_state(own) + objects
+    # In robomimic's layout, `states` are the simulator's.
+    others = {k: c for k, c in columns.items() if not has_demos or k.split("/")[0] != "states"}
+    return (find_state(observed) or find_state(others)) + objects
 
 
-def _task(group: h5py.Group) -> str:
-    described = _json(group.attrs.get("problem_info")) | _json(group.attrs.get("ep_meta"))
+def _task(group: h5py.Group, facts: Mapping[str, Any] | None = None) -> str:
+    stated = _json(group.attrs.get("problem_info")) | _json(group.attrs.get("ep_meta"))
     for key in _TASK_KEYS:
-        value = described.get(key, group.attrs.get(key))
+        value = stated.get(key, group.attrs.get(key))
         if value is None and isinstance(stored := child(group, key), h5py.Dataset):
             value = (
                 stored[(0,) * stored.ndim] if stored.size and stored.dtype.kind in "OS" else None
             )
-        if text := _text(value).strip().strip('"'):
+        if text := as_text(value).strip().strip('"'):
             return text
-    return ""
+    return next(filter(None, (as_text((facts or {}).get(key)) for key in INSTRUCTION_KEYS)), "")
 
 
-def _success(group: h5py.Group) -> bool | None:
-    value = group.attrs.get("success")
-    if value is None and isinstance(stored := child(group, "success"), h5py.Dataset):
-        value = stored[()] if stored.ndim <= 2 and (stored.size or 0) <= MAX_STEPS else None
-    if isinstance(value, str | bytes):
-        return _text(value).lower() in ("true", "1")
-    return None if value is None else bool(np.any(value))
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list | np.ndarray):
-        return " ".join(map(_text, np.ravel(np.asarray(value, object))))
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return str(value) if isinstance(value, str) else ""
+def _success(group: h5py.Group) -> tuple[str, bool | None]:
+    """The key that says, and what it says."""
+    for key in SUCCESS_KEYS:
+        value = group.attrs.get(key)
+        if value is None and key in group and isinstance(stored := child(group, key), h5py.Dataset):
+            value = stored[()] if stored.ndim <= 2 and (stored.size or 0) <= MAX_STEPS else None
+        if value is not None:
+            return key, as_success(value)
+    return "", None
 
 
 def _json(value: Any) -> dict[str, Any]:
     """An attribute that should hold a JSON object. They are optional, so a broken one is empty."""
     try:
-        value = value if isinstance(value, dict) else json.loads(_text(value))
+        value = value if isinstance(value, dict) else json.loads(as_text(value))
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}

@@ -54,6 +54,8 @@ class LeRobotStore:
     """Why a video file cannot be read."""
     video_ends: dict[str, float] = field(default_factory=dict)
     """Where the last episode in each v3.0 video file ends, in seconds."""
+    video_offsets: dict[str, float] = field(default_factory=dict)
+    """The time of a video file's first frame, where the episode table does not count from 0."""
     tables: Tables = field(default_factory=Tables)
     videos: Videos = field(default_factory=Videos)
 
@@ -81,7 +83,9 @@ class LeRobotStore:
         clip = place.clips[self.video_keys.index(key)]
         if clip.file in self.faults:
             return Unreadable((place.length, *feature.shape), np.uint8, self.faults[clip.file])
-        return Footage(self, place, clip, (feature.shape[0], feature.shape[1]))
+        if offset := self.video_offsets.get(clip.file):
+            clip = Clip(clip.file, clip.start - offset, (clip.end or 0) - offset)
+        return EpisodeVideo(self, place, clip, (feature.shape[0], feature.shape[1]))
 
 
 class _Stored(LazyColumn):
@@ -112,7 +116,7 @@ class _Stored(LazyColumn):
         return decode_images(raws, names, (self.shape[1], self.shape[2]))
 
 
-class Footage(VideoColumn):
+class EpisodeVideo(VideoColumn):
     """Pairs steps with frames by number where their counts agree, and otherwise by time."""
 
     def __init__(

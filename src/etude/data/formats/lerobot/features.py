@@ -13,7 +13,7 @@ from etude.data.files.metadata import as_count
 from etude.data.files.parquet import leaf_type
 from etude.data.files.paths import file_fault
 from etude.data.files.video import video_size
-from etude.data.formats.lerobot.columns import Feature, LeRobotStore, Place
+from etude.data.formats.lerobot.columns import Clip, Feature, LeRobotStore, Place
 from etude.data.formats.lerobot.meta import Meta
 from etude.data.keys import is_depth
 from etude.data.problems import DROP_REMEDY, Problem
@@ -53,6 +53,7 @@ def describe_videos(
                     size = video_size(meta.root / file, str(meta.root / file))
                 except DataError as error:
                     store.faults[file] = str(error)
+        _find_offsets(store, [place.clips[slot] for place in places])
         for place in places:
             if reason := store.faults.get(place.clips[slot].file):
                 meta.problems.append(Problem("error", reason, DROP_REMEDY, key, str(place.number)))
@@ -63,6 +64,25 @@ def describe_videos(
         remedy = "It is left out. Download its videos, or remove it from meta/info.json."
         meta.problems.append(Problem("error" if is_lost else "warning", message, remedy, key))
     return features
+
+
+def _find_offsets(store: LeRobotStore, clips: list[Clip]) -> None:
+    """Tools that merge data sets have let a video's times run on from those of the one before."""
+    starts = {clip.file: clip.start for clip in sorted(clips, key=lambda clip: -clip.start)}
+    for file in (file for file, start in starts.items() if start and file not in store.faults):
+        try:
+            timeline = store.videos.timeline(store.root / file)
+        except DataError as error:
+            store.faults[file] = str(error)
+            continue
+        fps, start, end = timeline.fps or store.fps or 1, starts[file], store.video_ends[file]
+        if abs((end - start) * fps - len(timeline)) < 0.5:
+            store.video_offsets[file], store.video_ends[file] = start, end - start
+        elif end * fps > len(timeline) + 2:
+            store.faults[file] = (
+                f"The episode table gives {store.root / file} the times {start:g} to {end:g} s, "
+                f"but it lasts {len(timeline) / fps:g} s. Merge or download the data set again."
+            )
 
 
 def describe_columns(meta: Meta, store: LeRobotStore, places: list[Place]) -> dict[str, Feature]:

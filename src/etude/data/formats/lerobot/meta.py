@@ -11,6 +11,7 @@ from typing import Any
 from etude.data.files.metadata import as_count, as_number, read_json, read_records
 from etude.data.files.parquet import ParquetFile
 from etude.data.files.paths import inside, require_whole, walk
+from etude.data.keys import is_depth
 from etude.data.problems import Problem
 from etude.errors import DataError
 
@@ -96,8 +97,8 @@ class Meta:
         return str(self.features.get(key, {}).get("dtype")).strip().lower()
 
     @cached_property
-    def pictured(self) -> list[str]:
-        """The keys that are declared as pictures, by their type or else by their name."""
+    def image_keys(self) -> list[str]:
+        """The keys that are declared as images, by their type or else by their name."""
         return [
             key
             for key in self.features
@@ -109,6 +110,9 @@ class Meta:
         feature = self.features.get(key, {})
         places = [feature, feature.get("info"), feature.get("video_info")]
         flags = ("is_depth_map", "video.is_depth_map")
+        shape = feature["shape"] if isinstance(feature.get("shape"), list) else []
+        if self.declared_type(key) == "video" and is_depth(key) and (1 in shape or len(shape) == 2):
+            return True
         return any(p.get(flag) is True for p in places if isinstance(p, dict) for flag in flags)
 
     def dimension_names(self, key: str) -> list[str]:

@@ -30,7 +30,7 @@ def detect(source: str) -> bool:
 def read(source: str, options: ReadConfig) -> Dataset:
     meta = Meta.load(Path(source))
     # Whether a camera has videos or a column shows in the files, whatever its declared type.
-    colored = [key for key in meta.pictured if not meta.is_depth(key)]
+    colored = [key for key in meta.image_keys if not meta.is_depth(key)]
     store = LeRobotStore(meta.root, meta.fps, meta.tasks(), colored)
     listing = Listing(meta, store)
     episodes, places = list(listing.episodes()), listing.places
@@ -62,6 +62,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
             fingerprint_files(meta.root, (meta.root / file for file in files)),
             listing.content.hexdigest(),
             meta.fps,
+            *store.video_offsets.items(),
         ),
         masks={
             name: [str(place.number) for place in places if place.number in span]
@@ -71,7 +72,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
         problems=meta.problems,
         notes=[
             f"{key} is a depth video, not a camera, and is left out."
-            for key in meta.pictured
+            for key in meta.image_keys
             if meta.is_depth(key) and key not in store.features
         ],
     )

@@ -23,7 +23,7 @@ MAX_UNPACKED_SHARD_BYTES = 64 * 2**30
 
 _BLOCK = 512
 _LONGEST_EXTENSION = 2**20
-_PAX_RECORD = re.compile(rb"(?:^|\n)\d+ (path|size)=([^\n]*)")
+_PAX_RECORD = re.compile(rb"(?:^|\n)\d+ (path|linkpath|size)=([^\n]*)")
 _RESERVED = re.compile(r"(^|/)(__[^/]*__|__MACOSX)(/|$)")
 
 
@@ -31,8 +31,11 @@ class Member(NamedTuple):
     name: str
     header: int
     """Where its first header begins."""
-    offset: int
+    body: int
+    """Where its headers end."""
     size: int
+    link: str
+    """For a hard link, the earlier member that holds its content."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def is_tar(head: bytes) -> bool:
 
 
 def members(file: BinaryIO | gzip.GzipFile) -> Iterator[Member]:
-    """The regular files. Raises EOFError for a truncated archive, ValueError for a damaged one."""
+    """Files and hard links. Raises EOFError if it is truncated, and ValueError if damaged."""
     position = first = 0
     extended: dict[bytes, bytes] = {}
     while any(header := file.read(_BLOCK)) or len(header) < _BLOCK:
@@ -79,16 +82,18 @@ def members(file: BinaryIO | gzip.GzipFile) -> Iterator[Member]:
                 raise ValueError(f"the header at byte {position:,} is {size:,} bytes long")
             if kind in b"xX":
                 extended.update(_PAX_RECORD.findall(file.read(size)))
-            elif kind == b"L":
-                extended[b"path"] = file.read(size).rstrip(b"\0")
+            elif kind in b"LK":
+                extended[b"path" if kind == b"L" else b"linkpath"] = file.read(size).rstrip(b"\0")
         else:
             size = 0 if kind in b"123456" else int(extended.get(b"size", size))
             if not 0 <= size <= MAX_DECOMPRESSED_BYTES:
                 limit = MAX_DECOMPRESSED_BYTES // 2**30
                 raise ValueError(f"a member of {size:,} bytes is over the limit of {limit} GiB")
             name = extended.get(b"path") or _short_name(header)
-            if kind in b"07\0" and not name.endswith(b"/"):
-                yield Member(name.decode(errors="replace"), first, offset, size)
+            link = extended.get(b"linkpath") or header[157:257].partition(b"\0")[0]
+            if kind in b"017\0" and not name.endswith(b"/"):
+                target = link.decode(errors="replace") if kind == b"1" else ""
+                yield Member(name.decode(errors="replace"), first, offset, size, target)
             extended, first = {}, offset + size + -size % _BLOCK
         position = offset + size + -size % _BLOCK
         file.seek(position)
@@ -111,29 +116,33 @@ def write_index(shard: BinaryIO, into: BinaryIO) -> None:
     table, fields, fault = array("q"), dict[str, int](), ""
     samples: Counter[tuple[str, ...]] = Counter()
     key, present, number, end = None, dict[str, None](), -1, 0
+    contents: dict[str, tuple[int, int]] = {}
     try:
         for member in members(file):
-            if zipped and member.offset + member.size > MAX_UNPACKED_SHARD_BYTES:
+            if zipped and member.body + member.size > MAX_UNPACKED_SHARD_BYTES:
                 raise ValueError(
                     f"it unpacks past the limit of {MAX_UNPACKED_SHARD_BYTES >> 30} GiB"
                 )
+            if member.link and member.link not in contents:
+                raise ValueError(f"{member.name} links to {member.link}, which it lacks")
+            content = contents[member.name] = contents.get(member.link, member[2:4])
             if not (parts := split_name(member.name)):
                 continue
             if parts[0] != key or parts[1] in present:
                 samples[tuple(present)] += 1
                 key, present, number = parts[0], {}, number + 1
-            present[parts[1]], end = None, member.offset + member.size
-            table.extend((number, fields.setdefault(parts[1], len(fields)), *member[1:]))
+            present[parts[1]], end = None, member.body + member.size
+            table.extend((number, fields.setdefault(parts[1], len(fields)), *member[1:3], *content))
         file.read(_LONGEST_EXTENSION)  # Reaching its end makes gzip compare the checksum.
     except EOFError:
         fault = "is truncated"
     except (ValueError, zlib.error, gzip.BadGzipFile) as error:
         fault = f"is damaged: {error}"
 
-    rows = np.array(table, np.int64).reshape(-1, 5)
+    rows = np.array(table, np.int64).reshape(-1, 6)
     if fault and not _reaches(file, end):
         rows = rows[rows[:, 0] < number]
-        end = int(rows[-1:, 3:].sum())
+        end = int(np.maximum(rows[:, 3], rows[:, 4] + rows[:, 5]).max(initial=0))
     else:
         samples[tuple(present)] += 1
     layouts = [(list(layout), count) for layout, count in samples.items() if layout]
@@ -146,8 +155,8 @@ def read_summary(index: BinaryIO) -> Summary:
 
 
 def read_table(index: BinaryIO) -> np.ndarray:
-    """After the summary: (members, 5) of sample, field number, header, offset and size."""
-    return np.frombuffer(index.read(), np.int64).reshape(-1, 5)
+    """After the summary: (members, 6) of sample, field, headers' start and end, offset, size."""
+    return np.frombuffer(index.read(), np.int64).reshape(-1, 6)
 
 
 def _reaches(file: BinaryIO | gzip.GzipFile, end: int) -> bool:

@@ -146,7 +146,7 @@ class TarShard(Shard):
             else:
                 numbers = [i for i, name in enumerate(names) if name in self.schema.fields[key]]
                 rows = table[np.isin(table[:, 1], numbers)]
-                found[rows[:, 0]] = rows[:, 3:]
+                found[rows[:, 0]] = rows[:, 4:]
             return found
 
         kept = np.all([places(needed)[:, 1] >= 0 for needed in (KEY, *self.schema.required)], 0)
