@@ -153,7 +153,7 @@ def test_an_error_in_one_rank_reaches_the_caller(tmp_path, capfd):
     assert "Traceback" not in capfd.readouterr().err
 
 
-def test_slurm_variables_give_a_seat_only_under_srun():
+def test_slurm_variables_give_ranks_only_under_srun():
     batch = {"SLURM_NTASKS": "8", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
     step = {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_NUM_NODES": "2"}
     assert find_ranks(batch) is None

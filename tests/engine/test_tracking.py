@@ -1,8 +1,11 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -60,19 +63,50 @@ def test_pictures_of_training_examples_say_so(tmp_path):
     assert not any(key.startswith("val/") for key in rows(tmp_path)[-1])
 
 
-def test_offline_wandb_continues_one_run(tmp_path, monkeypatch):
+@pytest.fixture
+def wandb(tmp_path, monkeypatch):
     import wandb
 
     for name in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / "home"))
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    for stop_after in (5, None):
-        run(tmp_path / "run", Showing, tracking={"wandb": "offline"}, stop_after=stop_after)
+    yield wandb
+    wandb.teardown()
+
+
+def test_offline_wandb_continues_one_run_beside_the_callers_own(tmp_path, wandb):
+    with wandb.init(dir=tmp_path, mode="offline") as theirs:
+        for stop_after in (5, None):
+            run(tmp_path / "run", Showing, tracking={"wandb": "offline"}, stop_after=stop_after)
+        assert wandb.run is theirs
+        theirs.log({"still": 1})  # A finished run refuses this.
+        assert "train/loss" not in dict(theirs.summary)
     wandb.teardown()
     records = list((tmp_path / "run/wandb").glob("offline-run-*/run-*.wandb"))
     assert len({path.name for path in records}) == 1
     assert all(b"train/loss" in path.read_bytes() for path in records)
     assert list((tmp_path / "run/wandb").rglob("*.mp4"))
+
+
+def test_a_deleted_folder_or_wandb_run_gets_a_new_id(tmp_path, wandb, monkeypatch):
+    opened, deleted, out = [], [], tmp_path / "run"
+
+    def init(id, **options):
+        if id in deleted:
+            raise wandb.errors.CommError(f"run {id} was previously created and deleted")
+        opened.append(id)
+        return Mock(id=id)
+
+    monkeypatch.setattr(wandb, "init", init)
+    train = partial(run, out, tracking={"wandb": "online"})
+    train(stop_after=1)
+    shutil.rmtree(out)
+    train(stop_after=1)
+    deleted.append(opened[-1])
+    train(stop_after=2)
+    train(stop_after=3)
+    assert len(set(opened)) == 3
+    assert opened[2] == opened[3]
 
 
 def test_a_profile_names_the_operators(tmp_path):

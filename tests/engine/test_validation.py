@@ -97,3 +97,10 @@ def test_tied_weights_and_infinite_masks_survive_the_average(tmp_path):
     assert torch.equal(exported["again.weight"], exported["net.0.weight"])
     assert not torch.equal(exported["again.weight"], last.again.weight)
     assert exported["mask"].tolist() == [0, -torch.inf]
+
+
+def test_a_misspelt_metric_is_refused_before_the_first_step(tmp_path):
+    with pytest.raises(etude.EtudeError, match=r"no scroe .* Did you mean score"):
+        run(tmp_path, Scripted, validation={"metric": "scroe"})
+    run(tmp_path, Scripted, steps=2, validation={"metric": "score"})
+    assert (tmp_path / "best").exists()

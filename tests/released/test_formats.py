@@ -34,7 +34,10 @@ def test_a_model_answers_as_it_did(kind, tmp_path):
     run, expected = unpacked(kind, tmp_path)
 
     for folder in (run, *run.glob("checkpoints/*")):
-        np.testing.assert_allclose(answer(etude.load(folder, "cpu")), expected["paused"], atol=5e-3)
+        model = etude.load(folder, "cpu")
+        if kind == "elevation":  # It is uncalibrated, and so would now withhold these intervals.
+            model.calibration.objects.fill_(1)
+        np.testing.assert_allclose(answer(model), expected["paused"], atol=5e-3)
 
 
 @pytest.mark.parametrize("kind", FAMILIES)

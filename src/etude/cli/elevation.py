@@ -49,7 +49,7 @@ def main(argv: list[str]) -> None:
     model = load_as(ElevationModel, arguments.model, arguments.device)
     log.info(f"Model: {model.source}")
     if not model.calibration.is_fitted:
-        log.warning("This model's intervals are not calibrated, and may well be too narrow.")
+        log.info("This model is not calibrated, so its intervals span its whole range.")
 
     paths = [path for name in arguments.images for path in _pictures(name)]
     found = model.predict(paths, skip_unreadable=True)

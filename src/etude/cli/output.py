@@ -4,11 +4,20 @@ import json
 from typing import Any
 
 from rich.console import Console
+from rich.text import Text
+
+from etude.storage.quoting import printable
+
+
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
 
 from etude.storage.plain import jsonable
 
 # Without markup, a task named `[red]` stays text.
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+console = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def print_json(value: Any) -> None:

@@ -54,9 +54,7 @@ class TrainingSteps:
 
     @classmethod
     def over(cls, dataset: Any, config: TrainConfig, ranks: Ranks) -> "TrainingSteps":
-        ranks = Ranks(
-            ranks.rank, ranks.world_size
-        )  # A plain one, since this may be sent to workers.
+        ranks = Ranks(ranks.rank, ranks.world_size)  # A cluster cannot be sent to workers.
         return cls(dataset, config, ranks, order_of(dataset, config.seed))
 
     def __getitem__(self, step: int) -> list[Microbatch]:

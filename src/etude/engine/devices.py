@@ -1,5 +1,6 @@
 """The device and its arithmetic: precision, threads and determinism."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -11,6 +12,9 @@ import torch
 from etude.engine.config import TrainConfig, check_device
 from etude.engine.distributed.rendezvous import Ranks
 from etude.errors import ConfigError
+from etude.nn.precision import cuda_switches
+
+log = logging.getLogger(__name__)
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -52,6 +56,11 @@ def choose_device(name: str = "auto", ranks: Ranks = Ranks()) -> torch.device:  
     check_device(name)
     has_mps = torch.backends.mps.is_available() and ranks.world_size == 1
     gpus = torch.cuda.device_count()
+    if gpus and name not in ("cpu", "mps") and (fault := _cuda_fault()):
+        if name != "auto":
+            raise ConfigError(f"CUDA does not start: {fault}\nMend that, or use --device cpu.")
+        log.warning(f"Using the CPU, since CUDA does not start: {fault}")
+        gpus = 0
     if name == "auto":
         name = "cuda" if gpus else "mps" if has_mps else "cpu"
     device = torch.device(name)
@@ -93,15 +102,18 @@ def numerics(config: TrainConfig, machine: Machine) -> Iterator[None]:
             torch.use_deterministic_algorithms(True)
         if machine.device.type == "cuda":
             torch.cuda.set_device(machine.device)
-            tf32 = machine.precision != "fp32"
-            for owner, switch, value in [
-                (torch.backends.cuda.matmul, "allow_tf32", tf32),
-                (torch.backends.cudnn, "allow_tf32", tf32),
-                (torch.backends.cudnn, "benchmark", not config.deterministic),
-            ]:
-                undo.callback(setattr, owner, switch, getattr(owner, switch))
-                setattr(owner, switch, value)
+            tf32, benchmark = machine.precision != "fp32", not config.deterministic
+            undo.enter_context(cuda_switches(tf32=tf32, benchmark=benchmark))
         yield
+
+
+def _cuda_fault() -> str:
+    """torch also counts a card that its driver cannot start."""
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:
+        return str(error)
+    return ""
 
 
 def _share_of_cores(ranks: Ranks) -> int:

@@ -21,6 +21,7 @@ from etude.engine.tracking.accumulator import MetricAccumulator
 from etude.engine.tracking.logger import Logger
 from etude.engine.tracking.trackers import Media
 from etude.engine.validation import Validator
+from etude.errors import ConfigError, suggest
 from etude.storage.media import Picture, Video
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,8 @@ class Trainer:
     def train(self, batches: Iterator[list[Microbatch]]) -> None:
         """Take steps until the run is finished, paused or interrupted. The last one is saved."""
         progress, timeline = self.progress, self.timeline
+        if progress.step == 0:
+            self.check_metric()
         leaving = False
         while not leaving:
             began = time.perf_counter()
@@ -70,6 +73,24 @@ class Trainer:
             leaving = progress.finished or step == self.config.stop_after or bool(interrupted)
             if leaving or timeline.saves(step):
                 self.save()
+
+    def check_metric(self) -> None:
+        """Refuse a misspelt `validation.metric` now, from one batch, and not hours into the run."""
+        settings = self.config.validation
+        if not settings.patience and (self.val is None or settings.metric == "loss"):
+            return
+        scores: dict[str, float] = {}
+        with self.update.replica.evaluating(self.ema.state) as recipe:
+            if self.val is not None:
+                few = self.config.pass_size
+                scores = self.validator.score(recipe, self.val, self.timeline.steps, few)
+            if settings.metric not in scores and self.update.recipe.overrides("report"):
+                scores |= self.cluster.on_rank_zero(lambda: self.report(recipe, {}))
+        if scores and settings.metric not in scores:
+            hint = suggest(settings.metric, scores)
+            raise ConfigError(
+                f"Validation gives no {settings.metric} for validation.metric. {hint}"
+            )
 
     def out_of_patience(self) -> bool:
         patience = self.config.validation.patience
@@ -103,7 +124,8 @@ class Trainer:
                     self.cluster.on_rank_zero(recipe.calibrated_buffers)
                 )
             if self.val is not None:
-                scores = self.validator.score(recipe, self.val, self.progress.step)
+                most = self.config.validation.max_examples
+                scores = self.validator.score(recipe, self.val, self.progress.step, most)
             if reports:
                 scores |= self.cluster.on_rank_zero(lambda: self.report(recipe, media))
         settings = self.config.validation

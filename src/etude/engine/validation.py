@@ -54,8 +54,8 @@ class Validator:
     cluster: Cluster
     machine: Machine
 
-    def score(self, recipe: Recipe, dataset: Any, step: int) -> dict[str, float]:
-        indices = spread(len(dataset), self.config.validation.max_examples)
+    def score(self, recipe: Recipe, dataset: Any, step: int, most: int | None) -> dict[str, float]:
+        indices = spread(len(dataset), most)
         chunks = ValidationChunks(dataset, self.config, indices)
         mine = range(self.cluster.rank, len(chunks), self.cluster.world_size)
         scored = [

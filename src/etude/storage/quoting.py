@@ -1,19 +1,37 @@
-"""Names and tasks come from other people's files. They stay text wherever they are shown."""
+"""Text on its way out: other people's names stay text, and the user's secrets stay behind."""
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from etude.storage.atomic import staged
+from etude.storage.home import expanded
+from etude.storage.remote import shown
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_URL = re.compile(r"\b\w+://(?:(?!::)\S)+")
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 def printable(text: str) -> str:
     """With the characters that a terminal would obey spelled out, as in `\\x1b`."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def shareable(value: Any) -> Any:
+    """JSON-like values, with `~` for the home folder, and URLs without their credentials."""
+    if isinstance(value, Mapping):
+        return {shareable(key): shareable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(shareable, value))
+    if not isinstance(value, str):
+        return value
+    for home in {expanded("~"), expanded("~").resolve()}:
+        if home.name:  # In a container it can be the root.
+            value = re.sub(rf"(?<![\w.~-]){re.escape(str(home))}(?![\w.-])", "~", value)
+    return _URL.sub(lambda url: shown(url[0]), value.replace("file://~", "~"))
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:

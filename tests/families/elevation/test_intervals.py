@@ -32,7 +32,7 @@ def test_calibration_mends_coverage_and_keeps_ambiguous_answers_wide():
     torch.manual_seed(0)
     calibration = Calibration(SPAN)
     (seen, seen_labels, _), (fresh, labels, deviations) = overconfident(2000), overconfident(2000)
-    assert holds(calibration(fresh), labels).float().mean() < 0.7
+    assert holds(calibration(fresh, temperature=1), labels).float().mean() < 0.7
     fitted = calibration.fitted(seen, seen_labels, torch.arange(2000) // 4)
     calibration.load_state_dict(fitted, strict=False)
 
@@ -67,3 +67,8 @@ def test_copies_of_one_object_do_not_outvote_the_others():
     repeated = Answer(answer.logits[rows], answer.degrees[rows]), labels[rows], groups[rows]
     once, often = (Calibration(SPAN).fitted(*each) for each in [(answer, labels, groups), repeated])
     torch.testing.assert_close(once, often, rtol=0.03, atol=0)
+
+
+def test_without_calibration_the_interval_claims_nothing():
+    sure = Answer(100 * torch.eye(90)[[50, 60]], torch.tensor([11.0, 31]))
+    assert Calibration((-90, 90))(sure).tolist() == [[-90, 90]] * 2

@@ -58,7 +58,7 @@ def test_bare_weights_are_recognised_by_their_content(name, shared, imported, tm
         },
     ],
 )
-def test_models_that_diffusers_makes_agree(shape, imported, tmp_path):
+def test_models_that_diffusers_makes_agree(shape, imported, cli, tmp_path):
     diffusers = pytest.importorskip("diffusers")
     torch.manual_seed(0)
     levels = len(shape["block_out_channels"])
@@ -78,6 +78,10 @@ def test_models_that_diffusers_makes_agree(shape, imported, tmp_path):
     np.testing.assert_array_equal(model.encode(images).ravel(), tokens.ravel())
     decoded = model.network.decode(model.to_codes(images / 255))
     assert_close(model.network.planes(decoded), theirs(planes).sample)
+
+    (tmp_path / "pipeline/vqvae/config.json").unlink()
+    refused = cli("import", tmp_path / "pipeline/vqvae", "--out", tmp_path / "guessed")
+    assert "omit norm_num_groups" in refused.err
 
 
 def test_older_diffusers_files_name_attention_differently(shared, imported, tmp_path):

@@ -110,3 +110,20 @@ def test_each_picture_can_be_traced_to_its_file_or_sample(cli, model, photos, tm
     assert [(row["image"], int(row["start"])) for row in index] == [
         (n, i) for i, n in enumerate(names)
     ]
+
+
+@pytest.mark.parametrize("harm", [lambda raw: raw[:-7], lambda raw: raw[:-64] + bytes(64)])
+def test_damaged_unfinished_tokens_are_made_again(cli, model, push_data, tmp_path, harm):
+    command, array = ("tokenize", model, push_data, "--out", tmp_path), tmp_path / "tokens.npy"
+    cli(*command)
+    whole = array.read_bytes()
+    array.rename(tmp_path / "tokens.unfinished").write_bytes(harm(whole))
+
+    assert "Starting again" in cli(*command).err
+    assert array.read_bytes() == whole
+
+
+def test_a_name_is_no_formula_in_the_index(cli, model, photos, tmp_path):
+    (photos / "cat.png").rename(photos / "=1+1.png")
+    cli("tokenize", model, photos, "--out", tmp_path)
+    assert ",'=1+1.png," in (tmp_path / "tokens.csv").read_text()

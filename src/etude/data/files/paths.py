@@ -38,6 +38,7 @@ def entries(folder: Path, dotted: Collection[str] = ()) -> list[str]:
     try:
         with os.scandir(folder) as found:
             kept = (e for e in found if e.name in dotted or not _is_litter(e.name))
+            kept = (entry for entry in kept if not _is_run(entry))
             names = sorted(f"{entry.name}/" if _is_folder(entry) else entry.name for entry in kept)
     except OSError as error:
         raise DataError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from None
@@ -47,6 +48,11 @@ def entries(folder: Path, dotted: Collection[str] = ()) -> list[str]:
 
 def _is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
+
+
+def _is_run(entry: os.DirEntry[str]) -> bool:
+    """With --out inside the data, a run's own pictures would otherwise become data."""
+    return _is_folder(entry) and b'"fingerprints"' in first_bytes(Path(entry, "run.json"), 200)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from etude.engine.checkpoints import checkpoint
 from etude.engine.checkpoints.record import CONFIG, FACTS, Record, read_facts
-from etude.engine.checkpoints.run_folder import CHECKPOINTS, LOG, METRICS
+from etude.engine.checkpoints.run_folder import CHECKPOINTS, LOG, METRICS, WANDB_ID
 from etude.errors import RunError
 from etude.storage import atomic, remote
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 PATIENCE = 20.0
 """Seconds without progress after which the start or the end of a run stops waiting."""
 BLOCK = 8 * 2**20
-_MIRRORED = (FACTS, CONFIG, METRICS, LOG, "report.html", "evaluation.json")
+_MIRRORED = (FACTS, CONFIG, METRICS, LOG, WANDB_ID, "report.html", "evaluation.json")
 _MIRRORED_FOLDERS = ("best", "model", "media", "tensorboard")
 
 

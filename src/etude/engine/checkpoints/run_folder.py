@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 CHECKPOINTS = "checkpoints"
 METRICS = "metrics.jsonl"
 LOG = "log.txt"
+WANDB_ID = "wandb-id.txt"
 _FOLDERS = (CHECKPOINTS, "model", "best", "media", "tensorboard")
 _FILES = (CONFIG, METRICS, LOG, "report.html")
 

@@ -28,7 +28,8 @@ def launch(processes: int, function: Callable[..., T], *args: Any) -> T:
     def forward(number: int) -> None:
         signals.append(number)
         for process in ranks.values():
-            if process.is_alive():
+            # On Windows this would kill them, and the console tells each of them itself.
+            if process.is_alive() and sys.platform != "win32":
                 os.kill(process.pid, number)
 
     with tempfile.TemporaryDirectory(prefix="etude-") as folder, on_stop_signals(forward):
@@ -103,7 +104,8 @@ def _run_rank(
     die_with(launcher)
     os.environ.update(environ)
     # Otherwise data workers would hold the pipe open, and hide this process's death.
-    os.register_at_fork(after_in_child=pipe.close)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=pipe.close)
     try:
         outcome = function(*args)
     except (EtudeError, Interrupted, KeyboardInterrupt) as error:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
 import torch.distributed as dist
 
@@ -16,6 +17,7 @@ from etude.errors import ConfigError, RunError
 STORE_FILE = "ETUDE_STORE_FILE"
 """Set by the local launcher, whose processes meet in a file rather than on an open port."""
 TIMEOUT = timedelta(minutes=30)
+_LOOPBACK = {"darwin": "lo0", "win32": "Loopback Pseudo-Interface 1"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def find_ranks(environ: Mapping[str, str] = os.environ) -> Ranks | None:
         local_rank = int(environ.get("LOCAL_RANK", 0))
         return Ranks(rank, size, local_rank, int(environ.get("LOCAL_WORLD_SIZE", local_rank + 1)))
     # A batch script also sees SLURM_NTASKS, but only srun's tasks belong to a step.
-    if int(environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    if int(environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and not _is_in_shell(environ):
         size = int(environ["SLURM_STEP_NUM_TASKS"])
         hosts = int(environ.get("SLURM_STEP_NUM_NODES", 1))
         local_rank = int(environ["SLURM_LOCALID"])
@@ -43,10 +45,20 @@ def find_ranks(environ: Mapping[str, str] = os.environ) -> Ranks | None:
     return None
 
 
+def _is_in_shell(environ: Mapping[str, str]) -> bool:
+    """Whether this was started by hand, in `srun -n4 --pty bash`, so that no peer will come."""
+    task = environ.get("SLURM_TASK_PID")
+    if "SLURM_PTY_PORT" not in environ or task == str(os.getpid()):
+        return False
+    # A further srun from that shell inherits the port, but gives its tasks no terminal.
+    stdin = Path(f"/proc/{task}/fd/0")
+    return not stdin.exists() or stdin.resolve().is_relative_to("/dev/pts")
+
+
 def stay_on_loopback() -> None:
     """Keep the collectives of a run on one machine off the network."""
     for backend in ("GLOO", "NCCL"):
-        os.environ[f"{backend}_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        os.environ[f"{backend}_SOCKET_IFNAME"] = _LOOPBACK.get(sys.platform, "lo")
 
 
 def open_store(ranks: Ranks) -> dist.Store:

@@ -1,8 +1,10 @@
 """The places that metrics and media go, behind one small interface."""
 
 import json
+import logging
 import math
 import re
+import secrets
 import shutil
 import time
 from collections.abc import Mapping
@@ -11,13 +13,16 @@ from typing import Any, Protocol
 
 from etude.engine.checkpoints import checkpoint
 from etude.engine.checkpoints.record import read_facts
-from etude.engine.checkpoints.run_folder import METRICS
+from etude.engine.checkpoints.run_folder import METRICS, WANDB_ID
 from etude.engine.config import TrainConfig
-from etude.errors import import_extra
+from etude.errors import ConfigError, import_extra
 from etude.storage import atomic
 from etude.storage.checksums import digest
 from etude.storage.media import Picture, Video
+from etude.storage.quoting import shareable
 from etude.storage.settings import to_plain
+
+log = logging.getLogger(__name__)
 
 Media = Mapping[str, Picture | Video]
 
@@ -35,7 +40,7 @@ def open_trackers(config: TrainConfig, step: int) -> list[Tracker]:
     if config.tracking.tensorboard:
         trackers.append(TensorBoard(folder / "tensorboard", step))
     if config.tracking.wandb != "off":
-        trackers.append(Wandb(config))
+        trackers.append(Wandb(config, step))
     return trackers
 
 
@@ -102,21 +107,37 @@ class TensorBoard:
 
 
 class Wandb:
-    """The run's id follows from its name and identity, so a resume continues the same one."""
+    """A resumed run continues under the id in its folder. Any other gets a new one."""
 
-    def __init__(self, config: TrainConfig) -> None:
+    def __init__(self, config: TrainConfig, step: int) -> None:
         self.wandb = import_extra("wandb", "wandb")
-        folder, mode = Path(config.out), config.tracking.wandb
-        self.media = folder / "media"
-        name = folder.resolve().name
-        self.run = self.wandb.init(
-            id=digest(name, read_facts(folder)["identity"]),
-            name=name,
+        folder = Path(config.out)
+        self.media, stored = folder / "media", folder / WANDB_ID
+        if step and stored.exists():
+            run_id = stored.read_text("utf-8").strip()
+        elif step and not config.resume_from:  # Version 1 derived the id, and stored none.
+            run_id = digest(folder.resolve().name, read_facts(folder)["identity"])
+        else:
+            run_id = secrets.token_hex(8)
+        try:
+            self.run = self._open(config, run_id)
+        except self.wandb.Error as error:
+            if "deleted" not in str(error):
+                raise ConfigError(f"wandb: {error}\nOr use --tracking.wandb offline.") from error
+            log.info(f"wandb's run {run_id} was deleted, so a new one begins.")
+            self.run = self._open(config, secrets.token_hex(8))
+        atomic.write_text(stored, self.run.id)
+
+    def _open(self, config: TrainConfig, run_id: str) -> Any:
+        return self.wandb.init(
+            id=run_id,
+            name=Path(config.out).resolve().name,
             project=config.tracking.project,
-            dir=folder,
-            mode=mode,
-            resume="allow" if mode == "online" else None,
-            config=to_plain(config),
+            dir=config.out,
+            mode=config.tracking.wandb,
+            resume="allow" if config.tracking.wandb == "online" else None,
+            reinit="create_new",  # A run that the calling program has open stays its own.
+            config=shareable(to_plain(config)),
             settings=self.wandb.Settings(silent=True, console="off"),
         )
 

@@ -75,7 +75,7 @@ class Features(InferredField):
     """Float32 (tokens, width) for each view."""
 
     def __init__(self, squares: Squares, extractor: Extractor) -> None:
-        inputs = (squares.key, extractor.key)
+        inputs = (squares.fingerprint, extractor.key)
         super().__init__(squares.dataset, "features", inputs, extractor.shape, np.float32, 32)
         self.squares, self.model, self.device = squares, extractor.model, extractor.device
 

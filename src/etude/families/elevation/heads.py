@@ -85,9 +85,11 @@ class DistributionHead(Head):
 
     def select(self, tokens: Tensor) -> Tensor:
         side = round((tokens.shape[1] - 1) ** 0.5)
-        # A matrix pools them, since the gradient of adaptive pooling is not deterministic on CUDA.
-        units = torch.eye(side**2, device=tokens.device, dtype=tokens.dtype).view(-1, side, side)
+        # As a matrix, made on the CPU: adaptive pooling's gradient is not deterministic on CUDA,
+        # and MPS pools only by sizes that divide.
+        units = torch.eye(side**2, dtype=tokens.dtype).view(-1, side, side)
         shares = F.adaptive_avg_pool2d(units, self.config.grid).flatten(1).T
+        shares = shares.to(tokens.device, non_blocking=tokens.is_cuda)
         return torch.cat([tokens[:, :1], shares @ tokens[:, 1:]], dim=1)
 
     def forward(self, features: Tensor) -> Answer:

@@ -37,7 +37,12 @@ class Calibration(nn.Module):
         return bool(self.objects)
 
     def forward(self, answer: Answer, temperature: float | None = None) -> Tensor:
-        """The interval, (batch, 2). It always holds the answer itself."""
+        """The interval, (batch, 2). It always holds the answer itself.
+
+        Until a temperature is fitted it spans all of `limits`, since the head's own is too narrow.
+        """
+        if temperature is None and not self.is_fitted:
+            return self._around(answer.degrees, *self.limits)
         logits, tail = answer.logits / (temperature or self.temperature), (1 - COVERAGE) / 2
         ends = [quantile(logits, level, self.span) for level in (tail, 1 - tail)]
         return self._around(answer.degrees, *ends)

@@ -41,7 +41,7 @@ def evaluate(model: ElevationModel, corpus: Corpus) -> Evaluation:
         count = counted(int(model.calibration.objects), "distinct object")
         method += f" The intervals were calibrated on {count} kept out of training."
     else:
-        method += " The intervals are not calibrated."
+        method += " The intervals are not calibrated, so they span the whole range."
     return Evaluation(method, figures, details)
 
 

@@ -142,9 +142,7 @@ def _with_built_in(corpus: Corpus, config: ElevationConfig, span: tuple[int, int
 def _announce(aside: Corpus | None) -> None:
     count = sum(map(len, aside.datasets)) if aside else 0
     if not count:
-        log.warning(
-            "No objects are set aside for calibration, so the intervals will be too narrow."
-        )
+        log.info("No objects are set aside for calibration, so intervals span the whole range.")
         return
     remark = " With so few, the intervals are rough." * (count < _FEW_OBJECTS)
     log.info(f"Training objects set aside for calibration: {count:,}.{remark}")

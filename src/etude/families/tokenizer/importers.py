@@ -165,8 +165,8 @@ def _origin(theirs: Mapping[str, Tensor], settings: Mapping[str, Any]) -> _Origi
     if "encoder.conv_norm_out.weight" in theirs:
         if (activation := settings.get("act_fn", "silu")) not in ("silu", "swish"):
             raise ConfigError(f"its activation is {activation!r:.40}, and etude has only SiLU.")
-        if "norm_num_groups" not in settings:
-            log.warning("Assuming norm_num_groups: 32. Name its config.json with --config.")
+        if not {"norm_num_groups", "block_out_channels"} & settings.keys():
+            raise ConfigError("its weights omit norm_num_groups. Name its config.json: --config.")
         # Nothing records the range. aMUSEd has MUSE's, and shares its lack of middle attention.
         attends = any(".mid_block.attentions." in name for name in theirs)
         # `sample_size` is often left at a default that suits only a shallow network.

@@ -1,6 +1,5 @@
 """Writing the tokens of whole data sets, in a way that survives interruption."""
 
-import csv
 import logging
 import math
 import os
@@ -9,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import filelock
 import numpy as np
 from torch.utils.data import DataLoader
+from xxhash import xxh3_64
 
 from etude.data.corpus import Corpus
 from etude.data.episode import Episode
@@ -21,7 +21,8 @@ from etude.data.frames import Frames
 from etude.errors import BadSampleError, DataError, EtudeError, RunError
 from etude.families.tokenizer.model import Tokenizer
 from etude.storage import versions
-from etude.storage.atomic import staged, write_json
+from etude.storage.atomic import write_json, writing
+from etude.storage.quoting import write_csv
 
 log = logging.getLogger(__name__)
 
@@ -110,58 +111,71 @@ def write_tokens(
         versions.KEY: FORMAT_VERSION,
         "tokenizer": model.fingerprint,
         "data": corpus.fingerprint,
+        "content": [dataset.files.checksum() for dataset in corpus.datasets],
         "vocabulary": model.vocabulary,
         "image_size": size,
         "shape": shape,
     }
-    _progress(files, manifest)  # Refuses before the lock makes any file.
-    with _locked(files):
-        done = _progress(files, manifest)
+    _stored_manifest(files, manifest)  # Refuses before the lock makes any file.
+    with writing(files.array.parent), _locked(files):
+        stored = _stored_manifest(files, manifest)
         if files.array.exists():
             log.info("%s is complete already.", files.array)
             return files, shape
-        write_json(files.manifest, manifest | {"done": done})
-        _write_index(files.index, cameras)
-        if done:
-            log.info("Resuming from image %d", done)
-        first = int(chunks.offsets.searchsorted(done))
-        try:
-            _append(_encoded(model, chunks, first, workers), files, manifest, done)
-        except OSError as error:
-            raise RunError(
-                f"Cannot write {files.draft}: {error.strerror}. The same command resumes."
-            ) from error
+        write_json(files.manifest, {"done": 0} | stored | manifest)
+        write_csv(files.index, _index(cameras))
+        files.draft.touch()
+        with files.draft.open("r+b") as file:
+            array = _GrowingArray(file, files.manifest, manifest)
+            array.resume(stored)
+            first = int(chunks.offsets.searchsorted(array.done))
+            array.extend(_encoded(model, chunks, first, workers))
         files.draft.replace(files.array)
     return files, shape
 
 
-def _append(
-    parts: Iterator[np.ndarray], files: TokenFiles, manifest: dict[str, Any], done: int
-) -> None:
-    """Write the array's rows from `done` on, and keep the manifest's count up to date."""
-    shape = manifest["shape"]
-    dtype = np.promote_types(np.min_scalar_type(-manifest["vocabulary"]), np.int16)
-    with files.draft.open("r+b" if done else "wb") as file:
+class _GrowingArray:
+    """An .npy file whose manifest counts and checksums the rows that are on the disk."""
 
-        def save() -> None:
-            file.flush()
-            os.fsync(file.fileno())  # First, so that no more is claimed than is on the disk.
-            write_json(files.manifest, manifest | {"done": done})
-
-        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    def __init__(self, file: BinaryIO, manifest_path: Path, manifest: dict[str, Any]) -> None:
+        self.file, self.manifest_path, self.manifest = file, manifest_path, manifest
+        self.done, self.checksum, self.shape = 0, xxh3_64(), manifest["shape"]
+        self.dtype = np.promote_types(np.min_scalar_type(-manifest["vocabulary"]), np.int16)
+        header = {"descr": self.dtype.str, "fortran_order": False, "shape": self.shape}
         np.lib.format.write_array_header_1_0(file, header)
-        file.seek(done * math.prod(shape[1:]) * dtype.itemsize, os.SEEK_CUR)
+
+    def resume(self, stored: dict[str, Any]) -> None:
+        """Keep the rows that an earlier command wrote, if they are still as it left them."""
+        start, row = self.file.tell(), math.prod(self.shape[1:]) * self.dtype.itemsize
+        for _ in range(done := min(stored.get("done", 0), self.shape[0])):
+            self.checksum.update(self.file.read(row))
+        if done and self.checksum.hexdigest() == stored.get("checksum"):
+            log.info("Resuming from image %d", done)
+            self.done = done
+        elif done:
+            log.info("Starting again, since the unfinished tokens do not match their checksum.")
+            self.checksum.reset()
+        self.file.truncate(self.file.seek(start + self.done * row))
+
+    def extend(self, parts: Iterator[np.ndarray]) -> None:
         saved = time.monotonic()
         try:
             for tokens in parts:
-                file.write(tokens.astype(dtype).tobytes())
-                done += len(tokens)
+                self.file.write(raw := tokens.astype(self.dtype).tobytes())
+                self.checksum.update(raw)
+                self.done += len(tokens)
                 if time.monotonic() - saved > _SAVE_SECONDS:
-                    save()
-                    log.info(f"Tokenised {done:,} of {shape[0]:,} images")
+                    self._save()
+                    log.info(f"Tokenised {self.done:,} of {self.shape[0]:,} images")
                     saved = time.monotonic()
         finally:
-            save()
+            self._save()
+
+    def _save(self) -> None:
+        self.file.flush()
+        os.fsync(self.file.fileno())  # First, so that no more is claimed than is on the disk.
+        progress = {"done": self.done, "checksum": self.checksum.hexdigest()}
+        write_json(self.manifest_path, self.manifest | progress)
 
 
 def _encoded(model: Tokenizer, chunks: Chunks, first: int, workers: int) -> Iterator[np.ndarray]:
@@ -178,34 +192,31 @@ def _same(chunk: Any) -> Any:
     return chunk
 
 
-def _progress(files: TokenFiles, manifest: dict[str, Any]) -> int:
-    """How many images are done. Refuses to touch anything that another command wrote."""
+def _stored_manifest(files: TokenFiles, manifest: dict[str, Any]) -> dict[str, Any]:
+    """Empty at first. Refuses to touch anything that another command wrote."""
     if not files.manifest.exists():
         for path in (files.array, files.index, files.draft):
             if path.exists():
                 raise RunError(f"{path} exists, and would be overwritten. Choose a new --out.")
         if files.array.parent.is_file():
             raise RunError(f"--out {files.array.parent} is a file. Choose a folder.")
-        return 0
+        return {}
     stored = versions.read_json(files.manifest, FORMAT_VERSION)
-    for key, other in (("tokenizer", "another tokenizer"), ("data", "other data")):
-        if stored.get(key) != manifest[key]:
+    others = {"tokenizer": "another tokenizer", "data": "other data", "content": "other data"}
+    for key, other in others.items():
+        if "tokenizer" not in stored or stored.get(key, manifest[key]) != manifest[key]:
             raise RunError(f"{files.manifest} is for tokens from {other}. Choose a new --out.")
-    return stored["done"] if files.draft.exists() else 0
+    return stored
 
 
-def _write_index(path: Path, cameras: Sequence[Frames]) -> None:
-    with (
-        staged(path) as draft,
-        draft.open("w", newline="", errors="replace", encoding="utf-8") as file,
-    ):
-        table, start = csv.writer(file), 0
-        table.writerow(["source", "camera", "episode", "image", "start", "stop"])
-        for frames in cameras:
-            for episode in frames.dataset:
-                place = [frames.dataset.source, frames.camera, episode.id]
-                for image, count in _names(frames, episode):
-                    table.writerow([*place, image, start, start := start + count])
+def _index(cameras: Sequence[Frames]) -> Iterator[list[Any]]:
+    yield ["source", "camera", "episode", "image", "start", "stop"]
+    start = 0
+    for frames in cameras:
+        for episode in frames.dataset:
+            place = [frames.dataset.source, frames.camera, episode.id]
+            for image, count in _names(frames, episode):
+                yield [*place, image, start, start := start + count]
 
 
 def _names(frames: Frames, episode: Episode) -> list[tuple[str, int]]:

@@ -1,11 +1,11 @@
 """Rendering objects into a folder of pictures with a CSV of their angles."""
 
-import csv
 import logging
 import os
 import re
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -26,6 +26,7 @@ from etude.families.elevation.rendering.procedural import invent, name_of
 from etude.families.elevation.rendering.view import render
 from etude.storage.atomic import staged
 from etude.storage.home import expanded
+from etude.storage.quoting import write_csv
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,9 @@ _VIEWS_OF_EACH = 4
 """Of a built-in object. New objects teach more than new views."""
 _MOST_THREADS = 4
 _PROGRESS_SECONDS = 10
+
+_View = tuple[str, float, float]
+"""A file name, an elevation and an azimuth."""
 
 
 @dataclass(frozen=True)
@@ -57,20 +61,27 @@ def collect_views(config: ViewsConfig) -> int:
     threads = config.threads or min(os.cpu_count() or 1, _MOST_THREADS)
     with staged(out.resolve(), durable=False) as draft:
         draft.mkdir()
-        pool, said = ThreadPoolExecutor(threads), time.monotonic()
-        done = pool.map(partial(_shoot, config, draft), range(len(counts)), subjects, counts)
+        pool, stop = ThreadPoolExecutor(threads), threading.Event()
         try:
-            with (draft / TABLE).open("w", newline="", encoding="utf-8", errors="replace") as file:
-                table = csv.writer(file)
-                table.writerow(COLUMNS)
-                for number, rows in enumerate(done):
-                    table.writerows([*row, subjects[number].name, groups[number]] for row in rows)
-                    if time.monotonic() - said > _PROGRESS_SECONDS:
-                        log.info(f"Rendered {number + 1:,} of {counted(len(counts), 'object')}")
-                        said = time.monotonic()
+            work = partial(_render_object, config, draft, stop)
+            done = pool.map(work, range(len(counts)), subjects, counts)
+            write_csv(draft / TABLE, _table(done, subjects[: len(counts)], groups))
         finally:
+            stop.set()
             pool.shutdown(cancel_futures=True)
     return len(counts)
+
+
+def _table(
+    done: Iterator[list[_View]], subjects: Sequence[_Subject], groups: Sequence[str]
+) -> Iterator[Sequence[object]]:
+    yield COLUMNS
+    said = time.monotonic()
+    for number, views in enumerate(done):
+        yield from ([*view, subjects[number].name, groups[number]] for view in views)
+        if time.monotonic() - said > _PROGRESS_SECONDS:
+            log.info(f"Rendered {number + 1:,} of {counted(len(subjects), 'object')}")
+            said = time.monotonic()
 
 
 def _built_in(config: ViewsConfig) -> list[_Subject]:
@@ -123,15 +134,21 @@ def _groups(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
     return list(groups.values())
 
 
-def _shoot(
-    config: ViewsConfig, root: Path, number: int, subject: _Subject, count: int
-) -> list[tuple[str, float, float]]:
-    """Write one object's pictures, and return the file name and the angles of each."""
+def _render_object(
+    config: ViewsConfig,
+    root: Path,
+    stop: threading.Event,
+    number: int,
+    subject: _Subject,
+    count: int,
+) -> list[_View]:
     mesh, rng = subject.load(), np.random.default_rng([config.seed, id_hash(subject.name)])
     folder = f"{number:05d}-{re.sub(r'[^A-Za-z0-9_-]+', '-', subject.name)[-60:]}"
     (root / folder).mkdir()
     rows = []
     for view in range(count):
+        if stop.is_set():
+            break
         elevation = round(rng.uniform(*config.elevations), 2)
         azimuth, name = round(rng.uniform(0, 360), 2), f"{folder}/{view:05d}.png"
         picture = render(mesh, elevation, azimuth, config.size, rng)
