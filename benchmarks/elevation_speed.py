@@ -21,7 +21,7 @@ from etude.data.config import DataConfig
 from etude.data.split import open_corpus
 from etude.families.elevation.config import ViewsConfig
 from etude.families.elevation.examples import AllViews, Extractor
-from etude.families.elevation.rendering.collect import collect_views
+from etude.families.elevation.rendering.collect import write_views
 from etude.report.curves import read_rows
 from etude.storage import cache
 from etude.workflows.presets import resolve
@@ -71,7 +71,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["ETUDE_CACHE"] = str(folder / "cache")
-        collect_views(ViewsConfig(out=folder / "views", count=VIEWS))
+        write_views(ViewsConfig(out=folder / "views", count=VIEWS))
         data = (str(folder / "views"),)
         config = replace(
             resolve("elevation-small"),

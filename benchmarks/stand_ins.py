@@ -10,7 +10,7 @@ from etude import collect_episodes
 from etude.data.split import open_split
 from etude.engine.randomness import reseed
 from etude.families.elevation.config import UNTRAINED, ViewsConfig
-from etude.families.elevation.rendering.collect import collect_views
+from etude.families.elevation.rendering.collect import write_views
 from etude.families.family import Origin
 from etude.families.planner.collect import collect_trajectories
 from etude.nn.perceptual import Lpips
@@ -31,7 +31,7 @@ def data_for(preset, root: Path, amount=1):
     if kind == "planner":
         collect_trajectories("simple2d", folder, 12 * amount, processes=1)
     elif kind == "elevation":
-        collect_views(ViewsConfig(out=folder, count=96 * amount, size=64 if amount == 1 else 224))
+        write_views(ViewsConfig(out=folder, count=96 * amount, size=64 if amount == 1 else 224))
     else:
         collect_episodes("push", folder, count=8 * amount)
     return folder

@@ -21,10 +21,13 @@ if TYPE_CHECKING:
     from etude.storage.media import Picture as Picture
     from etude.storage.media import Video as Video
     from etude.workflows.collecting import collect_episodes as collect_episodes
+    from etude.workflows.elevation import collect_views as collect_views
+    from etude.workflows.elevation import elevation as elevation
     from etude.workflows.evaluation import evaluate as evaluate
     from etude.workflows.inspection import inspect as inspect
     from etude.workflows.loading import load as load
     from etude.workflows.ranking.run import rank as rank
+    from etude.workflows.tokenizing import tokenize as tokenize
     from etude.workflows.training import train_preset as train_preset
 
 # Names resolve on first use, so that `etude --help` does not wait for torch.
@@ -43,12 +46,15 @@ _HOMES = {
     "TrainConfig": "engine.config",
     "ValidationConfig": "engine.config",
     "Video": "storage.media",
+    "collect_views": "workflows.elevation",
+    "elevation": "workflows.elevation",
     "evaluate": "workflows.evaluation",
     "collect_episodes": "workflows.collecting",
     "inspect": "workflows.inspection",
     "load": "workflows.loading",
     "open_dataset": "data.formats",
     "rank": "workflows.ranking.run",
+    "tokenize": "workflows.tokenizing",
     "train": "engine.api",
     "train_preset": "workflows.training",
 }

@@ -12,8 +12,9 @@ from etude.data.cached import id_hash
 from etude.data.config import DataConfig, PickConfig
 from etude.data.corpus import Corpus
 from etude.data.episode import Dataset, Episode
+from etude.data.holdout import held_out
 from etude.data.problems import Problem
-from etude.data.split import held_out, open_corpus, open_split
+from etude.data.split import open_corpus, open_split
 from etude.data.survey import survey
 from etude.data.windows import pictures_of
 from etude.errors import BadSampleError, ConfigError, DataError
@@ -84,7 +85,7 @@ def test_the_real_recordings_hold_out_three_or_four_of_36(shared):
 @pytest.mark.parametrize(
     ("pick", "kept"),
     [
-        ({"episodes": ("3", "7", "8")}, {3, 7, 8}),
+        ({"episodes": ("3", "7", "8", "12")}, {3, 7, 8, 12}),
         ({"exclude": ("0", "1")}, set(range(2, 40))),
         ({"mask": "few"}, {1, 2, 3}),
         ({"successes": True}, {number for number in range(40) if number % 5}),
@@ -143,14 +144,87 @@ def test_the_log_says_once_what_was_chosen_and_what_is_odd(robot, caplog):
     assert "cameras: cam; actions: act" in caplog.text
 
 
-def test_separate_validation_data_replaces_the_fraction(tmp_path, caplog):
+def test_separate_validation_data_replaces_the_fraction(tmp_path):
     first = str(write_shard(tmp_path / "a.tar", range(20)))
     second = str(write_shard(tmp_path / "b.tar", range(20, 25)))
     parts = open_split(DataConfig(data=(first,), val_data=(second,)))
     assert (len(ids(parts.train)), len(ids(parts.val))) == (20, 5)
-    assert "also trained on" not in caplog.text
-    open_split(DataConfig(data=(first,), val_data=(first,)))
-    assert "also trained on" in caplog.text
+    with pytest.raises(DataError, match=r"also training data.*--include-trained"):
+        open_split(DataConfig(data=(first,), val_data=(first,)))
+    asked = open_split(DataConfig(data=(first,), val_data=(first,), include_trained=True))
+    assert ids(asked.val) == ids(asked.train)
+
+
+@pytest.fixture
+def arms(monkeypatch):
+    """Splits data sets that are given as lists of action arrays."""
+
+    def open_arms(*data, val=(), tasks=None, names=None, **options):
+        datasets = {}
+        for number, arrays in enumerate([*data, *val]):
+            episodes = [
+                Episode(str(n), len(array), {"act": array}, tasks[n] if tasks else "", "act")
+                for n, array in enumerate(arrays)
+            ]
+            keys = {"cameras": [], "state_keys": [], "action_key": "act", "fps": 10}
+            keys |= {"fingerprint": str(number), "names": {"act": names[number]} if names else {}}
+            datasets[f"set{number}"] = Dataset(
+                source=f"set{number}", format="test", episodes=episodes, **keys
+            )
+        monkeypatch.setattr(split, "open_dataset", lambda source, *_, **__: datasets[source])
+        sources = tuple(datasets)
+        return open_split(
+            DataConfig(data=sources[: len(data)], val_data=sources[len(data) :], **options)
+        )
+
+    return open_arms
+
+
+def motions(count, seed=0):
+    return list(np.random.default_rng(seed).uniform(-1, 1, (count, 20, 3)))
+
+
+def test_plain_data_is_split_as_by_id(arms):
+    for count in (2, 9, 40):
+        assert {*map(int, ids(arms(motions(count)).val))} == held(count, 0.1)
+
+
+def test_copies_of_an_episode_stay_on_one_side(arms):
+    val = {*map(int, ids(arms(motions(30) * 2).val))}
+    assert val == {number + copy for number in held(30, 0.1) for copy in (0, 30)}
+
+
+def test_a_false_start_or_the_last_of_a_task_gives_way_to_the_next_in_line(arms):
+    lone, brief, *others = sorted(held(40, 0.1))
+    data, tasks = motions(40), ["pour" if number == lone else "wipe" for number in range(40)]
+    data[brief] = data[brief][:1]
+    val = {*map(int, ids(arms(data, tasks=tasks).val))}
+
+    assert (len(val), val & {lone, brief, *others}) == (2 + len(others), {*others})
+    assert {*map(int, ids(arms(data, tasks=tasks, split_by="id").val))} == held(40, 0.1)
+
+
+def test_episodes_with_an_instruction_each_are_still_held_out(arms):
+    assert {*map(int, ids(arms(motions(40), tasks=list(map(str, range(40)))).val))} == held(40, 0.1)
+
+
+def test_training_episodes_leave_the_validation_data_under_any_id(arms):
+    data = motions(6)
+    assert ids(arms(data, val=[[data[4], *motions(2, seed=1), data[0]]]).val) == ["1", "2"]
+
+
+def test_a_mixture_of_other_units_or_dimensions_is_refused(arms):
+    radians, others = motions(5), motions(5, seed=1)
+    degrees, xyz = list(np.degrees(others)), ["x", "y", "z"]
+    with pytest.raises(DataError, match=r"other units:\n  x: -0.9\d+ to 0.9\d+, against -5\d"):
+        arms(radians, degrees, names=[xyz, xyz])
+    with pytest.raises(DataError, match="other units"):
+        arms(radians, val=[[each * [1, 1, 100] for each in others]])
+    with pytest.raises(DataError, match="dimension 0 is x or z"):
+        arms(radians, others, names=[xyz, xyz[::-1]])
+
+    assert arms(radians, degrees, allow_mismatch=True).val
+    assert arms(radians, [each * [3, 1, 0.01] for each in others], names=[xyz, xyz]).val
 
 
 def test_formats_mix_by_weight_each_with_its_own_keys(tmp_path):

@@ -12,9 +12,9 @@ from etude.storage.home import expanded
 def main(argv: list[str]) -> None:
     config = parse(ViewsConfig, argv, "etude collect views")
 
-    from etude.families.elevation.rendering.collect import collect_views
+    from etude.families.elevation.rendering.collect import write_views
 
-    objects = counted(collect_views(config), "object")
+    objects = counted(write_views(config), "object")
     console.print(f"Rendered {counted(config.count, 'view')} of {objects} in {config.out}")
     if config.meshes:
         out = shlex.quote(str(expanded(config.out)))

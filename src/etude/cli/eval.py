@@ -17,7 +17,9 @@ class Arguments:
     model: Positional[str]
     """A model folder, a checkpoint, or a run, which means its best/ or else its model/."""
     data: tuple[str, ...] = ()
-    """Score all of this data instead."""
+    """Score this data instead, but for the episodes that the model was trained on."""
+    include_trained: bool = False
+    """Score those too."""
     held_out: bool = False
     """--data is where the run's own data lies now. Use only its held-out episodes."""
     device: str = "auto"
@@ -34,7 +36,8 @@ def main(argv: list[str]) -> None:
     from etude.workflows.loading import load
 
     model = load(arguments.model, arguments.device)
-    evaluation = evaluate(model, arguments.data, held_out=arguments.held_out, **options)
+    options |= {"held_out": arguments.held_out, "include_trained": arguments.include_trained}
+    evaluation = evaluate(model, arguments.data, **options)
     if arguments.json:
         print_json(evaluation.to_dict())
         return

@@ -1,12 +1,15 @@
 """The entry point: find the command, and turn the user's mistakes into short messages."""
 
+import io
 import os
 import signal
 import sys
 from importlib import import_module
 
-from etude.engine.tracking.logs import show_messages
+from etude.engine.signals import unwinding_on_sigterm
+from etude.engine.tracking.logs import say, show_messages
 from etude.errors import ConfigError, EtudeError, suggest
+from etude.storage.home import with_home
 
 COMMANDS = {
     "demo": "Record a small task, train a policy and a world model, and rank in imagination.",
@@ -31,13 +34,16 @@ COMMANDS = {
 def main(argv: list[str] | None = None) -> int:
     name, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     show_messages()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows lacks most letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _run(name, rest) or 0
+        with unwinding_on_sigterm():
+            return _run(name, list(map(_with_home, rest))) or 0
     except EtudeError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        say(f"Error: {error}")
         return 2
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        say("Interrupted.")
         return 128 + signal.SIGINT
     except BrokenPipeError:
         # The reader, such as `head`, has left. Python would complain again when it exits.
@@ -46,8 +52,14 @@ def main(argv: list[str] | None = None) -> int:
     except OSError as error:
         if error.filename is None:
             raise
-        print(f"Error: Cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
+        say(f"Error: Cannot use {error.filename}: {error.strerror}.")
         return 2
+
+
+def _with_home(word: str) -> str:
+    """Shells leave the tilde in `--out=~/a.gif`, and those of Windows leave any."""
+    flag, equals, value = word.partition("=")
+    return f"{flag}={with_home(value)}" if equals and flag.startswith("--") else with_home(word)
 
 
 def _run(name: str, argv: list[str]) -> int | None:

@@ -6,6 +6,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from etude.storage.plain import jsonable
 from etude.storage.quoting import printable
 
 
@@ -13,8 +14,6 @@ class _Console(Console):
     def render_str(self, text: str, **options: Any) -> Text:
         return super().render_str(printable(text), **options)
 
-
-from etude.storage.plain import jsonable
 
 # Without markup, a task named `[red]` stays text.
 console = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -8,10 +8,9 @@ from tyro.conf import Positional
 
 from etude.cli.output import console
 from etude.cli.parsing import parse
-from etude.data.config import DataConfig, PickConfig
+from etude.data.config import PickConfig
 from etude.data.problems import counted
 from etude.data.read_config import ReadConfig
-from etude.storage.home import expanded
 from etude.storage.settings import Settings
 
 
@@ -43,18 +42,11 @@ class Arguments(Settings):
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "etude tokenize")
 
-    from etude.data.split import open_corpus
-    from etude.families.tokenizer.model import Tokenizer
-    from etude.families.tokenizer.token_files import write_tokens
-    from etude.workflows.loading import load_as
+    import numpy as np
 
-    model = load_as(Tokenizer, arguments.model, arguments.device)
-    skip_bad = arguments.bad_samples == "skip"
-    data = DataConfig(data=arguments.images, read=arguments.read, pick=arguments.pick)
-    corpus = open_corpus(data, ["cameras"], skip_bad=skip_bad)
-    files, (count, rows, columns) = write_tokens(
-        model, corpus, expanded(arguments.out), workers=arguments.workers, skip_bad=skip_bad
-    )
-    console.print(f"Model: {model.source}")
+    from etude.workflows.tokenizing import tokenize
+
+    files = tokenize(**vars(arguments))
+    count, rows, columns = np.load(files.array, mmap_mode="r").shape
     console.print(f"{files.array} has {counted(count, 'image')} of {rows}×{columns} tokens.")
     console.print(f"{files.index} says which belong to which episode or picture.")

@@ -3,7 +3,7 @@
 import json
 import math
 from dataclasses import dataclass, fields
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import yaml
 from tyro.constructors import PrimitiveConstructorSpec
@@ -67,6 +67,13 @@ class DataConfig(Settings):
     """Separate data to validate on, in place of --val-fraction."""
     val_fraction: float = 0.1
     """The share of episodes to hold out, chosen by a hash of their ids. 0 is allowed."""
+    split_by: Literal["content", "id"] = "content"
+    """`content` keeps copies of an episode together, trains on every task, and holds out no false
+    start of a few steps. `id` goes by the hash alone."""
+    include_trained: bool = False
+    """Validate also on those episodes of --val-data that are trained on."""
+    allow_mismatch: bool = free(False)
+    """Mix data sets whose actions or states differ in their dimensions' names or scales."""
     shuffle_window: int | None = None
     """How many episodes or shards to shuffle together. By default all episodes, unless the data is
     large, and 8 to 64 shards."""
@@ -89,6 +96,12 @@ class DataConfig(Settings):
         self.require("weights", usable or not self.weights, "0 or more, and not all 0")
         for number in range(len(self.sources)):
             self.settings_of(number)
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        super().migrate(values, version)
+        if version < 2:
+            values |= {"split_by": "id", "include_trained": True, "allow_mismatch": True}
 
     def settings_of(self, number: int) -> tuple[ReadConfig, PickConfig]:
         """How to read one of `data + val_data`, and what to pick from it."""

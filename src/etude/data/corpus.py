@@ -37,6 +37,10 @@ class Corpus:
         return digest(list(map(episodes_fingerprint, self.datasets)), list(self.weights))
 
     @property
+    def ids(self) -> list[str]:
+        return [episode.id for dataset in self.datasets for episode in dataset]
+
+    @property
     def fps(self) -> float | None:
         """The lowest step rate, if any data set states one."""
         return min((dataset.fps for dataset in self.datasets if dataset.fps), default=None)

@@ -2,28 +2,37 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 
-from etude.data.cached import id_hash
 from etude.data.checks import EVERYTHING, Use, keys_for, sound_episodes
+from etude.data.compatibility import check_alike
 from etude.data.config import DataConfig, PickConfig
 from etude.data.corpus import Corpus as Corpus
 from etude.data.corpus import subset
 from etude.data.episode import Dataset
 from etude.data.formats import open_dataset
+from etude.data.holdout import episode_digests, held_by_content, held_by_id, units
 from etude.data.problems import a_few, counted
-from etude.data.shards import Sharded, shard_name
 from etude.errors import ConfigError, DataError, suggest
 from etude.storage.checksums import digest
+from etude.storage.home import expanded
 
 log = logging.getLogger(__name__)
 
-_SLACK = 0.2
-"""How far the number of held-out episodes may be from the asked one, as a share of it."""
-_MANY_SHARDS = 100
+
+class SplitRecord(TypedDict):
+    """What a run and its models store of the split. See `episode_digests`."""
+
+    trained: str
+    """The training episodes' digests, between spaces."""
+    held_out: list[dict[str, str]]
+    """For each of `data + val_data`, the digests of its held-out episodes by id."""
 
 
 @dataclass(frozen=True)
@@ -31,17 +40,26 @@ class Split:
     train: Corpus
     val: Corpus | None
     """Has no weights, so that each held-out example counts once."""
+    record: SplitRecord
 
     @property
     def fingerprint(self) -> str:
         return digest(self.train.fingerprint, self.val and self.val.fingerprint)
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """What a run compares on resume. None of it changes when the data is moved or copied."""
+        each = (dataset.fingerprint for dataset in self.train.datasets)
+        checksums = (dataset.files.checksum() for dataset in self.datasets)
+        return {"data": " ".join([self.fingerprint, *each]), "data's content": digest(*checksums)}
 
     @property
     def datasets(self) -> list[Dataset]:
         return [*self.train.datasets, *(self.val.datasets if self.val else ())]
 
     def at_rate(self, fps: float | None) -> "Split":
-        return Split(self.train.at_rate(fps), self.val.at_rate(fps) if self.val else None)
+        val = self.val.at_rate(fps) if self.val else None
+        return replace(self, train=self.train.at_rate(fps), val=val)
 
 
 def open_split(
@@ -53,23 +71,80 @@ def open_split(
         uses: What the model reads. Faults in other keys stop nothing.
         skip_bad: Whether unreadable examples will be replaced.
     """
-    train, val = [], []
-    for number in _drawn(config):
+    train, val, trained = [], [], []
+    held_digests: list[dict[str, str]] = [{} for _ in (*config.data, *config.val_data)]
+    fraction = 0 if config.val_data else config.val_fraction
+    for number in [*_drawn(config), *range(len(config.data), len(held_digests))]:
         dataset, picked = _open(config, number, uses, skip_bad)
-        held = _held_among(dataset, picked, 0 if config.val_data else config.val_fraction)
-        kept = _first_per_task(dataset, picked & ~held, config.settings_of(number)[1].per_task)
-        train.append(subset(dataset, kept))
-        if held.any():
-            val.append(subset(dataset, np.flatnonzero(held)))
-        elif config.val_fraction and not config.val_data:
-            log.warning(f"{dataset.source} is too small to divide, so nothing is held out.")
-        log.info(_summary(train[-1], uses, f"{len(kept):,} to train on, {held.sum():,} held out"))
-    for number in range(len(config.data), len(config.data) + len(config.val_data)):
-        val.append(_whole(config, number, uses, skip_bad))
-        log.info(_summary(val[-1], uses, f"{len(val[-1]):,} to validate on"))
-        _warn_of_overlap(train, val[-1])
-    held_corpus = Corpus(val, (), config.shuffle_window, skip_bad) if val else None
-    return Split(_weighted(train, config, skip_bad), held_corpus)
+        digests, per_task = episode_digests(dataset), config.settings_of(number)[1].per_task
+        if number < len(config.data):
+            if config.split_by == "id":
+                is_held = held_by_id(list(units(dataset)), picked, fraction)
+            else:
+                is_held = held_by_content(dataset, digests, picked, fraction)
+            held, kept = (
+                np.flatnonzero(is_held),
+                _first_per_task(dataset, picked & ~is_held, per_task),
+            )
+            train.append(subset(dataset, kept))
+            trained += [digests[place] for place in kept.tolist()]
+            if fraction and not len(held):
+                log.warning(f"{dataset.source} is too small to divide, so nothing is held out.")
+            log.info(_summary(dataset, uses, f"{len(kept):,} to train on, {len(held):,} held out"))
+        else:
+            if not config.include_trained:
+                picked = _unseen(dataset, digests, picked, {*trained})
+            held = _first_per_task(dataset, picked, per_task)
+            log.info(_summary(dataset, uses, f"{len(held):,} to validate on"))
+        held_digests[number] = {dataset[place].id: digests[place] for place in held.tolist()}
+        val += [subset(dataset, held)] if len(held) else []
+    if not config.allow_mismatch:
+        compared = [*train, *val] if config.val_data else train
+        for use in (use for use in uses if use in ("actions", "state")):
+            check_alike(compared, [keys_for(dataset, use) for dataset in compared], use)
+    return Split(
+        _weighted(train, config, skip_bad),
+        Corpus(val, (), config.shuffle_window, skip_bad) if val else None,
+        SplitRecord(trained=" ".join(trained), held_out=held_digests),
+    )
+
+
+def open_held_out(
+    config: DataConfig, record: SplitRecord, uses: Collection[Use], *, skip_bad: bool = False
+) -> Corpus:
+    """The very episodes that a run held out, from data that may have moved or grown since."""
+    datasets = []
+    for number, stored in enumerate(record["held_out"]):
+        if not stored:
+            continue
+        dataset = _read(config, number, uses)
+        picked = np.fromiter((episode.id in stored for episode in dataset), bool, len(dataset))
+        datasets.append(held := subset(dataset, np.flatnonzero(picked)))
+        found = dict(zip((episode.id for episode in held), episode_digests(held), strict=True))
+        if lost := [name for name in stored if found.get(name) != stored[name]]:
+            raise DataError(
+                f"{dataset.source} is not what the model was trained on: it no longer has the "
+                f"held-out {a_few(lost)}, or has changed around them."
+            )
+        pick = PickConfig(episodes=tuple(stored))
+        sound_episodes(dataset, picked, uses, pick, skip=skip_bad)
+    return Corpus(datasets, (), config.shuffle_window, skip_bad)
+
+
+def without_trained(corpus: Corpus, record: SplitRecord, own_sources: Sequence[str]) -> Corpus:
+    """Leave out what a run trained on. `own_sources` are the places where its data lay."""
+    trained, datasets = {*record["trained"].split()}, []
+    known = trained.union(*(held.values() for held in record["held_out"]))
+    for dataset in corpus.datasets:
+        digests = episode_digests(dataset)
+        if known.isdisjoint(digests) and _place(dataset.source) in map(_place, own_sources):
+            raise DataError(
+                f"{dataset.source} has changed since the model was trained on it, so which "
+                "episodes it saw is unknown. To score all of them, add --include-trained."
+            )
+        picked = _unseen(dataset, digests, np.ones(len(dataset), bool), trained)
+        datasets.append(subset(dataset, np.flatnonzero(picked)))
+    return replace(corpus, datasets=datasets)
 
 
 def open_corpus(
@@ -80,20 +155,22 @@ def open_corpus(
     return _weighted(datasets, config, skip_bad)
 
 
-def held_out(hashes: np.ndarray, fraction: float) -> np.ndarray:
-    """Which episodes to hold out, as bools, given the `id_hash` of each.
+def _place(source: str) -> Path:
+    return expanded(source).resolve()
 
-    They are those whose hash falls in the lowest `fraction` of its range, whatever other episodes
-    exist. Only if that count is far from the asked share, as it can be in a small set, does the
-    threshold move.
-    """
-    distinct = np.unique(hashes)
-    if fraction == 0 or len(distinct) < 2:
-        return np.zeros(len(hashes), bool)
-    asked = fraction * len(distinct)
-    count = np.count_nonzero(distinct < fraction * 2.0**64)
-    count = np.clip(count, round(asked * (1 - _SLACK)), round(asked * (1 + _SLACK)))
-    return hashes <= distinct[np.clip(count, 1, len(distinct) - 1) - 1]
+
+def _unseen(
+    dataset: Dataset, digests: Sequence[str], picked: np.ndarray, trained: Collection[str]
+) -> np.ndarray:
+    unseen = picked & np.fromiter((each not in trained for each in digests), bool, len(digests))
+    if not unseen.any():
+        raise DataError(
+            f"Every episode of {dataset.source} is also training data, so its figures would not "
+            "be held-out ones. Name other data, or add --include-trained."
+        )
+    if count := int(picked.sum() - unseen.sum()):
+        log.info(f"Leaving out {counted(count, 'training episode')} in {dataset.source}")
+    return unseen
 
 
 def _drawn(config: DataConfig) -> list[int]:
@@ -112,11 +189,15 @@ def _weighted(datasets: list[Dataset], config: DataConfig, skip_bad: bool) -> Co
     return Corpus(datasets, weights, config.shuffle_window, skip_bad)
 
 
+def _read(config: DataConfig, number: int, uses: Collection[Use]) -> Dataset:
+    read, _ = config.settings_of(number)
+    return open_dataset((*config.data, *config.val_data)[number], read, views="views" in uses)
+
+
 def _open(
     config: DataConfig, number: int, uses: Collection[Use], skip_bad: bool
 ) -> tuple[Dataset, np.ndarray]:
-    read, pick = config.settings_of(number)
-    dataset = open_dataset((*config.data, *config.val_data)[number], read, views="views" in uses)
+    dataset, pick = _read(config, number, uses), config.settings_of(number)[1]
     for note in dataset.notes:
         log.info(note)
     picked = _picked(dataset, pick)
@@ -159,23 +240,6 @@ def _picked(dataset: Dataset, pick: PickConfig) -> np.ndarray:
     return np.fromiter(wanted, bool, len(dataset))
 
 
-def _held_among(dataset: Dataset, picked: np.ndarray, fraction: float) -> np.ndarray:
-    # Dividing the whole set first keeps an episode on its side, whatever each stage picks.
-    hashes = np.fromiter(map(id_hash, units(dataset)), np.uint64)
-    held = held_out(hashes, fraction) & picked
-    if held.sum() in (0, picked.sum()):
-        held[picked] = held_out(hashes[picked], fraction)
-    return held
-
-
-def units(dataset: Dataset) -> Iterator[str]:
-    """For each episode, the name of what goes to one side as a whole."""
-    if isinstance(dataset, Sharded) and len(dataset.shards) > _MANY_SHARDS:
-        # Otherwise every validation would fetch every shard.
-        return map(shard_name, dataset)
-    return (episode.group or episode.id for episode in dataset)
-
-
 def _first_per_task(dataset: Dataset, chosen: np.ndarray, limit: int | None) -> np.ndarray:
     places = np.flatnonzero(chosen)
     if limit is None or dataset.stills:  # Pictures in a mixture have no tasks.
@@ -195,13 +259,3 @@ def _summary(dataset: Dataset, uses: Collection[Use], counts: str) -> str:
     keys = "".join(f"; {use}: {names}" for use, names in chosen.items() if names)
     unit = "groups of images" if dataset.stills else "episodes"
     return f"{dataset.source} ({dataset.format}) {unit}: {counts}{keys}"
-
-
-def _warn_of_overlap(train: list[Dataset], val: Dataset) -> None:
-    same = (dataset for dataset in train if dataset.fingerprint == val.fingerprint)
-    trained = {episode.id for dataset in same for episode in dataset}
-    if count := sum(episode.id in trained for episode in val):
-        log.warning(
-            f"--val-data {val.source} has {counted(count, 'episode')} also trained on, so its "
-            "figures are not held-out ones."
-        )

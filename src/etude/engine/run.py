@@ -61,6 +61,8 @@ class Run:
     """Digests of the inputs, by the name that a refusal calls them."""
     conclude: Callable[[Path], None] | None = None
     """Called on rank 0 with the folder of the finished run, before the report is written."""
+    split: Any = None
+    """JSON-like: which episodes are on which side. It is only stored."""
 
     def __post_init__(self) -> None:
         is_scored = self.val is not None or self.recipe.overrides("report")
@@ -165,7 +167,7 @@ class Run:
     def _write_record(self) -> Record:
         machine = self.machine
         return write_record(
-            self.folder, self.config, self.fingerprints, machine.name, machine.precision
+            self.folder, self.config, self.fingerprints, self.split, machine.name, machine.precision
         )
 
     def _announce(self, step: int, steps: int) -> None:

@@ -43,7 +43,7 @@ def read_rows(path: Path) -> list[Row]:
             rows.append(json.loads(line))
         except ValueError:
             continue
-    return rows
+    return [row for row in rows if isinstance(row, dict) and "step" in row]
 
 
 def draw_charts(rows: list[Row]) -> list[Chart]:

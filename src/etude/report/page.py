@@ -14,8 +14,10 @@ from etude.errors import RunError
 from etude.report.curves import Chart, Row, draw_agreement, draw_charts, read_rows
 from etude.report.evaluation import Evaluation, Figure
 from etude.report.ranking import FOLDER, STILLS, Ranking
+from etude.storage import versions
 from etude.storage.atomic import write_text
 from etude.storage.config_files import read_yaml
+from etude.storage.quoting import shareable
 
 REPORT = "report.html"
 _TYPES = {".png": "image/png", ".mp4": "video/mp4"}
@@ -59,9 +61,15 @@ def render(template: str, path: Path, **values: Any) -> Path:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        finalize=_shareable_text,
     )
     write_text(path, templates.get_template(template).render(**values))
     return path
+
+
+def _shareable_text(value: Any) -> Any:
+    is_text = type(value) is str and not value.startswith(("data:image/", "data:video/"))
+    return shareable(value) if is_text else value
 
 
 def read_config(run: Path) -> dict[str, Any]:
@@ -80,11 +88,11 @@ def figures_of(run: Path, rows: list[Row]) -> Evaluation | None:
 
 
 def facts_of(run: Path, config: dict, rows: list[Row]) -> dict[str, str]:
-    machine = json.loads((run / "run.json").read_text("utf-8"))
+    machine = versions.read_json(run / "run.json", versions.RUN_VERSION)
     last = rows[-1] if rows else {}
     facts = {
         "Preset": config.get("preset"),
-        "Data": ", ".join(Path(source).name for source in config.get("data", [])),
+        "Data": ", ".join(Path(shareable(source)).name for source in config.get("data", [])),
         "Steps": f"{last.get('step', 0):,}",
         "Time": str(timedelta(seconds=round(last.get("time/seconds") or 0))),
         "Device": f"{machine['device']}, {machine['precision']}",
@@ -105,7 +113,10 @@ def _last_validation(rows: list[Row]) -> Evaluation | None:
 
 
 def _media(index: Path) -> list[Exhibit]:
-    captions = json.loads(index.read_text("utf-8"))
+    try:
+        captions = dict(json.loads(index.read_bytes()))
+    except (ValueError, TypeError):
+        raise RunError(f"{index} is damaged. Delete it to leave those pictures out.") from None
     # Only files that lie in the folder, whatever the index names.
     present = {path.name: path for path in index.parent.iterdir() if path.suffix in _TYPES}
     return [

@@ -13,7 +13,9 @@ from safetensors import SafetensorError, safe_open
 from etude.errors import ConfigError, RunError
 from etude.storage import hub, versions
 from etude.storage.atomic import staged, write_json
-from etude.storage.home import expanded
+from etude.storage.home import expanded, with_home
+from etude.storage.plain import map_strings
+from etude.storage.quoting import shareable
 from etude.storage.settings import Settings, from_plain, migrated
 
 # torch is imported on use: a config is checked against stored models before it is needed.
@@ -47,7 +49,7 @@ class StoredModel:
     def spec(self, kind: type[S]) -> S:
         values, version = self.description.get("spec"), self.description[versions.KEY]
         try:
-            return from_plain(kind, migrated(kind, values or {}, version))
+            return from_plain(kind, migrated(kind, map_strings(with_home, values or {}), version))
         except (ConfigError, LookupError, TypeError, ValueError) as error:
             path = self.folder / DESCRIPTION
             raise RunError(f"{path} describes no {self.kind} model: {error}") from None
@@ -85,7 +87,9 @@ def write_model(
 ) -> None:
     # The weights mark the folder as a model, so they come last. The step travels inside them,
     # which lets one rename replace a run's model with a newer one.
-    write_json(folder / DESCRIPTION, {versions.KEY: versions.SETTINGS_VERSION, **description})
+    write_json(
+        folder / DESCRIPTION, {versions.KEY: versions.SETTINGS_VERSION} | shareable(description)
+    )
     with staged(folder / WEIGHTS) as draft:
         write_tensors(draft, weights, {"step": str(step)})
 

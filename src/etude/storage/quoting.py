@@ -2,12 +2,13 @@
 
 import csv
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from etude.storage.atomic import staged
 from etude.storage.home import expanded
+from etude.storage.plain import map_strings
 from etude.storage.remote import shown
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -22,16 +23,14 @@ def printable(text: str) -> str:
 
 def shareable(value: Any) -> Any:
     """JSON-like values, with `~` for the home folder, and URLs without their credentials."""
-    if isinstance(value, Mapping):
-        return {shareable(key): shareable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(shareable, value))
-    if not isinstance(value, str):
-        return value
-    for home in {expanded("~"), expanded("~").resolve()}:
-        if home.name:  # In a container it can be the root.
-            value = re.sub(rf"(?<![\w.~-]){re.escape(str(home))}(?![\w.-])", "~", value)
-    return _URL.sub(lambda url: shown(url[0]), value.replace("file://~", "~"))
+    homes = {str(home) for home in (expanded("~"), expanded("~").resolve()) if home.name}
+
+    def scrubbed(text: str) -> str:
+        for home in homes:
+            text = re.sub(rf"(file://)?(?<![\w.~-]){re.escape(home)}(?![\w.-])", "~", text)
+        return _URL.sub(lambda url: shown(url[0]), text)
+
+    return map_strings(scrubbed, value)
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:

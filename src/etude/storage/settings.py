@@ -12,6 +12,9 @@ from etude.errors import ConfigError, suggest
 T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
 
+LIMITS = {"seed": 2**63 - 1, "count": 1_000_000, "per_pair": 1000, "batch_size": 2**17}
+"""For a setting of that name in any command. Far more would fill the memory, or overflow."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -23,6 +26,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         """Subclasses check their fields here, and call `super()`."""
+        for name, most in LIMITS.items():
+            if isinstance(value := vars(self).get(name), int):
+                self.require(name, value <= most, f"at most {most:,}")
 
     @classmethod
     def migrate(cls, values: dict[str, Any], version: int) -> None:

@@ -11,6 +11,8 @@ from etude.storage.text import read_text
 KEY = "format_version"
 SETTINGS_VERSION = 2
 """Of a run's config.yaml and a model's config.json. `Settings.migrate` brings both up to date."""
+RUN_VERSION = 1
+"""Of a run's run.json."""
 
 Migration = Callable[[dict[str, Any]], None]
 """Changes stored values, in place, from one version to the next."""

@@ -1,26 +1,36 @@
 """Scoring a model on the episodes that its run held out, or on other data."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields, replace
 from functools import reduce
+from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
 from etude.data.config import DataConfig
-from etude.data.split import Corpus, Split, open_corpus, open_split
+from etude.data.problems import counted
+from etude.data.split import (
+    Corpus,
+    SplitRecord,
+    open_corpus,
+    open_held_out,
+    open_split,
+    without_trained,
+)
 from etude.engine.checkpoints.record import Record
 from etude.errors import ConfigError, DataError
 from etude.families.model import Model
 from etude.families.table import FAMILIES
 from etude.report.evaluation import Evaluation
+from etude.storage.home import Paths, listed
 from etude.storage.settings import Settings, from_plain, override
 from etude.workflows.loading import load
 
 log = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=Settings)
-Paths = str | Path | Sequence[str | Path]
 
 _OTHER_DATA = "Name the data to use with --data."
 _MOVED = "If it has moved, give --data NEW_PLACE --held-out."
@@ -31,6 +41,7 @@ def evaluate(
     data: Paths = (),
     *,
     held_out: bool = False,
+    include_trained: bool = False,
     device: str = "auto",
     **options: Any,
 ) -> Evaluation:
@@ -40,9 +51,12 @@ def evaluate(
     chosen, parts = options_for(model.kind, family.evaluation_options, options), []
     if data and not chosen.scores_data:
         raise ConfigError("Both --data and the other flags give problems to solve. Name one.")
+    origin = {"held_out": [], "model": str(model.source.folder), "step": model.source.step}
     try:
         if chosen.scores_data:
-            parts.append(family.evaluate(model, evaluation_data(model, data, held_out), chosen))
+            corpus = evaluation_data(model, data, held_out, include_trained=include_trained)
+            parts.append(family.evaluate(model, corpus, chosen))
+            origin["held_out"] = None if data and include_trained else corpus.ids
     except DataError as error:
         if data or not chosen.simulates:
             raise
@@ -50,7 +64,6 @@ def evaluate(
     if chosen.simulates:
         parts.insert(0, family.simulate(model, chosen))
     evaluation = reduce(Evaluation.followed_by, parts)
-    origin = {"model": str(model.source.folder), "step": model.source.step}
     return replace(evaluation, details=evaluation.details | origin)
 
 
@@ -63,51 +76,60 @@ def options_for(kind: str, options: type[S], given: Mapping[str, Any]) -> S:
     return override(options(), given)
 
 
-def data_fingerprint(split: Split) -> str:
-    """That of the split, and then of each data set, by which it is known wherever it moves."""
-    return " ".join([split.fingerprint, *(data.fingerprint for data in split.train.datasets)])
-
-
-def evaluation_data(model: Model, data: Paths, held_out: bool = False) -> Corpus:
-    """All of `data`, or else the held-out episodes; read as in training, at the model's rate.
+def evaluation_data(
+    model: Model, data: Paths, held_out: bool = False, *, include_trained: bool = True
+) -> Corpus:
+    """`data`, or else the held-out episodes; read as in training, at the model's rate.
 
     Args:
         held_out: Take `data` as the new place of the run's own data.
     """
-    data = [str(data)] if isinstance(data, str | Path) else list(map(str, data))
-    record = Record.of_model(model.source.folder)
+    data, record = listed(data), Record.of_model(model.source.folder)
     stored = record.values(DataConfig) if record else {}
     names = (item.name for item in fields(DataConfig))
     config = from_plain(DataConfig, {name: stored[name] for name in names if name in stored})
+    is_as_many, uses = len(data) == len(config.data), FAMILIES[model.kind].uses
+    moved = replace(config, data=tuple(data), weights=config.weights if is_as_many else ())
     if data and not held_out:
-        read, _ = config.settings_of(0)
-        corpus = open_corpus(DataConfig(data=tuple(data), read=read), FAMILIES[model.kind].uses)
-        trained_on = record.fingerprints["data"].split() if record else []
-        if any(dataset.fingerprint in trained_on for dataset in corpus.datasets):
-            log.warning("The model was trained on this data. --held-out leaves out what it saw.")
+        corpus = open_corpus(DataConfig(data=tuple(data), read=config.settings_of(0)[0]), uses)
+        if record and not include_trained:
+            unknown = SplitRecord(trained="", held_out=[])
+            split = record.split or _recover_split(model, record, moved, config) or unknown
+            corpus = without_trained(corpus, split, config.data)
     elif record:
-        corpus = _held_out(model, replace(config, data=tuple(data) or config.data), record)
+        corpus = _held_out(model, moved if data else config, record)
     else:
         raise DataError(f"{model.source.folder} does not say what it was trained on. {_OTHER_DATA}")
     return corpus.at_rate(model.fps)
 
 
 def _held_out(model: Model, config: DataConfig, record: Record) -> Corpus:
-    kind = model.kind
+    if len(config.data) != (count := len(record.config["data"])):
+        raise ConfigError(f"--held-out needs the run's {counted(count, 'data set')}, in order.")
+    if (split := record.split or _recover_split(model, record, config)) is None:
+        raise DataError(
+            f"{', '.join(config.data)} is not what the model was trained on, so the held-out "
+            f"episodes are unknown.\n{_MOVED}"
+        )
+    if not any(split["held_out"]):
+        raise DataError(f"The run of {model.source.folder} held no episodes out. {_OTHER_DATA}")
+    try:
+        return open_held_out(config, split, FAMILIES[model.kind].uses, skip_bad=_skips_bad(record))
+    except DataError as error:
+        raise DataError(f"Cannot open the run's data: {error}\n{_MOVED}") from None
+
+
+def _recover_split(model: Model, record: Record, *places: DataConfig) -> SplitRecord | None:
+    """Version 1 stored only the split's fingerprint, so its split is made again from the data."""
     # A parent that was trained on the way to its child has the child's split.
-    children = (family for family in FAMILIES.values() if family.parent == kind)
-    for family in (FAMILIES[kind], *children):
-        try:
-            split = open_split(config, family.uses, skip_bad=record.config["bad_samples"] == "skip")
-        except DataError as error:
-            raise DataError(f"Cannot open the run's data: {error}\n{_MOVED}") from None
-        if split.fingerprint in record.fingerprints["data"].split():
-            if split.val is None:
-                raise DataError(
-                    f"The run of {model.source.folder} held no episodes out. {_OTHER_DATA}"
-                )
-            return split.val
-    raise DataError(
-        f"{', '.join(config.data)} is not what the model was trained on, so the held-out "
-        f"episodes are unknown. {_OTHER_DATA}"
-    )
+    families = (each for each in FAMILIES.values() if model.kind in (each.kind, each.parent))
+    for family, config in product(families, places):
+        with suppress(DataError, ConfigError):
+            split = open_split(config, family.uses, skip_bad=_skips_bad(record))
+            if split.fingerprint in record.fingerprints["data"].split():
+                return split.record
+    return None
+
+
+def _skips_bad(record: Record) -> bool:
+    return record.config["bad_samples"] == "skip"

@@ -22,8 +22,8 @@ from etude.families.model import Model
 from etude.report.evaluation import Evaluation
 from etude.storage.home import expanded
 from etude.storage.models import StoredModel
+from etude.storage.quoting import shareable
 from etude.storage.remote import is_url
-from etude.workflows.evaluation import data_fingerprint
 from etude.workflows.loading import load
 from etude.workflows.presets import family_of, init_model, parent_config, resolve
 
@@ -52,15 +52,11 @@ def _open_and_check(config: PresetConfig) -> tuple[Split, Origin]:
     """Find what is wrong before the parent takes its minutes, and before anything is written."""
     family = family_of(config)
     preflight(config, {})
+    if str(Path(config.out).resolve()) in (*config.data, *config.val_data):
+        raise ConfigError(f"--out {config.out} is the data. Give the run a folder of its own.")
     split = open_split(config, family.uses, skip_bad=config.bad_samples == "skip")
     origin = _checked_origin(config, split)
-    preflight(config, {"data": data_fingerprint(split)})
-    out = Path(config.out).resolve()
-    for source in {*config.data, *config.val_data} & {*map(str, (out, *out.parents))}:
-        log.warning(
-            f"--out lies in the data set {source}. If the run's pictures are later taken for data, "
-            "it cannot resume. Prefer a folder of its own."
-        )
+    preflight(config, split.fingerprints)
     return split, origin
 
 
@@ -76,7 +72,7 @@ def _checked_origin(config: PresetConfig, split: Split) -> Origin:
 
 
 def _train_stage(config: PresetConfig, split: Split, origin: Origin) -> Result:
-    family, fingerprints = family_of(config), {"data": data_fingerprint(split)}
+    family, fingerprints = family_of(config), dict(split.fingerprints)
     if family.parent and config.uses_parent:
         parent = _parent(config, split, family.parent, origin.checkpoint)
         fingerprints[family.parent] = parent.digest_as_parent
@@ -84,7 +80,9 @@ def _train_stage(config: PresetConfig, split: Split, origin: Origin) -> Result:
     reseed(config.seed, "weights")
     job = family.job(config, split, origin)
     conclude = partial(_write_evaluation, config, split)
-    return Run(job.recipe, job.train, job.val, config, fingerprints, conclude).execute()
+    return Run(
+        job.recipe, job.train, job.val, config, fingerprints, conclude, split.record
+    ).execute()
 
 
 def _parent(config: PresetConfig, split: Split, kind: str, checkpoint: StoredModel | None) -> Model:
@@ -94,7 +92,7 @@ def _parent(config: PresetConfig, split: Split, kind: str, checkpoint: StoredMod
     if checkpoint:
         # The run goes on with the parent in its checkpoint. Another is opened only to be compared.
         record = Record.of_model(checkpoint.folder)
-        is_another = named and record and named != record.config.get(kind)
+        is_another = named and record and shareable(named) != shareable(record.config.get(kind))
         sources = {f"--{kind}": named} if is_another else {"--out": checkpoint.folder}
     found = {flag: _model_within(path, kind, flag) for flag, path in sources.items() if path}
     if len({model.fingerprint for model in found.values()}) > 1:
@@ -137,7 +135,8 @@ def _write_evaluation(config: PresetConfig, split: Split, run: Path) -> None:
         return
     evaluation, source = reduce(Evaluation.followed_by, parts), model.source
     weights = f"The weights are {source.folder.name}/, from step {source.step:,}."
-    replace(evaluation, method=f"{evaluation.method} {weights}").write(run)
+    details = evaluation.details | {"held_out": split.val.ids if split.val else []}
+    replace(evaluation, method=f"{evaluation.method} {weights}", details=details).write(run)
     log.info("Held out: %s", evaluation.headline())
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from etude.families.elevation.config import ViewsConfig
-from etude.families.elevation.rendering.collect import collect_views
+from etude.families.elevation.rendering.collect import write_views
 from tests.families.elevation.boxes import train, write_boxes
 
 
@@ -10,7 +10,7 @@ def box_data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("boxes")
     meshes = write_boxes(folder / "meshes", 20)
     config = ViewsConfig(out=folder / "data", meshes=meshes, count=400, size=32, threads=1)
-    collect_views(config)
+    write_views(config)
     return config.out
 
 

@@ -14,11 +14,11 @@ from etude.storage import models, versions
 from etude.storage.atomic import write_json
 from etude.storage.checksums import digest
 from etude.storage.config_files import read_yaml, write_yaml
+from etude.storage.quoting import shareable
 from etude.storage.settings import Settings, binding_values, from_plain, migrated, to_plain
 
 C = TypeVar("C", bound=TrainConfig)
 
-FORMAT_VERSION = 1
 CONFIG = "config.yaml"
 FACTS = "run.json"
 _BUDGET = ("steps", "epochs")
@@ -31,6 +31,8 @@ class Record:
     config: Mapping[str, Any]
     fingerprints: Mapping[str, str]
     version: int = versions.SETTINGS_VERSION
+    split: Any = None
+    """A preset's `SplitRecord`. Version 1 stored none."""
 
     @classmethod
     def stored(cls, config: Mapping[str, Any], fingerprints: Any, version: int) -> "Record":
@@ -52,14 +54,15 @@ class Record:
         description = models.read_description(folder)
         if not (training := description.get("training")):
             return None
-        return cls.stored(training["config"], training["fingerprints"], description[versions.KEY])
+        record = cls.stored(training["config"], training["fingerprints"], description[versions.KEY])
+        return replace(record, split=training.get("split"))
 
     def values(self, kind: type[Settings]) -> dict[str, Any]:
         """The config, migrated."""
         return migrated(kind, self.config, self.version)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"config": self.config, "fingerprints": self.fingerprints}
+        return {"config": self.config, "fingerprints": self.fingerprints, "split": self.split}
 
     def carry_over(self, config: C) -> C:
         """Fill in what was decided once, when the run began, unless `config` states it."""
@@ -83,7 +86,7 @@ class Record:
         now = dict(binding_values(self.carry_over(config))) if is_same_kind else {}
         stored = self.values(type(config)) if is_same_kind else {}
         before = {name: reduce(_part, name.split("."), stored) for name in now}
-        changed = [name for name in now if before[name] != now[name]]
+        changed = [name for name in now if shareable(before[name]) != shareable(now[name])]
         if config.extend:
             changed = [name for name in changed if name not in _BUDGET]
         lines = [
@@ -91,14 +94,18 @@ class Record:
         ]
         if not is_same_kind:
             lines.append(f"it is another kind of run ({self.config.get('preset', 'a recipe')})")
-        # Fingerprints also follow the settings, and then add nothing to the list.
-        lines = lines or [
-            f"the {name} is not the same"
-            for name, fingerprint in fingerprints.items()
-            if self.fingerprints.get(name) != fingerprint
-        ]
+        remedy = "Restore the old values to resume it, or choose a new --out."
+        if not lines:  # Fingerprints also follow the settings, and then add nothing to the list.
+            lines = [
+                f"the {name} is not the same"
+                for name, fingerprint in fingerprints.items()
+                if self.fingerprints.get(name, fingerprint) != fingerprint
+            ]
+            remedy = (
+                "It has changed, or this version of etude reads it otherwise. To go on from the "
+                f"run's weights, give --init {where} and a new --out."
+            )
         if lines:
-            remedy = "Restore the old values to resume it, or choose a new --out."
             if changed and set(changed) <= set(_BUDGET):
                 remedy += " To give a finished run a larger budget, add --extend."
             listed = "".join(f"  {line}\n" for line in lines)
@@ -115,28 +122,34 @@ def has_results(folder: Path) -> bool:
 
 
 def write_record(
-    folder: Path, config: TrainConfig, fingerprints: Mapping[str, str], device: str, precision: str
+    folder: Path,
+    config: TrainConfig,
+    fingerprints: Mapping[str, str],
+    split: Any,
+    device: str,
+    precision: str,
 ) -> Record:
     # Kept once there are results, since a later release may have more settings to digest.
     has_saved = (folder / FACTS).exists() and (folder / "checkpoints").exists()
     # These steer one invocation. Stored, they would make config.yaml pause or extend a rerun.
     values = to_plain(replace(config, stop_after=None, extend=False, resume_from=None))
     facts = {
-        versions.KEY: FORMAT_VERSION,
+        versions.KEY: versions.RUN_VERSION,
         "identity": read_facts(folder)["identity"] if has_saved else identity(config, fingerprints),
         "fingerprints": fingerprints,
         "device": device,
         "precision": precision,
         "versions": {"python": platform.python_version()}
         | {name: version(name) for name in ("etude", "torch", "numpy")},
+        "split": split,
     }
     write_json(folder / FACTS, facts)
     write_yaml(folder / CONFIG, {versions.KEY: versions.SETTINGS_VERSION} | values)
-    return Record(values, fingerprints)
+    return Record(values, fingerprints, split=split)
 
 
 def read_facts(folder: Path) -> dict[str, Any]:
-    return versions.read_json(folder / FACTS, FORMAT_VERSION)
+    return versions.read_json(folder / FACTS, versions.RUN_VERSION)
 
 
 def identity(config: TrainConfig, fingerprints: Mapping[str, str]) -> str:

@@ -12,8 +12,8 @@ from etude.data.cached import CachedField, id_hash
 from etude.data.corpus import Corpus, subset
 from etude.data.episode import Dataset, Episode, typical_columns
 from etude.data.formats.views.poses import ELEVATION
+from etude.data.holdout import units
 from etude.data.mixture import Mixture
-from etude.data.split import units
 from etude.data.windows import Windows
 from etude.errors import BadSampleError, DataError
 from etude.families.elevation.framing import square

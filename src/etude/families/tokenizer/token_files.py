@@ -98,15 +98,15 @@ class Chunks:
 
 def write_tokens(
     model: Tokenizer, corpus: Corpus, out: Path, *, workers: int = 0, skip_bad: bool = False
-) -> tuple[TokenFiles, tuple[int, ...]]:
-    """Tokenise every camera of a corpus, or finish doing so. Also returns the array's shape."""
+) -> TokenFiles:
+    """Tokenise every camera of a corpus, or finish doing so."""
     for dataset in corpus.datasets:
         if not dataset.cameras:
             raise DataError(f"{dataset.source} has no cameras. `etude inspect` lists its keys.")
     size, files = model.spec.image_size, TokenFiles.at(out)
     cameras = [Frames(data, name, size) for data in corpus.datasets for name in data.cameras]
     chunks = Chunks(cameras, skip_bad)
-    shape = (chunks.offsets.item(-1), *model.grid)
+    log.info(f"Model: {model.source}")
     manifest = {
         versions.KEY: FORMAT_VERSION,
         "tokenizer": model.fingerprint,
@@ -114,14 +114,14 @@ def write_tokens(
         "content": [dataset.files.checksum() for dataset in corpus.datasets],
         "vocabulary": model.vocabulary,
         "image_size": size,
-        "shape": shape,
+        "shape": (chunks.offsets.item(-1), *model.grid),
     }
     _stored_manifest(files, manifest)  # Refuses before the lock makes any file.
     with writing(files.array.parent), _locked(files):
         stored = _stored_manifest(files, manifest)
         if files.array.exists():
             log.info("%s is complete already.", files.array)
-            return files, shape
+            return files
         write_json(files.manifest, {"done": 0} | stored | manifest)
         write_csv(files.index, _index(cameras))
         files.draft.touch()
@@ -131,7 +131,7 @@ def write_tokens(
             first = int(chunks.offsets.searchsorted(array.done))
             array.extend(_encoded(model, chunks, first, workers))
         files.draft.replace(files.array)
-    return files, shape
+    return files
 
 
 class _GrowingArray:

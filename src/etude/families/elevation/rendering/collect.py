@@ -45,7 +45,7 @@ class _Subject:
     load: Callable[[], Mesh]
 
 
-def collect_views(config: ViewsConfig) -> int:
+def write_views(config: ViewsConfig) -> int:
     """Write `config.count` views to a new folder, and return the number of objects."""
     out = expanded(config.out)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
