@@ -200,7 +200,7 @@ def test_resuming_with_another_tokenizer_is_refused(cli, trained, push_data, tmp
 
 def test_data_that_has_moved_is_still_known(cli, trained, push_data, tmp_path):
     moved = shutil.copytree(push_data, tmp_path / "moved")
-    assert "was trained on this data" in cli("eval", trained, "--data", moved).err
+    assert cli("eval", trained, "--data", moved).out == cli("eval", trained).out
     assert cli("eval", trained, "--data", moved, "--held-out").out == cli("eval", trained).out
 
 
@@ -236,13 +236,6 @@ def test_fine_tuning_takes_the_new_scenes_backdrop(cli, trained, tmp_path):
     )
     assert result.code == 0
     assert not etude.load(tmp_path / "run").network.backdrop.any()
-
-
-def test_a_run_inside_its_own_data_is_warned_of(cli, push_data, tmp_path):
-    data = shutil.copytree(push_data, tmp_path / "data")
-    command = ["train", "skills-tiny", "--data", data, "--steps", 1, "--out"]
-    assert "--out lies in the data set" in cli(*command, data / "run").err
-    assert "--out lies in" not in cli(*command, tmp_path / "data-run").err
 
 
 def test_a_missing_extra_is_not_taken_for_a_damaged_model(trained, monkeypatch):

@@ -94,3 +94,10 @@ def test_a_newer_version_is_refused_and_left_alone(name, tmp_path, cli):
     assert "format version 99" in result.err
     assert "Upgrade etude" in result.err
     assert {path: path.read_bytes() for path in before} == before
+
+
+def test_an_old_model_is_not_scored_on_its_training_episodes(tmp_path):
+    run, data = unpacked("tokenizer", tmp_path)[0], write_data("tokenizer", tmp_path)
+    with pytest.raises(etude.EtudeError, match="also training data"):
+        etude.evaluate(run, data)
+    assert etude.evaluate(run, data, include_trained=True).to_dict()["psnr"] > 0

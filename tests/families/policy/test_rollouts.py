@@ -84,7 +84,7 @@ def test_eval_counts_the_episodes_that_succeeded(single_run, cli):
 
 def test_the_baseline_repeats_the_previous_action_over_the_real_steps(single_run, cli, tmp_path):
     data = record_reach(tmp_path / "data", ["Go to it."], count=2)
-    figures = json.loads(cli("eval", single_run, "--data", data, "--json").out)
+    figures = json.loads(cli("eval", single_run, "--data", data, "--include-trained", "--json").out)
 
     errors = [
         np.abs(episode.actions[step : step + 8] - episode.actions[max(step - 1, 0)]).mean()
@@ -97,7 +97,7 @@ def test_the_baseline_repeats_the_previous_action_over_the_real_steps(single_run
 def test_each_task_has_the_error_that_it_has_alone(reach_run, cli, tmp_path):
     def scored(*tasks):
         data = record_reach(tmp_path / str(tasks), tasks, count=2)
-        return json.loads(cli("eval", reach_run, "--data", data, "--json").out)
+        return json.loads(cli("eval", reach_run, "--data", data, "--include-trained", "--json").out)
 
     alone = {task: scored(task)["action_error"] for task in ("Go to it.", "Go opposite.")}
     together = scored(*alone)

@@ -127,3 +127,9 @@ def test_a_name_is_no_formula_in_the_index(cli, model, photos, tmp_path):
     (photos / "cat.png").rename(photos / "=1+1.png")
     cli("tokenize", model, photos, "--out", tmp_path)
     assert ",'=1+1.png," in (tmp_path / "tokens.csv").read_text()
+
+
+def test_python_writes_what_the_command_does(cli, model, photos, tmp_path):
+    cli("tokenize", model, photos, "--out", tmp_path / "theirs.npy")
+    files = etude.tokenize(etude.load(model), photos, out=tmp_path / "ours")
+    assert files.array.read_bytes() == (tmp_path / "theirs.npy").read_bytes()

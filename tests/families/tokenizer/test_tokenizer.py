@@ -39,7 +39,7 @@ def frames(push_data):
 
 
 def test_eval_reports_what_encode_and_decode_give(cli, run, model, push_data):
-    figures = json.loads(cli("eval", run, "--data", push_data, "--json").out)
+    figures = json.loads(cli("eval", run, "--data", push_data, "--include-trained", "--json").out)
 
     frames = np.concatenate([episode[CAMERA][:] for episode in etude.open_dataset(push_data)])
     tokens = model.encode(frames)

@@ -21,7 +21,9 @@ def test_a_model_that_has_learned_beats_every_baseline(cli, either_run):
 
 
 def test_the_heads_are_scored(cli, lamp_run, lamp_data):
-    figures = json.loads(cli("eval", lamp_run, "--data", lamp_data, "--json").out)
+    figures = json.loads(
+        cli("eval", lamp_run, "--data", lamp_data, "--include-trained", "--json").out
+    )
     assert figures["state_error"] < figures["state_error_baseline"] / 3
     assert figures["success_f1"] > 0.9 > 0.4 > figures["success_f1_baseline"]
 
@@ -35,7 +37,9 @@ def test_tokens_are_scored_under_each_conditioning(cli, tokens_run):
 
 
 def test_eval_reports_what_imagine_gives(cli, either_run, lamp_data):
-    figures = json.loads(cli("eval", either_run, "--data", lamp_data, "--json").out)
+    figures = json.loads(
+        cli("eval", either_run, "--data", lamp_data, "--include-trained", "--json").out
+    )
 
     episodes = etude.open_dataset(lamp_data)
     spans = [(episode, slice(start, start + 10)) for episode in episodes for start in range(3)]
