@@ -4,9 +4,8 @@ import json
 import os
 import resource
 import signal
-import subprocess
-import sys
 import threading
+from contextlib import redirect_stderr
 
 import pytest
 
@@ -15,7 +14,6 @@ from etude.families.elevation.rendering import collect
 from etude.storage.atomic import PARTIAL
 from etude.storage.quoting import shareable
 from tests.data.builders import write_lerobot
-from tests.engine.processes import ROOT, script
 from tests.engine.recipes import files, saved_steps
 
 
@@ -62,7 +60,7 @@ def full_disk():
     [
         "collect episodes --env push --count 1 --out {out}",
         "collect views --count 1 --size 64 --out {out}",
-        "collect trajectories --scene simple2d --count 2 --workers 1 --out {out}",
+        "collect trajectories --scene simple2d --count 2 --processes 1 --out {out}",
         "tokenize {run} {data} --out {out}",
         "inspect {data} --sheet {out}.png",
     ],
@@ -104,12 +102,12 @@ def test_a_signal_stops_rendering_and_leaves_nothing(cli, number, tmp_path, monk
     assert not list(tmp_path.iterdir())
 
 
-def test_training_goes_on_when_nobody_reads_its_messages(tmp_path):
+def test_training_goes_on_when_nobody_reads_its_messages(cli, push_data, tmp_path):
     reading, writing = os.pipe()
     os.close(reading)
-    done = subprocess.run([sys.executable, *script(tmp_path)], cwd=ROOT, stderr=writing)
-    os.close(writing)
-    assert (done.returncode, saved_steps(tmp_path)[-1]) == (0, 12)
+    with os.fdopen(writing, "w") as pipe, redirect_stderr(pipe):
+        result = cli("train", "skills-tiny", "--data", push_data, "--steps", 3, "--out", tmp_path)
+    assert (result.code, saved_steps(tmp_path)) == (0, [3])
 
 
 def test_a_tilde_after_an_equals_sign_is_the_home_folder(cli, push_data, tmp_path, monkeypatch):

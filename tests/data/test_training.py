@@ -1,10 +1,9 @@
 """The data's promises, through the real command."""
 
 import json
+import multiprocessing
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +80,7 @@ def harm(path, generator):
 def test_any_harm_gives_the_weights_of_a_fresh_cache_or_a_clear_error(train, tmp_path, seed):
     generator = np.random.default_rng(seed)
     data = record(tmp_path / "data", range(2), side=512)  # A fingerprint samples a sixth of it.
-    flags = ("--data", data, "--batch-size", 16, "--steps", 2, "--no-tracking.tensorboard")
+    flags = ("--data", data, "--batch-size", 16, "--steps", 2, "--tracking.no-tensorboard")
     train("paused", *flags, "--stop-after", 1)
     for entry in sorted(cache.entries(), key=lambda entry: entry.path):
         if entry.size > 128 and seed % 2 == 0:
@@ -120,15 +119,13 @@ def test_a_copy_of_the_data_resumes_while_the_cache_is_emptied(train, tmp_path, 
 
 
 def test_two_runs_fill_one_cold_cache_together(train, push_data, tmp_path):
-    forking = (
-        "import etude.workflows.training, os, sys; child = os.fork(); "
-        "etude.train_preset('tokenizer-tiny', data=sys.argv[1], steps=4, val_fraction=0, "
-        "out=f'{bool(child)}'); child and os.wait()"
-    )
-    variables = os.environ | {"ETUDE_CACHE": str(tmp_path / "cold")}
-    subprocess.run([sys.executable, "-c", forking, push_data], cwd=tmp_path, env=variables)
-    train("alone", "--data", push_data)
-    assert weights(tmp_path / "True") == weights(tmp_path / "False") == weights(tmp_path / "alone")
+    context = multiprocessing.get_context("fork")
+    other = context.Process(target=train, args=("other", "--data", push_data))
+    other.start()
+    train("one", "--data", push_data)
+    other.join()
+    train("alone", "--data", push_data, bound="2GB")
+    assert weights(tmp_path / "one") == weights(tmp_path / "other") == weights(tmp_path / "alone")
 
 
 def test_a_run_inside_its_data_is_not_taken_for_data(train, tmp_path):

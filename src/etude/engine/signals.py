@@ -33,7 +33,7 @@ class StopRequest:
 
 
 @contextmanager
-def on_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
+def on_stop_signals(handle: Callable[[int], object]) -> Iterator[None]:
     # Python lets only the main thread handle signals.
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
     before = {number: signal.signal(number, lambda got, _: handle(got)) for number in numbers}

@@ -26,7 +26,9 @@ def shown(location: str) -> str:
     """A path, or a URL without the password or signature that it may carry."""
     if not is_url(location):
         return location
-    location = re.sub(r"(?<=://)[^/]*:[^/]*@|(?<=https://)[^/]*@", "", location, count=1)
+    location = re.sub(
+        r"(?<=://)[^/]*:[^/]*@|(?:(?<=https://)|(?<=http://))[^/]*@", "", location, count=1
+    )
     return location.partition("?")[0] if location.startswith("http") else location
 
 

@@ -24,6 +24,7 @@ from etude.families.policy.senses import Inputs
 from etude.nn.sampling import Sampler
 from etude.storage import versions
 from etude.storage.atomic import staged
+from etude.storage.quoting import shareable
 
 FORMAT_VERSION = 1
 METADATA = "etude"
@@ -63,7 +64,7 @@ def export_onnx(policy: Policy, path: Path) -> Exported:
     greedy.sampler = Sampler()
     model = _network_graph(greedy)
     add_front(model, greedy.spec)
-    facts = {versions.KEY: FORMAT_VERSION} | describe(greedy)
+    facts = {versions.KEY: FORMAT_VERSION} | shareable(describe(greedy))
     onnx.helper.set_model_props(model, {METADATA: json.dumps(facts)})
     onnx.checker.check_model(model)
     content = model.SerializeToString()

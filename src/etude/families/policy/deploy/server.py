@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import logging
-import signal
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -16,6 +15,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 from websockets.protocol import State
 
+from etude.engine.signals import on_stop_signals
 from etude.errors import ConfigError, EtudeError
 from etude.families.policy.deploy import answers
 from etude.families.policy.deploy.config import ServerConfig
@@ -46,12 +46,11 @@ class PolicyServer:
         """Serve until SIGINT or SIGTERM. `ready` is called with the URL."""
 
         async def until_stopped() -> None:
-            stopped = asyncio.Event()
-            for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-            async with self.listening() as url:
-                ready(url)
-                await stopped.wait()
+            stopped, loop = asyncio.Event(), asyncio.get_running_loop()
+            with on_stop_signals(lambda _: loop.call_soon_threadsafe(stopped.set)):
+                async with self.listening() as url:
+                    ready(url)
+                    await stopped.wait()
 
         asyncio.run(until_stopped())
 
