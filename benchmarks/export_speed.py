@@ -19,8 +19,8 @@ import torch
 import etude
 from etude.data.episode import spread
 from etude.families.policy.deploy.onnx_export import export_onnx
+from etude.families.policy.observation_encoder import Inputs
 from etude.families.policy.observations import Seen
-from etude.families.policy.senses import Inputs
 from etude.nn.sampling import Sampler
 
 OBSERVATIONS = 200
@@ -81,13 +81,13 @@ def measure(model, path, options):
     seen = Seen.of(rows[0], policy.spec)
     frames = [torch.from_numpy(camera[None]) for camera in seen.frames]
     inputs = Inputs(frames, torch.from_numpy(seen.state[None]), policy.tasks.inputs([None]))
-    chance = torch.zeros(1, policy.draws)
+    noise = torch.zeros(1, policy.network.noise_size)
     with torch.inference_mode():
         times = race(
             {
                 "onnx": lambda: session.run(None, first),
                 "chunk": lambda: policy.chunk(rows[0]),
-                "network": lambda: policy(inputs, chance),
+                "network": lambda: policy(inputs, noise),
             }
         )
     print(

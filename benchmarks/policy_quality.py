@@ -26,6 +26,7 @@ class Benchmark:
     scored: int
     flags: str = ""
     skills_flags: str = ""
+    mlp_flags: str = ""
     after: str | None = None
 
 
@@ -38,8 +39,9 @@ BENCHMARKS = {
         10,
         # Long chunks blur the moment at which a grasp begins. The noise is for ml45-test's sake.
         f"--pick.successes {PRESENT} --steps 12000 --batch-size 256 --network.width 192 "
-        "--eval-every 4000 --chunk.length 4 --acting.execute 2 --augment.place-noise 0.5",
+        "--eval-every 4000 --acting.execute 2 --augment.place-noise 0.5",
         "--parent.chunk.length 4 --parent.steps 800 --network.components 1",
+        "--chunk.length 4",
     ),
     "ml45-test": Benchmark(
         "metaworld/ml45-test",
@@ -82,7 +84,7 @@ def measure(name, kind, options):
     preset = ["policy-small" if kind == "skills" else "policy-mlp"]
     if benchmark.after:
         preset = ["policy-fewshot", "--init", options.out / f"{benchmark.after}-{kind}"]
-    own = benchmark.skills_flags if kind == "skills" else ""
+    own = benchmark.skills_flags if kind == "skills" else benchmark.mlp_flags
     flags = f"{benchmark.flags} {own} --threads 1".split()
     _, minutes = etude("train", *preset, "--data", data, "--out", run, *flags)
     scoring = ["--env", benchmark.env, "--count", benchmark.scored] if benchmark.env else []

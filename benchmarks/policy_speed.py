@@ -42,12 +42,13 @@ def base_policy():
     return Policy(spec).eval().requires_grad_(False)
 
 
-def generate_uncached(prior, features, task, choose, quantizer):
+def generate_uncached(prior, context, noise, sampler):
     """The whole sequence again for each token, as the reference does."""
-    tokens = torch.zeros(len(task), 0, dtype=torch.int64)
-    for place in range(len(prior.positions)):
-        hidden = prior.transformer(prior._sequence(features, task, tokens))
-        tokens = torch.cat([tokens, choose(prior.output(hidden[:, -1]), place)[:, None]], dim=1)
+    tokens = torch.zeros(len(noise), 0, dtype=torch.int64)
+    for index in range(len(prior.positions)):
+        hidden = prior.transformer(prior.sequence(context, tokens))
+        token = prior.distribution.sample(prior.output(hidden[:, -1]), noise[:, index], sampler)
+        tokens = torch.cat([tokens, token[:, None]], dim=1)
     return tokens
 
 

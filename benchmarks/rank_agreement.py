@@ -33,14 +33,15 @@ from etude.workflows.collecting import columns_of
 EPISODES = 100
 QUIETLY = "--threads 1 --eval-every 0 --tracking.no-tensorboard"
 POLICY = (
-    "--batch-size 64 --lr 3e-3 --network.width 128 --chunk.length 8 --parent.chunk.length 8 "
+    "--batch-size 64 --lr 3e-3 --network.width 128 "
     f"--val-fraction 0 --save-every 100 --checkpoints.keep-last None {QUIETLY}"
 )
 ONE = "--senses.history 1 --augment.state-noise 0"
 TWO = "--senses.history 2 --augment.state-noise 0.1"
-RECORDED = f"policy-small --steps 800 --parent.steps 600 {ONE}", (100, 200, 300, 400, 800)
+SKILLS = "--parent.chunk.length 8 --parent.steps 600"
+RECORDED = f"policy-small --steps 800 {SKILLS} {ONE}", (100, 200, 300, 400, 800)
 UNSEEN = {
-    "mlp": (f"policy-mlp --steps 400 --seed 1 {TWO}", (100, 400)),
+    "mlp": (f"policy-mlp --chunk.length 8 --steps 400 --seed 1 {TWO}", (100, 400)),
     "10-demos": (f"policy-small --steps 400 --seed 2 --pick.per-task 10 {ONE}", (400,)),
     "30-demos": (f"policy-small --steps 400 --seed 3 --pick.per-task 30 {TWO}", (400,)),
     "60-demos": (f"policy-small --steps 400 --seed 4 --pick.per-task 60 {ONE}", (400,)),

@@ -46,7 +46,7 @@ def main(argv: list[str]) -> None:
     for name, layout in exported.inputs.items():
         console.print(f"Input {name}: {layout}")
     console.print(f"Output {ACTIONS}: float (batch, {chunk.length}, {chunk.width})")
-    if policy.sampler.temperature and policy.draws:
+    if policy.sampler.temperature and policy.network.noise_size:
         console.print("The policy samples its tokens, but the file takes the likeliest.")
     console.print(
         f"It agrees with PyTorch on {exported.agreeing} of {exported.probes} made-up observations, "

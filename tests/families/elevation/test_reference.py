@@ -11,10 +11,11 @@ from torch.nn import functional as F
 
 import etude
 from etude.cli.main import main
-from etude.families.elevation.backbone import Backbone, pretrained
-from etude.families.elevation.config import BackboneSpec, ElevationSpec, HeadConfig
+from etude.families.elevation.config import ElevationSpec, HeadConfig
 from etude.families.elevation.heads import DistributionHead, ReferenceHead
 from etude.families.elevation.model import ElevationModel
+from etude.nn.vision.config import Dinov2Config
+from etude.nn.vision.dinov2 import fetch
 from etude.workflows.presets import resolve
 from tests.engine.recipes import rows
 from tests.families.elevation.boxes import train
@@ -135,12 +136,12 @@ def test_a_cut_backbone_gives_what_the_whole_one_has_at_that_layer(tmp_path, kin
     sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "patch_size": 14}
     whole = transformers.AutoModel.from_config(getattr(transformers, f"{kind}Config")(**sizes))
     whole.save_pretrained(tmp_path)
-    spec, weights = pretrained(str(tmp_path), 2)
-    backbone, pixels = Backbone(spec).eval(), torch.rand(2, 3, 28, 28)
-    backbone.load_state_dict(weights)
+    shape, _ = fetch(str(tmp_path), 2)
+    backbone, pixels = Dinov2Config(**shape).build((28, 42)).eval(), torch.rand(2, 3, 28, 42)
+    backbone.load_pretrained()
     scaled = (pixels - backbone.mean) / backbone.deviation
     hidden = whole.layernorm(whole(scaled, output_hidden_states=True).hidden_states[2])
-    torch.testing.assert_close(backbone(pixels), hidden[:, [0, -4, -3, -2, -1]])
+    torch.testing.assert_close(backbone(pixels), hidden[:, [0, *range(-6, 0)]])
 
 
 @pytest.mark.parametrize("side", [2, 5, 8])
@@ -152,7 +153,7 @@ def test_cells_are_averages_of_patches(side):
 
 def test_the_base_preset_is_the_reference():
     config = resolve("elevation-base")
-    vit_b = BackboneSpec(width=768, layers=12, attention_heads=12, registers=4)
+    vit_b = Dinov2Config(width=768, layers=12, attention_heads=12, registers=4)
     with torch.device("meta"):
         model = ElevationModel(
             ElevationSpec(backbone=vit_b, head=config.head, size=224, trim=False, frozen=False)

@@ -13,11 +13,12 @@ from etude.data.config import DataConfig
 from etude.data.split import open_split
 from etude.engine.config import OptimizerConfig
 from etude.families.elevation.augment import augment
-from etude.families.elevation.backbone import Backbone
-from etude.families.elevation.config import BackboneSpec, ElevationSpec, HeadConfig
+from etude.families.elevation.config import ElevationSpec, HeadConfig
 from etude.families.elevation.examples import set_aside
 from etude.families.elevation.model import ElevationModel
 from etude.families.elevation.objective import ElevationRecipe
+from etude.nn.vision.config import Dinov2Config
+from etude.nn.vision.dinov2 import Dinov2
 from tests.engine.recipes import assert_same_run, rows, weights
 from tests.families.elevation.boxes import train
 
@@ -127,7 +128,7 @@ def test_the_gradient_is_really_clipped(box_data, tmp_path, no_plots):
 @pytest.mark.parametrize("kind", ["distribution", "reference"])
 def test_a_step_is_one_graph_that_follows_the_device(kind):
     """On the meta device, a tensor made on the CPU fails, and so does reading any value."""
-    backbone = BackboneSpec(width=16, layers=1, attention_heads=2, registers=1)
+    backbone = Dinov2Config(width=16, layers=1, attention_heads=2, registers=1)
     head = HeadConfig(kind=kind, width=16, grid=2)
     spec = ElevationSpec(backbone=backbone, head=head, size=56, trim=True, frozen=False)
     recipe = ElevationRecipe(
@@ -152,7 +153,7 @@ def test_a_step_is_one_graph_that_follows_the_device(kind):
 
 
 def test_a_second_run_finds_the_features_cached(box_data, box_run, tmp_path, monkeypatch, no_plots):
-    monkeypatch.setattr(Backbone, "forward", lambda *_: pytest.fail("The backbone ran."))
+    monkeypatch.setattr(Dinov2, "forward", lambda *_: pytest.fail("The backbone ran."))
     run = train(
         box_data, tmp_path / "run", size=28, steps=2, val_fraction=0.4, **{"head.width": 16}
     )

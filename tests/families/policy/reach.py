@@ -65,9 +65,11 @@ def train(data, out, preset="policy-tiny", **changes):
     plain = {"data": [str(data)], "out": str(out), "device": "cpu", "tracking.tensorboard": False}
     quick = {"read.state": STATE, "eval_every": 0, "microbatch_size": None}
     if preset == "policy-tiny":
-        quick |= {"lr": 0.01, "batch_size": 64, "network.dropout": 0, "parent.eval_every": 0}
-        quick |= {"parent.microbatch_size": None, "parent.batch_size": 64}
-        quick |= {"parent.quantizer.levels": [15, 15, 15]}
+        quick |= {"lr": 0.01, "batch_size": 64, "network.dropout": 0}
+    if preset == "policy-tiny" and not {"init", "skills"} & {*changes}:
+        quick |= {"parent.eval_every": 0, "parent.microbatch_size": None, "parent.batch_size": 64}
+        if "parent.quantizer" not in changes:
+            quick |= {"parent.quantizer.levels": [15, 15, 15]}
     return etude.train_preset(preset, **plain | quick | changes).folder
 
 

@@ -4,7 +4,7 @@ import torch
 
 import etude
 from etude.families.policy.examples import Examples, examples_of
-from etude.families.policy.heads import Peaks
+from etude.families.policy.heads.distributions import LogisticMixture
 from etude.families.policy.observations import Seen
 from etude.nn.fsq import PublishedFSQ
 from etude.nn.sampling import Sampler
@@ -95,7 +95,8 @@ def test_raw_observations_become_what_training_saw(shared, tmp_path):
     """With cameras of two sizes, a history, a mirrored and renamed camera, and part of a key."""
     data, wrist = shared / "data/generated_v30_images", "observation.images.wrist"
     reading = {"flip": "both", "rename": {wrist: "hand"}, "state": ["observation.state[1:2]"]}
-    changes = {"read": reading, "senses.history": 3, "steps": 2, "parent.steps": 2}
+    changes = {f"read.{name}": value for name, value in reading.items()}
+    changes |= {"senses.history": 3, "steps": 2, "parent.steps": 2}
     policy = etude.load(train(data, tmp_path, **changes), "cpu")
     corpus = evaluation_data(policy, [])
     examples = examples_of(corpus, policy.spec, policy.spec.tasks)
@@ -116,11 +117,12 @@ def test_raw_observations_become_what_training_saw(shared, tmp_path):
 
 
 @pytest.mark.parametrize("levels", [(8, 5, 3), (4, 4, 7)])
-def test_the_peaks_are_a_distribution_over_all_tokens(levels):
+def test_the_mixture_is_a_distribution_over_all_tokens(levels):
     torch.manual_seed(0)
-    quantizer, head = PublishedFSQ(levels), Peaks(components=3, channels=3)
+    quantizer = PublishedFSQ(levels)
+    head = LogisticMixture(3, quantizer)
     tokens = torch.arange(quantizer.vocabulary)
     outputs = 2 * torch.randn(5, 1, head.size).expand(-1, len(tokens), -1)
 
-    chances = (-head.surprise(outputs, tokens.expand(5, -1), quantizer)).exp()
-    torch.testing.assert_close(chances.sum(dim=1), torch.ones(5))
+    probabilities = (-head.nll(outputs, tokens.expand(5, -1))).exp()
+    torch.testing.assert_close(probabilities.sum(dim=1), torch.ones(5))

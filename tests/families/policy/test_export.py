@@ -14,13 +14,15 @@ from onnx import TensorProto, helper
 import etude
 from etude.data.frames import resize
 from etude.errors import ConfigError, RunError
-from etude.families.policy.config import CameraSpec, NetworkConfig, SensesConfig
+from etude.families.policy.config import CameraSpec, SensesConfig
 from etude.families.policy.deploy.onnx_export import compare, export_onnx
 from etude.families.policy.deploy.onnx_inputs import add_front, network_inputs
+from etude.families.policy.heads.config import RegressionConfig, TransformerPriorConfig
 from etude.families.policy.model import Policy
 from etude.families.skills.config import ChunkSpec, QuantizerConfig, SkillsSpec
 from etude.families.skills.config import NetworkConfig as SkillsNetwork
 from etude.nn.sampling import Sampler
+from etude.nn.vision.config import ResNetConfig
 from etude.sim.push import CAMERA, STATE
 from tests.families.policy.reach import train
 
@@ -65,8 +67,8 @@ def transformer(spec):
     quantizer = QuantizerConfig(levels=(8, 5, 5))
     return replace(
         spec,
-        network=NetworkConfig(**layers, layers=1, components=0),
-        senses=SensesConfig(history=2, encoder="resnet", state_embedding=4),
+        network=TransformerPriorConfig(**layers, layers=1, components=0),
+        senses=SensesConfig(history=2, encoder=ResNetConfig(), state_embedding=4),
         skills=SkillsSpec(chunk=chunk, network=SkillsNetwork(**layers), quantizer=quantizer),
         chunk=chunk,
         state=chunk.state,
@@ -85,7 +87,7 @@ def mlp(spec):
     state = {"qpos[1:3]": 2, "qpos[-1]+gripper": 3}
     return replace(
         spec,
-        network=replace(spec.network, architecture="mlp"),
+        network=RegressionConfig(width=32, layers=1),
         skills=None,
         chunk=ChunkSpec(length=4, width=2, scaling="standard", anchors=(0, 4), state=state),
         state=state,

@@ -9,12 +9,12 @@ from safetensors.torch import load_file
 from torch.nn import functional as F
 
 import etude
-from etude.families.policy.cameras import keypoints
 from etude.families.policy.model import Policy
-from etude.families.policy.senses import Inputs
+from etude.families.policy.observation_encoder import Inputs
 from etude.families.skills.metrics import usage
 from etude.nn.fsq import PublishedFSQ
 from etude.nn.sampling import Sampler
+from etude.nn.vision.convolutional import spatial_softmax
 from etude.storage.settings import override
 from etude.workflows.presets import resolve
 
@@ -67,24 +67,24 @@ def test_the_prior(shared, cli, tmp_path):
     model = imported(cli, tmp_path, {"model": wrapped, "stage": 1, "config": {"algo": config}})
     seen = torch.cat([data[f"in.obs.{name}"] for name in config["lowdim_order"]], dim=2)
     inputs = Inputs([], seen, data["in.task_emb"])
-    features, task = model.senses(inputs), model.tasks(inputs.task)
+    context, prior = model.context(inputs), model.network
     targets = torch.tensor(model.skills.encode(data["in.actions"]))
-    logits = model.network(features, task, targets, model.skills.quantizer)
+    logits = prior(context, targets)
 
-    close(model.network.context(features, task), data["out.context"])
+    close(prior.sequence(context, targets[:, :0])[:, :-1], data["out.context"])
     close(targets, data["out.targets"])
     close(logits, data["out.logits"])
-    close(model.head.surprise(logits, targets, model.skills.quantizer).mean(), data["out.nll"])
+    close(prior.distribution.nll(logits, targets).mean(), data["out.nll"])
     assert model.sampler == Sampler(temperature=1, top_k=1)
-    close(model.choose_tokens(features, task, torch.rand(3, 8)), data["out.greedy_tokens"])
+    close(prior.generate(context, torch.rand(3, 8), model.sampler), data["out.greedy_tokens"])
     close(model(inputs, torch.rand(3, 8)), data["out.greedy_actions"].clamp(-1, 1))
 
 
-def test_the_keypoints(shared):
+def test_the_spatial_softmax(shared):
     data, _, _ = golden(shared, "quest_prior")
     conv = (data[f"keypoints.state.spatial_softmax._spatial_conv.{n}"] for n in ("weight", "bias"))
 
-    close(keypoints(F.conv2d(data["keypoints.in"], *conv)), data["keypoints.coords"])
+    close(spatial_softmax(F.conv2d(data["keypoints.in"], *conv)), data["keypoints.coords"])
 
 
 def test_a_first_stage_checkpoint_gives_its_autoencoder_alone(shared, cli, tmp_path):

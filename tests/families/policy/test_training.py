@@ -10,7 +10,7 @@ from etude.families.policy import text
 from etude.families.policy.agent import PolicyAgent
 from etude.families.policy.augment import augment
 from etude.families.policy.config import QUEST_AUGMENT, AugmentConfig
-from etude.families.policy.senses import Differences, Inputs, Motion
+from etude.families.policy.observation_encoder import Differences, Inputs, Motion
 from etude.sim.rollout import rollout
 from etude.sim.simulators import Simulators
 from etude.sim.tasks import find_tasks
@@ -71,10 +71,10 @@ def test_the_decoder_loss_trains_the_decoders_layers_alone_and_resumes(
 def test_the_cache_changes_no_token(quest_run):
     policy = etude.load(quest_run, "cpu")
     inputs = Inputs([], 500 + 50 * torch.randn(6, 1, 4), torch.arange(6) % 2)
-    features, task = policy.senses(inputs), policy.tasks(inputs.task)
-    tokens = policy.choose_tokens(features, task, torch.zeros(6, 4))
+    context = policy.context(inputs)
+    tokens = policy.network.generate(context, torch.zeros(6, 4), policy.sampler)
 
-    whole = policy.network(features, task, tokens, policy.skills.quantizer)
+    whole = policy.network(context, tokens)
     assert torch.equal(whole.argmax(dim=2), tokens)
 
 
@@ -123,8 +123,33 @@ def test_vq_skills_serve_a_policy(reach_data, tmp_path):
     vq = {"parent.quantizer": {"method": "vq", "codes": 32}}
     policy = etude.load(train(reach_data, tmp_path, **BRIEF, **vq))
 
-    assert policy.head.size == 32
+    assert policy.network.distribution.size == 32
     assert np.isfinite(policy.act(AT, "Go to it.")).all()
+
+
+def test_a_pretrained_image_encoder_starts_from_its_weights_and_is_stored_whole(
+    push_data, tmp_path
+):
+    import transformers
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28}
+    theirs = transformers.Dinov2Model(transformers.Dinov2Config(**sizes, patch_size=14))
+    theirs.save_pretrained(tmp_path / "dino")
+    encoder = {"architecture": "dinov2", "name": str(tmp_path / "dino"), "width": 16, "layers": 1}
+    flags = {"read.state": [], "steps": 1, "val_fraction": 0, "lr": 1e-9, "senses.encoder": encoder}
+    with pytest.raises(etude.EtudeError, match="has attention_heads 2, positions 2"):
+        train(
+            push_data,
+            tmp_path / "run",
+            "policy-mlp",
+            **flags | {"senses.encoder.attention_heads": 4},
+        )
+    encoder |= {"attention_heads": 2, "positions": 2}
+    run = train(push_data, tmp_path / "run", "policy-mlp", **flags)
+    shutil.rmtree(tmp_path / "dino")
+
+    ours = etude.load(run, "cpu").senses.cameras[0].dinov2
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 @pytest.fixture(scope="module")
@@ -203,6 +228,14 @@ def test_it_trains_on_public_data_and_keeps_constant_dimensions(shared, name, tm
         ("policy-tiny --parent.chunk.relative-to hand", "must be a state key"),
         ("policy-small --network.components 0", "fewer levels"),
         ("policy-mlp --decoder-loss 1", "no skills"),
+        ("policy-small --chunk.length 8", "--parent.chunk"),
+        ("policy-mlp --acting.temperature 1", "does nothing"),
+        ("policy-mlp --parent.steps 1", "no skills"),
+        ("policy-mlp --network.components 1", "no setting network.components"),
+        ("policy-small --network.attention-heads 2", "no setting network.attention_heads"),
+        ("policy-small --skills any --parent.chunk.length 8", "bring their own"),
+        ("policy-small --senses.encoder.layers 2", "no setting senses.encoder.layers"),
+        ("skills-small --quantizer.codes 64", "does nothing"),
         ("skills-base --chunk.length 24", "power of 2"),
     ],
 )
@@ -214,15 +247,15 @@ def test_a_mistake_is_found_before_anything_is_trained(cli, push_data, tmp_path,
     assert not (tmp_path / "run").exists()
 
 
-def test_each_picture_draws_its_own_changes():
+def test_each_image_draws_its_own_changes():
     torch.manual_seed(0)
-    pictures = torch.rand(1, 8, 8, 3).expand(200, -1, -1, -1)
-    recoloured = augment(pictures, AugmentConfig(colour=0.3))
-    untouched = (recoloured - pictures).abs().amax(dim=(1, 2, 3)) < 1e-6
+    images = torch.rand(1, 8, 8, 3).expand(200, -1, -1, -1)
+    recoloured = augment(images, AugmentConfig(colour=0.3))
+    untouched = (recoloured - images).abs().amax(dim=(1, 2, 3)) < 1e-6
 
     assert 8 < untouched.sum() < 35
     assert len(recoloured[~untouched].unique(dim=0)) == (~untouched).sum()
-    assert len(augment(pictures, AugmentConfig(shift=1)).unique(dim=0)) == 9
+    assert len(augment(images, AugmentConfig(shift=1)).unique(dim=0)) == 9
 
 
 def test_differences_pair_what_comes_together():

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
 from etude.families.family import Preset, PresetConfig
+from etude.nn.vision.config import Dinov2Config
 from etude.storage.settings import Settings, free
 
 PATCH = 14
@@ -98,32 +99,10 @@ class ElevationConfig(PresetConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BackboneSpec(Settings):
-    name: str | None = None
-    """Where its weights first came from. A model holds them itself, so this is only a record."""
-    width: int
-    layers: int
-    attention_heads: int
-    registers: int = 0
-    positions: int = 37
-    """The side of the grid that its position table was learnt for."""
-    expansion: int = 4
-    gated: bool = False
-    """Whether its MLPs are SwiGLU, as the giant model's are."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("width", "layers", "attention_heads", "positions", "expansion")
-        self.require_not_negative("registers")
-        divides = self.width % self.attention_heads == 0
-        self.require("attention_heads", divides, f"a divisor of the width, {self.width}")
-
-
-@dataclass(frozen=True, kw_only=True)
 class ElevationSpec(Settings):
     """All that it takes to rebuild a trained estimator."""
 
-    backbone: BackboneSpec
+    backbone: Dinov2Config
     head: HeadConfig
     size: int
     trim: bool
@@ -133,6 +112,11 @@ class ElevationSpec(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         _require_whole_patches(self, self.size)
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        if version < 2:
+            values["backbone"]["architecture"] = "dinov2"
 
 
 def _require_whole_patches(settings: Settings, size: int) -> None:

@@ -11,15 +11,15 @@ from torch.nn import functional as F
 
 from etude.engine.distributed.tensors import mismatches
 from etude.errors import ConfigError, RunError
-from etude.families.elevation.backbone import pretrained
 from etude.families.elevation.config import (
     PATCH,
-    BackboneSpec,
     ElevationImport,
     ElevationSpec,
     HeadConfig,
 )
 from etude.families.elevation.model import ElevationModel
+from etude.nn.vision.config import Dinov2Config
+from etude.nn.vision.dinov2 import fetch
 from etude.storage.external import ExternalCheckpoint
 
 log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ def _head_of(checkpoint: ExternalCheckpoint) -> HeadConfig:
 
 def _own(
     checkpoint: ExternalCheckpoint, options: ElevationImport
-) -> tuple[BackboneSpec, dict[str, Tensor]]:
+) -> tuple[Dinov2Config, dict[str, Tensor]]:
     theirs, weights = checkpoint.under("backbone."), {}
     width = theirs["cls_token"].shape[-1]
     for name, value in ({"mask_token": torch.zeros(1, width)} | theirs).items():
@@ -94,7 +94,8 @@ def _own(
                 weights[name.replace("attn.qkv", f"attention.{letter}_proj")] = part
         else:
             weights[name] = value
-    spec = BackboneSpec(
+    spec = Dinov2Config(
+        name=None,
         width=width,
         layers=sum(name.endswith("attn.qkv.weight") for name in theirs),
         attention_heads=_attention_heads(checkpoint, options, width),
@@ -120,14 +121,14 @@ def _attention_heads(checkpoint: ExternalCheckpoint, options: ElevationImport, w
 
 def _named(
     checkpoint: ExternalCheckpoint, options: ElevationImport
-) -> tuple[BackboneSpec, dict[str, Tensor]]:
+) -> tuple[Dinov2Config, dict[str, Tensor]]:
     width = checkpoint.tensors["cls_head.0.weight"].shape[-1]
     size = {384: "small", 768: "base", 1024: "large"}.get(width, "base")
     remedy = f"the one that they were trained on: --backbone facebook/dinov2-with-registers-{size}"
     if not options.backbone:
         raise ConfigError(f"{checkpoint.path} holds heads without a backbone. Name {remedy}")
-    spec, weights = pretrained(options.backbone, None)
-    if spec.width != width:
+    shape, weights = fetch(options.backbone, None)
+    if (spec := Dinov2Config(**shape)).width != width:
         raise ConfigError(
             f"The heads read {width} features, but {options.backbone} gives {spec.width}. "
             f"Name {remedy}"
@@ -136,8 +137,8 @@ def _named(
 
 
 def _with_original_positions(
-    spec: BackboneSpec, weights: dict[str, Tensor]
-) -> tuple[BackboneSpec, dict[str, Tensor]]:
+    spec: Dinov2Config, weights: dict[str, Tensor]
+) -> tuple[Dinov2Config, dict[str, Tensor]]:
     """Resize the position table once and for all, as DINOv2's own code does without registers.
 
     That adds 0.1 to the side, which transformers does not.

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from etude.errors import DataError
-from etude.families.elevation.backbone import Backbone
 from etude.families.elevation.config import ElevationSpec
 from etude.families.elevation.framing import as_rgb, each_of, square
 from etude.families.elevation.heads import Answer, DistributionHead, Head, ReferenceHead
@@ -47,9 +46,9 @@ class ElevationModel(Model):
     def __init__(self, spec: ElevationSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.backbone = Backbone(spec.backbone)
+        self.backbone = spec.backbone.build((spec.size, spec.size))
         kind = ReferenceHead if spec.head.kind == "reference" else DistributionHead
-        self.head: Head = kind(spec.head, spec.backbone.width)
+        self.head: Head = kind(spec.head, self.backbone.width)
         self.calibration = Calibration(spec.head.range)
 
     @torch.no_grad()

@@ -98,7 +98,7 @@ class ElevationRecipe(Recipe):
 
     def blocks(self) -> Sequence[nn.Module]:
         model = self.model
-        return [model.head.output] if model.spec.frozen else model.backbone.layers
+        return [model.head.output] if model.spec.frozen else model.backbone.blocks()
 
     def export(self) -> tuple[nn.Module, dict[str, Any]]:
         return self.model, self.model.describe()

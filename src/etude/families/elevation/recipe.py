@@ -14,10 +14,8 @@ from etude.data.split import Split
 from etude.engine.devices import choose_device
 from etude.engine.validation import spread
 from etude.errors import BadSampleError, ConfigError, DataError, import_extra
-from etude.families.elevation.backbone import checked_layers, pretrained
 from etude.families.elevation.config import (
     UNTRAINED,
-    BackboneSpec,
     ElevationConfig,
     ElevationSpec,
 )
@@ -26,10 +24,14 @@ from etude.families.elevation.model import ElevationModel
 from etude.families.elevation.objective import ElevationRecipe
 from etude.families.elevation.rendering.built_in import built_in_views
 from etude.families.family import Job, Origin
+from etude.nn.vision.config import Dinov2Config
+from etude.nn.vision.dinov2 import checked_layers, fetch
 
 log = logging.getLogger(__name__)
 
-_TINY_BACKBONE = BackboneSpec(width=32, layers=2, attention_heads=2, registers=1, positions=6)
+_TINY_BACKBONE = Dinov2Config(
+    name=None, width=32, layers=2, attention_heads=2, registers=1, positions=6
+)
 _LABELS_SAMPLED = 4096
 _FEW_OBJECTS = 5
 
@@ -87,7 +89,7 @@ def _model(config: ElevationConfig, origin: Origin) -> ElevationModel:
     return model
 
 
-def _backbone(config: ElevationConfig, origin: Origin) -> tuple[BackboneSpec, dict[str, Tensor]]:
+def _backbone(config: ElevationConfig, origin: Origin) -> tuple[Dinov2Config, dict[str, Tensor]]:
     """A run that has begun, or that starts from a model, needs no download."""
     if stored := origin.checkpoint or origin.init:
         all_weights = stored.weights().items()
@@ -96,9 +98,10 @@ def _backbone(config: ElevationConfig, origin: Origin) -> tuple[BackboneSpec, di
         }
         return stored.spec(ElevationSpec).backbone, weights
     if config.backbone.name == UNTRAINED:
-        layers = checked_layers(config.backbone.layers, _TINY_BACKBONE)
+        layers = checked_layers(config.backbone.layers, _TINY_BACKBONE.layers)
         return replace(_TINY_BACKBONE, layers=layers), {}
-    return pretrained(config.backbone.name, config.backbone.layers)
+    shape, weights = fetch(config.backbone.name, config.backbone.layers)
+    return Dinov2Config(**shape), weights
 
 
 def _some_labels(views: AllViews) -> np.ndarray:

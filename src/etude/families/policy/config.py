@@ -2,11 +2,18 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
 from etude.families.family import EvaluationOptions, Preset, PresetConfig
+from etude.families.policy.heads.config import (
+    DensePriorConfig,
+    HeadConfig,
+    RegressionConfig,
+    TransformerPriorConfig,
+)
 from etude.families.skills.config import STAGES, ChunkConfig, ChunkSpec, SkillsSpec, SkillsStage
+from etude.nn.vision.config import EncoderConfig, PatchConfig, ResNetConfig
 from etude.sim.config import RolloutConfig, SimConfig
 from etude.storage.settings import Settings, free
 
@@ -14,45 +21,17 @@ CLIP = "openai/clip-vit-base-patch32"
 
 
 @dataclass(frozen=True, kw_only=True)
-class NetworkConfig(Settings):
-    """The network that chooses the next chunk of actions."""
-
-    architecture: Literal["dense", "transformer", "mlp"] = "dense"
-    """`dense` and `transformer` (QueST's) predict skill tokens one after another. `mlp` is the
-    baseline: the layers of `dense` regress the actions themselves."""
-    width: int = 128
-    """Size of the hidden vectors."""
-    layers: int = 3
-    """Residual layers."""
-    dropout: float = 0.0
-    """Share of each layer's output dropped in training."""
-    components: int = 4
-    """Describe a token by a mixture of this many peaks over its channels, which knows that near
-    codes are alike. 0 gives each token a logit of its own, as VQ skills always do."""
-    attention_heads: int = 4
-    """Transformer: heads of attention."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("width", "layers", "attention_heads")
-        self.require_not_negative("components")
-        self.require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
-        divides = self.architecture != "transformer" or self.width % self.attention_heads == 0
-        self.require("attention_heads", divides, f"a divisor of the width, {self.width}")
-
-
-@dataclass(frozen=True, kw_only=True)
 class SensesConfig(Settings):
-    """How observations become features."""
+    """The observation encoder."""
 
     history: int = 1
     """The steps that are seen: the present one, and those just before it."""
     motion: bool = True
     """Of the earlier steps' state, give how it changed in place of what it was."""
-    encoder: Literal["patches", "resnet"] = "patches"
-    """For each camera. `resnet` is QueST's half of a ResNet-18, and needs a GPU to train."""
+    encoder: EncoderConfig = PatchConfig()
+    """Each camera has its own."""
     image_size: int = 64
-    """Pictures are shrunk until their longer side is at most this."""
+    """Images are shrunk until their longer side is at most this."""
     differences: int = 64
     """Add up to this many differences between parts of the state that often come near each other,
     such as a hand's x and an object's."""
@@ -64,20 +43,25 @@ class SensesConfig(Settings):
         self.require_positive("history", "image_size")
         self.require_not_negative("differences", "state_embedding")
 
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        if version < 2:
+            values["encoder"] = {"architecture": values["encoder"]}
+
 
 @dataclass(frozen=True, kw_only=True)
 class AugmentConfig(Settings):
     """Random changes to training observations. Each example draws its own."""
 
     shift: int = 0
-    """Move pictures by up to this many pixels."""
+    """Move images by up to this many pixels."""
     colour: float = 0.0
-    """How far to change the brightness, contrast, saturation and hue of nine pictures in ten."""
+    """How far to change the brightness, contrast, saturation and hue of nine images in ten."""
     state_noise: float = 0.0
-    """Added to each feature of the state, in its standard deviations. Small differences stay
-    sharper than places do, so the policy learns to go by them."""
+    """Gaussian noise on each feature of the state, in its standard deviations. Small differences
+    stay sharper than positions do, so the policy learns to go by them."""
     place_noise: float = 0.0
-    """The same, sparing the closest differences. For demonstrations too few to cover a table."""
+    """The same, but not on the 12 relative positions that vary least. For few demonstrations."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -130,12 +114,12 @@ class PolicyConfig(PresetConfig):
     """The cameras to see, or `none`. By default all."""
     text_encoder: str | None = None
     """A hub model or folder that embeds each task's text. By default tasks are only numbered."""
-    network: NetworkConfig = NetworkConfig()
+    network: HeadConfig = DensePriorConfig()
     senses: SensesConfig = SensesConfig()
     augment: AugmentConfig = AugmentConfig()
     acting: ActingConfig = ActingConfig()
     chunk: ChunkConfig = ChunkConfig()
-    """For the mlp baseline. Skills have their own, --parent.chunk."""
+    """For a head without skills. Skills have their own, --parent.chunk."""
     decoder_loss: float = 0.0
     """Also train the layers of the skills' decoder, on sampled tokens, with this weight."""
     rollouts: RolloutConfig = RolloutConfig()
@@ -147,7 +131,25 @@ class PolicyConfig(PresetConfig):
 
     @property
     def uses_parent(self) -> bool:
-        return self.network.architecture != "mlp"
+        return self.network.uses_skills
+
+    @property
+    def chunking(self) -> ChunkConfig:
+        return self.parent.chunk if self.uses_parent else self.chunk
+
+    def unused(self) -> dict[str, str]:
+        head, needs = f"--network.architecture {self.network.architecture}", super().unused()
+        if self.skills or (self.init and (self.uses_parent or not self.init_partial)):
+            fixed = [f"parent.{name}" for name in vars(self.parent) if name != "chunk"]
+            for name in ("chunk.length", "chunk.relative_to", "chunk.scaling"):
+                fixed += [name, f"parent.{name}"]
+            needs |= dict.fromkeys(fixed, "a run without --init or --skills, which bring their own")
+        for name in {"temperature", "top_k"} - {*self.network.sampling}:
+            needs[f"acting.{name}"] = f"a head that samples by it, which {head} does not"
+        if self.uses_parent:
+            return needs | {"chunk": "a head without skills. Those of skills are --parent.chunk.*"}
+        skills = f"skill tokens, but {head} has no skills"
+        return needs | dict.fromkeys(("skills", "parent", "decoder_loss"), skills)
 
     @property
     def final_simulation(self) -> "PolicyEvaluation | None":
@@ -166,7 +168,7 @@ class CameraSpec(Settings):
 class PolicySpec(Settings):
     """All that it takes to rebuild a trained policy."""
 
-    network: NetworkConfig
+    network: HeadConfig
     senses: SensesConfig
     acting: ActingConfig
     chunk: ChunkSpec
@@ -242,11 +244,11 @@ _TINY = replace(
     ema=EmaConfig(decay=0.9),
     validation=ValidationConfig(metric="action_error", max_examples=16),
     parent=_parent("skills-tiny"),
-    network=NetworkConfig(width=32, layers=1, dropout=0.1, components=2),
+    network=DensePriorConfig(width=32, layers=1, dropout=0.1, components=2),
     senses=SensesConfig(image_size=32),
     augment=AugmentConfig(shift=1, colour=0.1, state_noise=0.01),
 )
-_MLP = replace(_SMALL, network=replace(_SMALL.network, architecture="mlp"))
+_MLP = replace(_SMALL, network=RegressionConfig())
 _FEWSHOT = replace(
     _SMALL,
     steps=1000,
@@ -265,16 +267,11 @@ _BASE = PolicyConfig(
     validation=ValidationConfig(metric="action_error", max_examples=4096),
     parent=_parent("skills-base"),
     text_encoder=CLIP,
-    network=NetworkConfig(
-        architecture="transformer",
-        width=384,
-        layers=6,
-        attention_heads=6,
-        dropout=0.1,
-        components=0,
+    network=TransformerPriorConfig(
+        width=384, layers=6, attention_heads=6, dropout=0.1, components=0
     ),
     senses=SensesConfig(
-        motion=False, encoder="resnet", image_size=128, differences=0, state_embedding=128
+        motion=False, encoder=ResNetConfig(), image_size=128, differences=0, state_embedding=128
     ),
     augment=QUEST_AUGMENT,
     acting=ActingConfig(execute=8, temperature=1, top_k=5),

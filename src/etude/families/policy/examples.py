@@ -15,7 +15,7 @@ from etude.data.windows import windows_of
 from etude.families.encoded import Encoded
 from etude.families.inputs import cameras_in, state_keys_in
 from etude.families.policy.config import PolicySpec
-from etude.families.policy.senses import Inputs
+from etude.families.policy.observation_encoder import Inputs
 from etude.families.policy.tasks import plain_name
 from etude.families.skills.chunks import chunks_at
 from etude.families.skills.model import Skills

@@ -11,15 +11,16 @@ from etude.families.policy.config import (
     CLIP,
     ActingConfig,
     CameraSpec,
-    NetworkConfig,
     PolicyImport,
     PolicySpec,
     SensesConfig,
 )
+from etude.families.policy.heads.config import TransformerPriorConfig
 from etude.families.policy.model import Policy
 from etude.families.skills import importers as skills
 from etude.families.skills.config import SkillsSpec
 from etude.families.skills.importers import LAYER_NAMES, count_of, renamed, setting
+from etude.nn.vision.config import ResNetConfig
 from etude.storage.external import ExternalCheckpoint
 
 log = logging.getLogger(__name__)
@@ -86,8 +87,7 @@ def _spec(checkpoint: ExternalCheckpoint, parent: SkillsSpec, options: PolicyImp
     heads = options.heads or setting(checkpoint, "n_head", None)
     if heads is None:
         log.info("Weights do not show the attention heads. Taking QueST's 6; --heads changes it.")
-    network = NetworkConfig(
-        architecture="transformer",
+    network = TransformerPriorConfig(
         width=theirs["policy_prior.tok_emb.weight"].shape[1],
         layers=count_of(theirs, "policy_prior.decoder.layers."),
         dropout=setting(checkpoint, "embd_pdrop", 0.1),
@@ -103,7 +103,7 @@ def _spec(checkpoint: ExternalCheckpoint, parent: SkillsSpec, options: PolicyImp
     senses = SensesConfig(
         history=setting(checkpoint, "frame_stack", 1),
         motion=False,
-        encoder="resnet",
+        encoder=ResNetConfig(),
         image_size=max(size),
         differences=0,
         state_embedding=max(map(len, state.values()), default=0),

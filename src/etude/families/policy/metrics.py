@@ -29,8 +29,8 @@ def evaluate(model: Policy, corpus: Corpus, options: PolicyEvaluation) -> Evalua
         batch = default_convert(dataset.read_batch(indices[first : first + _AT_ONCE]))
         examples = Examples.of({k: v.to(model.device) for k, v in batch.items()}, model.spec)
         inputs = examples.inputs._replace(task=prompts[examples.inputs.task])
-        chance = torch.rand(len(inputs.task), model.draws, generator=generator).to(model.device)
-        guesses = (model(inputs, chance), examples.previous)
+        noise = torch.rand(len(inputs.task), model.network.noise_size, generator=generator)
+        guesses = (model(inputs, noise.to(model.device)), examples.previous)
         numbers.append(examples.inputs.task)
         errors.append(
             torch.stack([mean_error(g, examples.actions, examples.real) for g in guesses])

@@ -11,11 +11,10 @@ from torch import Tensor
 from etude.data.normalizer import Normalizer
 from etude.errors import DataError
 from etude.families.model import Model
-from etude.families.policy.config import PolicySpec
-from etude.families.policy.heads import check_vocabulary, token_head
+from etude.families.policy.config import AugmentConfig, PolicySpec
+from etude.families.policy.heads.head import Context, Setup
+from etude.families.policy.observation_encoder import Inputs, ObservationEncoder
 from etude.families.policy.observations import Seen, prompt_of
-from etude.families.policy.priors import DensePrior, Regressor, TransformerPrior
-from etude.families.policy.senses import Inputs, Senses
 from etude.families.policy.tasks import Tasks
 from etude.families.skills.chunks import ChunkScale
 from etude.families.skills.model import Skills
@@ -30,23 +29,19 @@ class Policy(Model):
 
     kind = "policy"
     spec: PolicySpec
-    network: DensePrior | TransformerPrior | Regressor
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__()
         self.spec, acting = spec, spec.acting
-        self.senses = Senses(spec)
-        if spec.skills is None:
-            self.scale = ChunkScale(spec.chunk)
-            self.network = Regressor(spec, self.senses.features)
-        else:
+        self.senses = ObservationEncoder(spec)
+        if spec.skills:
+            spec.network.check_skills(spec.skills.quantizer)
             self.skills = Skills(spec.skills)
-            self.head = token_head(spec.network.components, spec.skills.quantizer)
-            is_dense = spec.network.architecture == "dense"
-            if not is_dense:
-                check_vocabulary(spec.skills.quantizer)
-            prior = DensePrior if is_dense else TransformerPrior
-            self.network = prior(spec, spec.skills, self.senses.features, self.head.size)
+        else:
+            self.scale = ChunkScale(spec.chunk)
+        skills = self.skills if spec.skills else None
+        setup = Setup(spec.senses.history, self.senses.features, spec.chunk, skills)
+        self.network = spec.network.build(setup)
         self.tasks = Tasks(spec, self.network.task_width)
         self.demonstrated = Normalizer(spec.chunk.width, "range")
         self.execute = min(acting.execute, spec.chunk.length)
@@ -110,31 +105,18 @@ class Policy(Model):
         seen = [Seen.joined(steps, self.spec.senses.history) for steps in episodes]
         frames = [batched(camera) for camera in zip(*(one.frames for one in seen), strict=True)]
         task = self.tasks.inputs(prompts).to(self.device)
-        chance = batched([rng.random(self.draws, np.float32) for rng in generators])
-        return (
-            self(Inputs(frames, batched([one.state for one in seen]), task), chance).cpu().numpy()
-        )
+        noise = batched([rng.random(self.network.noise_size, np.float32) for rng in generators])
+        return self(Inputs(frames, batched([one.state for one in seen]), task), noise).cpu().numpy()
 
     @property
-    def draws(self) -> int:
-        """How many random numbers a chunk takes."""
-        return self.spec.skills.network.tokens if self.spec.skills else 0
+    def chunk_scale(self) -> ChunkScale:
+        return self.skills.scale if self.spec.skills else self.scale
 
-    def forward(self, inputs: Inputs, chance: Tensor) -> Tensor:
-        """Chunks in the data's units. `chance` is uniform from 0 to 1, (batch, draws)."""
-        features, task, present = self.senses(inputs), self.tasks(inputs.task), inputs.state[:, -1]
-        if isinstance(self.network, Regressor):
-            chunks = self.scale.restore(self.network(features, task), present)
-        else:
-            codes = self.skills.quantizer.codes(self.choose_tokens(features, task, chance))
-            chunks = self.skills.scale.restore(self.skills.network.decode(codes), present)
+    def context(self, inputs: Inputs, augmentation: AugmentConfig | None = None) -> Context:
+        return Context(self.senses(inputs, augmentation), self.tasks(inputs.task))
+
+    def forward(self, inputs: Inputs, noise: Tensor) -> Tensor:
+        """Chunks in the data's units. `noise` is uniform from 0 to 1, (batch, noise_size)."""
+        scaled = self.network.sample(self.context(inputs), noise, self.sampler)
+        chunks = self.chunk_scale.restore(scaled, inputs.state[:, -1])
         return chunks.clamp(self.demonstrated.low, self.demonstrated.high)
-
-    def choose_tokens(self, features: Tensor, task: Tensor, chance: Tensor) -> Tensor:
-        assert not isinstance(self.network, Regressor)
-        quantizer = self.skills.quantizer
-
-        def choose(outputs: Tensor, place: int) -> Tensor:
-            return self.head.choose(outputs, self.sampler, chance[:, place], quantizer)
-
-        return self.network.generate(features, task, choose, quantizer)

@@ -9,6 +9,7 @@ import numpy as np
 from etude.data.problems import counted
 from etude.families.policy.agent import PolicyAgent
 from etude.families.policy.config import PolicyEvaluation, PolicySpec
+from etude.families.policy.heads.config import RegressionConfig
 from etude.families.policy.model import Policy
 from etude.report.evaluation import Evaluation, Figure
 from etude.report.intervals import wilson
@@ -86,7 +87,8 @@ def simulate(policy: Policy, options: PolicyEvaluation) -> Evaluation:
 
 def check_environment(spec: PolicySpec, env: str) -> None:
     """Let an untrained stand-in take one step, so that a mismatch shows before training does."""
-    stand_in, tasks = replace(spec, skills=None, text_encoder=None), find_tasks(env)
+    stand_in = replace(spec, network=RegressionConfig(), skills=None, text_encoder=None)
+    tasks = find_tasks(env)
     if not spec.text_encoder:
         PolicyAgent(Policy(stand_in)).check_tasks(tasks, f"The policy cannot do all of {env}.")
     agent = PolicyAgent(Policy(replace(stand_in, tasks=("",))).eval())

@@ -20,7 +20,7 @@ _SHORTEST_SIDE = 8
 def policy_spec(
     config: PolicyConfig, split: Split, skills: SkillsSpec | None, start: PolicySpec | None
 ) -> PolicySpec:
-    """`skills` is None for the baseline, and while they are still to be trained."""
+    """`skills` is None for a head without them, and while they are still to be trained."""
     fps = (start and start.fps) or (skills and skills.fps) or split.train.fps
     datasets = split.at_rate(fps).datasets
     if start:
@@ -63,8 +63,7 @@ def _continued_spec(config: PolicyConfig, dataset: Dataset, start: PolicySpec) -
 
 
 def _new_spec(config: PolicyConfig, dataset: Dataset, skills: SkillsSpec | None) -> PolicySpec:
-    wanted = config.parent.chunk if config.uses_parent else config.chunk
-    chunk = skills.chunk if skills else chunk_shapes.chunk_spec(wanted, dataset)
+    chunk = skills.chunk if skills else chunk_shapes.chunk_spec(config.chunking, dataset)
     cameras = {key: _camera(config, dataset, key) for key in _chosen_cameras(config, dataset)}
     if not cameras and not dataset.state_keys:
         raise DataError(

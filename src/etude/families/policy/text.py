@@ -1,20 +1,21 @@
 """Embedding a task's text with a frozen encoder from the hub."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from etude.errors import ConfigError, import_extra
+from etude.errors import import_extra
+from etude.nn.pretrained import fetching
 
 
 def text_width(encoder: str) -> int:
     """Needs the encoder's configuration, but not its weights."""
-    with _explained(encoder) as transformers:
-        config = transformers.AutoConfig.from_pretrained(encoder, trust_remote_code=False)
+    transformers = import_extra("transformers", "text")
+    with fetching(transformers, encoder, "text encoder") as source:
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     return config.projection_dim if _is_clip(config) else config.get_text_config().hidden_size
 
 
@@ -36,27 +37,19 @@ def embed_texts(encoder: str, texts: Sequence[str]) -> Tensor:
 
 @cache
 def _loaded(encoder: str) -> tuple[Any, Any]:
-    with _explained(encoder) as transformers, torch.random.fork_rng(devices=[]):
-        config = transformers.AutoConfig.from_pretrained(encoder, trust_remote_code=False)
+    transformers = import_extra("transformers", "text")
+    with (
+        fetching(transformers, encoder, "text encoder") as source,
+        torch.random.fork_rng(devices=[]),
+    ):
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
         kind, options = transformers.AutoModelForTextEncoding, {}
         if _is_clip(config):
             kind = transformers.CLIPTextModelWithProjection
             options = {"projection_dim": config.projection_dim}
-        tokenizer = transformers.AutoTokenizer.from_pretrained(encoder, trust_remote_code=False)
-        return tokenizer, kind.from_pretrained(encoder, dtype=torch.float32, **options).eval()
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        return tokenizer, kind.from_pretrained(source, dtype=torch.float32, **options).eval()
 
 
 def _is_clip(config: Any) -> bool:
     return config.model_type in ("clip", "clip_text_model")
-
-
-@contextmanager
-def _explained(encoder: str) -> Iterator[Any]:
-    transformers = import_extra("transformers", "text")
-    try:
-        yield transformers
-    except (OSError, ValueError) as error:
-        raise ConfigError(
-            f"Cannot load the text encoder {encoder}: {str(error).strip().splitlines()[0]}\n"
-            "Check its name and the connection. `--text-encoder None` trains without one."
-        ) from None

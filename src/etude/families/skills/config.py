@@ -65,6 +65,10 @@ class NetworkConfig(Settings):
         fits = self.architecture == "dense" or self.width % unit == 0
         self.require("width", fits, f"a multiple of {unit}, for the heads and the norms")
 
+    def unused(self) -> dict[str, str]:
+        names = ("attention_heads", "strict") if self.architecture == "dense" else ()
+        return dict.fromkeys(names, "the transformer architecture")
+
 
 @dataclass(frozen=True, kw_only=True)
 class QuantizerConfig(Settings):
@@ -84,6 +88,10 @@ class QuantizerConfig(Settings):
         self.require_positive("codes", "code_width")
         self.require("levels", min(self.levels, default=0) >= 3, "numbers of 3 or more")
         self.require("levels", math.prod(self.levels) < 2**63, "such that a token fits in 63 bits")
+
+    def unused(self) -> dict[str, str]:
+        names = ("codes", "code_width") if self.method == "fsq" else ("levels",)
+        return dict.fromkeys(names, f"another quantizer method than {self.method}")
 
     @property
     def vocabulary(self) -> int:
@@ -129,7 +137,7 @@ class ChunkSpec(Settings):
     width: int
     scaling: Literal["standard", "range"]
     anchors: tuple[int, ...] = ()
-    """For each dimension, the place in the state that it is relative to, or −1. Or else empty."""
+    """For each dimension, the index in the state that it is relative to, or −1. Or else empty."""
     state: dict[str, int] = field(default_factory=dict)
     """If there are anchors, the width of each key of that state."""
 

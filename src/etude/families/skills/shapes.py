@@ -31,7 +31,7 @@ def chunk_spec(config: ChunkConfig, dataset: Dataset) -> ChunkSpec:
 
 def announce(spec: ChunkSpec) -> None:
     if spec.anchors:
-        count = sum(place >= 0 for place in spec.anchors)
+        count = sum(index >= 0 for index in spec.anchors)
         log.info(f"{count} of {spec.width} action dimensions are taken relative to the state.")
 
 
@@ -70,7 +70,7 @@ def _anchors(key: str | None, dataset: Dataset, width: int) -> list[int]:
         hint = suggest(key, widths) if widths else "The data has none."
         raise ConfigError(f"chunk.relative-to must be a state key, not {key}. {hint}")
     first = sum(list(widths.values())[: list(widths).index(name)])
-    return [first + place if place < widths[name] else -1 for place in range(width)]
+    return [first + index if index < widths[name] else -1 for index in range(width)]
 
 
 def _followers(dataset: Dataset) -> list[int]:

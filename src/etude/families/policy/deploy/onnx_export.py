@@ -20,7 +20,7 @@ from etude.families.policy.deploy.interface import describe, state_parts
 from etude.families.policy.deploy.onnx_inputs import BATCH, TASK, add_front, network_inputs
 from etude.families.policy.deploy.probes import made_up_observations
 from etude.families.policy.model import Policy
-from etude.families.policy.senses import Inputs
+from etude.families.policy.observation_encoder import Inputs
 from etude.nn.sampling import Sampler
 from etude.storage import versions
 from etude.storage.atomic import staged
@@ -113,7 +113,7 @@ class _Network(nn.Module):
         policy, batch = self.policy, task.shape[0]
         if not policy.spec.state:
             state = torch.zeros(batch, policy.spec.senses.history, 0)
-        return policy(Inputs(frames, state, task), torch.zeros(batch, policy.draws))
+        return policy(Inputs(frames, state, task), torch.zeros(batch, policy.network.noise_size))
 
 
 def _network_graph(policy: Policy) -> onnx.ModelProto:

@@ -1,26 +1,24 @@
-"""A picture as the places of a few learned keypoints (Levine et al. 2016).
-
-Encoders take floats from 0 to 1, (batch, 3, height, width), and give (batch, features).
-"""
+"""An image as one token: the spatial softmax of a few feature maps (Levine et al. 2016)."""
 
 import torch
 from torch import Tensor, nn
 
 from etude.nn.perceptual import BasicBlock
+from etude.nn.vision.encoder import ImageEncoder
 
 
-def keypoints(maps: Tensor) -> Tensor:
+def spatial_softmax(maps: Tensor) -> Tensor:
     """Where each of (batch, maps, rows, columns) peaks, from −1 to 1: all rows, then columns."""
     weights = maps.float().flatten(2).softmax(dim=2).view(maps.shape)
     rows, columns = (torch.linspace(-1, 1, side, device=maps.device) for side in maps.shape[2:])
-    places = [(weights.sum(dim=3) * rows).sum(dim=2), (weights.sum(dim=2) * columns).sum(dim=2)]
-    return torch.cat(places, dim=1)
+    means = [(weights.sum(dim=3) * rows).sum(dim=2), (weights.sum(dim=2) * columns).sum(dim=2)]
+    return torch.cat(means, dim=1)
 
 
-class PatchEncoder(nn.Module):
+class PatchEncoder(ImageEncoder):
     """Small enough to train on a CPU, since nothing runs at full resolution."""
 
-    features = 32
+    width = 32
 
     def __init__(self) -> None:
         super().__init__()
@@ -31,14 +29,14 @@ class PatchEncoder(nn.Module):
             nn.Conv2d(16, 16, 3, padding=1),
         )
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        return 2 * keypoints(2 * self.maps(pictures - 0.5))
+    def forward(self, pixels: Tensor) -> Tensor:
+        return 2 * spatial_softmax(2 * self.maps(pixels - 0.5))[:, None]
 
 
-class ResNetEncoder(nn.Module):
+class ResNetEncoder(ImageEncoder):
     """The stem and first two stages of a ResNet-18, as in QueST."""
 
-    features = 256
+    width = 256
 
     def __init__(self) -> None:
         super().__init__()
@@ -50,7 +48,7 @@ class ResNetEncoder(nn.Module):
         )
         widths = [(64, 64), (64, 64), (64, 128), (128, 128)]
         self.stages = nn.Sequential(*(BasicBlock(*pair) for pair in widths))
-        self.project = nn.Linear(self.features, self.features)
+        self.project = nn.Linear(self.width, self.width)
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        return self.project(keypoints(self.stages(self.stem(pictures))))
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.project(spatial_softmax(self.stages(self.stem(pixels))))[:, None]

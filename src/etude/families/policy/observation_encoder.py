@@ -1,7 +1,7 @@
 """From cameras and state to one vector of features for each step that is seen."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,18 +12,13 @@ from etude.data.cached import States
 from etude.data.episode import Dataset, spread
 from etude.data.normalizer import Normalizer
 from etude.families.policy.augment import augment
-from etude.families.policy.cameras import PatchEncoder, ResNetEncoder
 from etude.families.policy.config import AugmentConfig, PolicySpec
 from etude.families.skills.shapes import states_for
 
-_ENCODERS: dict[str, type[PatchEncoder | ResNetEncoder]] = {
-    "patches": PatchEncoder,
-    "resnet": ResNetEncoder,
-}
 _SAMPLED_STEPS = 4096
 _LEAST_AFFINITY = 0.05
 _CLOSEST = 12
-"""Differences come closest first. So many place a hand, two objects and a goal among each other."""
+"""Differences come closest first. So many relate a hand, two objects and a goal in 3-D."""
 _FINE = 0.2
 """A difference is resolved finely within this share of its standard deviation."""
 
@@ -40,7 +35,7 @@ class Inputs(NamedTuple):
 
 
 class Differences(nn.Module):
-    """Differences between parts of the state that are nearer to each other than by chance.
+    """Differences between parts of the state that are nearer to each other than in shuffled data.
 
     Grasping depends on millimetres between a hand and an object, wherever on the table they are.
     A network can learn to subtract, but not from few demonstrations or in few steps.
@@ -57,7 +52,7 @@ class Differences(nn.Module):
     def fit(self, states: Tensor, tasks: Tensor) -> None:
         """From a sample of steps, (steps, width), and a number for the task of each.
 
-        Places that no pair earns stay silent.
+        Unused slots output zero.
         """
         spreads, shuffled = states.std(dim=0), torch.randperm(len(states))
         floor = 0.02 * torch.minimum(spreads[:, None], spreads)
@@ -66,19 +61,19 @@ class Differences(nn.Module):
             rows = zip(states.T, floor, strict=True)
             return torch.stack([((x[:, None] - others).abs() + f).log().mean(0) for x, f in rows])
 
-        def affinity(strangers: Tensor) -> Tensor:
-            nearer = distances(states[strangers]) - distances(states)
+        def affinity(others: Tensor) -> Tensor:
+            nearer = distances(states[others]) - distances(states)
             return nearer.where(floor > 0, 0).triu(1).flatten()
 
-        best, places = affinity(shuffled).topk(len(self.gains))
+        best, indices = affinity(shuffled).topk(len(self.gains))
         # The closest are those that stay so within a task. Otherwise what is merely constant in
         # each, such as an upright object's quaternion, comes before a hand's height above it.
         within = shuffled.clone()
         for task in tasks.unique():
             within[tasks == task] = shuffled[tasks[shuffled] == task]
-        order = affinity(within)[places].argsort(descending=True, stable=True)
-        best, places = best[order], places[order]
-        self.pairs.copy_(torch.stack(torch.unravel_index(places, floor.shape)))
+        order = affinity(within)[indices].argsort(descending=True, stable=True)
+        best, indices = best[order], indices[order]
+        self.pairs.copy_(torch.stack(torch.unravel_index(indices, floor.shape)))
         sizes = (states[:, self.pairs[0]] - states[:, self.pairs[1]]).std(dim=0)
         self.gains.copy_((1 / (_FINE * sizes)).where((best > _LEAST_AFFINITY) & (sizes > 1e-6), 0))
 
@@ -105,19 +100,20 @@ class Motion(nn.Module):
         return _compressed(self.normalizer(state[:, 1:] - state[:, :-1]))
 
 
-class Senses(nn.Module):
+class ObservationEncoder(nn.Module):
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__()
         self.spec, senses, width = spec, spec.senses, sum(spec.state.values())
-        encoder = _ENCODERS[senses.encoder]
-        self.cameras = nn.ModuleList(encoder() for _ in spec.cameras)
+        self.cameras: Any = nn.ModuleList(
+            senses.encoder.build(c.size) for c in spec.cameras.values()
+        )
         self.normalizer = Normalizer(width)
         self.motion = Motion(width) if senses.motion and senses.history > 1 else None
         pairs = min(senses.differences, width * (width - 1) // 2)
         self.differences = Differences(pairs)
         embedded = spec.state.values() if senses.state_embedding else ()
         self.embeddings = nn.ModuleList(nn.Linear(n, senses.state_embedding) for n in embedded)
-        self.features = len(spec.cameras) * encoder.features + pairs
+        self.features = sum(each.tokens * each.width for each in self.cameras) + pairs
         self.features += len(embedded) * senses.state_embedding or width
 
     def fit(self, datasets: Sequence[Dataset]) -> None:
@@ -135,30 +131,30 @@ class Senses(nn.Module):
                 torch.from_numpy(np.unique(names, return_inverse=True)[1]),
             )
 
-    def forward(self, inputs: Inputs, changes: AugmentConfig | None = None) -> Tensor:
+    def forward(self, inputs: Inputs, augmentation: AugmentConfig | None = None) -> Tensor:
         """(batch, history, features)."""
         parts, state = [], inputs.state
         for encoder, frames in zip(self.cameras, inputs.frames, strict=True):
-            pictures = frames.flatten(0, 1) / 255
-            pictures = augment(pictures, changes) if changes else pictures
-            features = encoder(rearrange(pictures, "n height width rgb -> n rgb height width"))
-            parts.append(features.unflatten(0, (-1, frames.shape[1])))
+            images = frames.flatten(0, 1) / 255
+            images = augment(images, augmentation) if augmentation else images
+            features = encoder(rearrange(images, "n height width rgb -> n rgb height width"))
+            parts.append(features.flatten(1).unflatten(0, (-1, frames.shape[1])))
         if not self.spec.state:
             return torch.cat(parts, dim=2)
 
-        fine = changes.state_noise if changes else 0.0
-        coarse = max(fine, changes.place_noise) if changes else 0.0
+        fine = augmentation.state_noise if augmentation else 0.0
+        coarse = max(fine, augmentation.place_noise) if augmentation else 0.0
         normalised = self.normalizer(state)
         if self.motion:
             normalised = torch.cat([self.motion(state), normalised[:, -1:]], dim=1)
-        normalised = _blurred(normalised, coarse, coarse)
+        normalised = _noisy(normalised, coarse, coarse)
         if self.embeddings:
             by_key = normalised.split(list(self.spec.state.values()), dim=2)
             parts += [embed(key) for embed, key in zip(self.embeddings, by_key, strict=True)]
         else:
             parts.append(normalised)
         if len(self.differences.gains):
-            parts.append(_blurred(self.differences(state), fine, coarse))
+            parts.append(_noisy(self.differences(state), fine, coarse))
         return torch.cat(parts, dim=2)
 
 
@@ -167,7 +163,7 @@ def _compressed(values: Tensor) -> Tensor:
     return values.sign() * values.abs().log1p()
 
 
-def _blurred(features: Tensor, first: float, rest: float) -> Tensor:
+def _noisy(features: Tensor, first: float, rest: float) -> Tensor:
     """With one deviation of noise on the first `_CLOSEST` features, and another on the rest."""
     if not rest:
         return features

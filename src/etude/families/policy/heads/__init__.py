@@ -1,0 +1,1 @@
+"""Action heads: from encoded observations to a chunk of actions."""

@@ -1,0 +1,68 @@
+"""The image encoders' settings. Each builds its own, and imports torch only then."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from etude.storage.settings import Settings
+
+if TYPE_CHECKING:
+    from etude.nn.vision.encoder import ImageEncoder
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderConfig(Settings):
+    architecture: str
+    """The image encoder. `patches` suits a CPU; `resnet`, QueST's, and `dinov2` need a GPU."""
+
+    def build(self, size: tuple[int, int]) -> "ImageEncoder":
+        """For images of this height and width."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchConfig(EncoderConfig):
+    architecture: Literal["patches"] = "patches"
+
+    def build(self, size: tuple[int, int]) -> "ImageEncoder":
+        from etude.nn.vision.convolutional import PatchEncoder
+
+        return PatchEncoder()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResNetConfig(EncoderConfig):
+    architecture: Literal["resnet"] = "resnet"
+
+    def build(self, size: tuple[int, int]) -> "ImageEncoder":
+        from etude.nn.vision.convolutional import ResNetEncoder
+
+        return ResNetEncoder()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dinov2Config(EncoderConfig):
+    architecture: Literal["dinov2"] = "dinov2"
+    name: str | None = "facebook/dinov2-small"
+    """The hub id or folder of its starting weights, which the other settings must describe."""
+    width: int = 384
+    layers: int = 8
+    """How many of its layers to run."""
+    attention_heads: int = 6
+    registers: int = 0
+    positions: int = 37
+    """The side of the grid that its position table was learnt for."""
+    expansion: int = 4
+    gated: bool = False
+    """Whether its MLPs are SwiGLU, as the giant model's are."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("width", "layers", "attention_heads", "positions", "expansion")
+        self.require_not_negative("registers")
+        divides = self.width % self.attention_heads == 0
+        self.require("attention_heads", divides, f"a divisor of the width, {self.width}")
+
+    def build(self, size: tuple[int, int]) -> "ImageEncoder":
+        from etude.nn.vision.dinov2 import Dinov2
+
+        return Dinov2(size, vars(self))

@@ -1,0 +1,17 @@
+"""What every image encoder offers."""
+
+from torch import nn
+
+
+class ImageEncoder(nn.Module):
+    """From pixels, 0 to 1, (batch, 3, height, width), to features, (batch, tokens, width)."""
+
+    width: int
+    tokens: int = 1
+
+    def load_pretrained(self) -> None:
+        """Fetch its starting weights, if any. A stored model holds them itself."""
+
+    def blocks(self) -> list[nn.Module]:
+        """The units for sharding, compiling and activation checkpointing."""
+        return [self]
