@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import etude
+from etude.data.read_config import ReadConfig
 from etude.engine.checkpoints.checkpoint import FILES
 from etude.engine.checkpoints.record import Record
 from etude.families.table import FAMILIES, PRESETS
@@ -70,6 +71,18 @@ def test_migrations_leave_no_setting_to_its_default(kind, tmp_path):
 
     assert migrated(family.spec, model.source.description["spec"], 1) == to_plain(model.spec)
     assert config == to_plain(from_plain(family.config, config))
+
+
+@pytest.mark.parametrize(
+    ("kind", "fingerprint"),
+    [("tokenizer", "e5f6d3d29745f7ca9cd7"), ("elevation", "27a017892bff5daff5ba")],
+)
+def test_a_run_finds_in_a_folder_of_views_what_it_found_then(kind, fingerprint, tmp_path):
+    """Version 1 read them by object only for elevation models. The fingerprints are its own."""
+    config = Record.of_run(unpacked(kind, tmp_path)[0]).values(FAMILIES[kind].config)
+    read = from_plain(ReadConfig, config["read"])
+
+    assert etude.open_dataset(write_data("elevation", tmp_path), read).fingerprint == fingerprint
 
 
 @pytest.mark.parametrize(

@@ -2,31 +2,42 @@
 
 import hashlib
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from huggingface_hub import constants
 
+import etude
 from etude.data.formats import open_dataset
 from etude.errors import ConfigError, DataError
 from etude.storage import hub
+from etude.storage.config_files import read_yaml
+from tests.data.builders import write_lerobot
 from tests.data.shard_writers import numbers_in, write_shard
 
-COMMIT = "c" * 40
+OLD, NEW = "c" * 40, "d" * 40
 
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
-        path, files = unquote(urlsplit(self.path).path), self.server.files
-        self.server.requests.append(path)
-        status, headers = 200, {"X-Repo-Commit": COMMIT}
+        path, refs = urlsplit(self.path).path, self.server.refs
+        self.server.requests.append(unquote(path))
+        asked = re.search(r"/(?:resolve|revision|tree)/([^/]+)/?(.*)", path)
+        revision, name = map(unquote, asked.groups()) if asked else ("main", "")
+        commit = refs.get(revision, revision)
+        files, status, headers = self.server.commits.get(commit, {}), 200, {"X-Repo-Commit": commit}
         oids = {name: hashlib.sha1(raw).hexdigest() for name, raw in files.items()}
         if "/lab/digits" not in path:
             status, body, headers = 404, b"{}", {"X-Error-Code": "RepoNotFound"}
+        elif not files:
+            status, body, headers = 404, b"{}", {"X-Error-Code": "RevisionNotFound"}
+        elif "/resolve/" in path and name not in files:
+            status, body, headers["X-Error-Code"] = 404, b"{}", "EntryNotFound"
         elif "/resolve/" in path:
-            name = path.partition(f"{COMMIT}/")[2]
             body, headers["ETag"] = files[name], oids[name]
         elif "/tree/" in path:
             tree = [
@@ -35,7 +46,7 @@ class Hub(BaseHTTPRequestHandler):
             body = json.dumps(tree).encode()
         else:
             siblings = [{"rfilename": name} for name in files]
-            body = json.dumps({"id": "lab/digits", "sha": COMMIT, "siblings": siblings}).encode()
+            body = json.dumps({"id": "lab/digits", "sha": commit, "siblings": siblings}).encode()
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(name, value)
@@ -47,13 +58,14 @@ class Hub(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def requests(tmp_path, monkeypatch):
+def server(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.requests = []
-        server.files = {
+        files = {
             name: write_shard(tmp_path / "a.tar", [number]).read_bytes()
             for number, name in enumerate(["train/0.tar", "train/1.tar", "val/0.tar"])
         }
+        server.commits, server.refs = {OLD: files}, {"main": OLD}
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         endpoint = f"http://127.0.0.1:{server.server_port}"
         template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
@@ -65,8 +77,52 @@ def requests(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.chdir(tmp_path)
-        yield server.requests
+        yield server
         server.shutdown()
+
+
+@pytest.fixture
+def requests(server):
+    return server.requests
+
+
+def lerobot_files(folder, lengths):
+    files = filter(Path.is_file, write_lerobot(folder, lengths, version="v3.0").rglob("*"))
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+def test_lerobot_data_is_read_at_the_tag_of_its_format(server, tmp_path):
+    server.commits = {
+        OLD: lerobot_files(tmp_path / "a", [3]),
+        NEW: lerobot_files(tmp_path / "b", [3, 3]),
+    }
+    server.refs = {"v3.0": OLD, "main": NEW}
+    names = ("hf://lab/digits", "lab/digits", "hf://lab/digits@main")
+    assert [len(open_dataset(name)) for name in names] == [1, 1, 2]
+
+
+def test_a_tag_of_other_data_is_no_format(server):
+    server.commits[NEW], server.refs["v2.0"] = {"notes.txt": b"old"}, NEW
+    assert numbers_in(open_dataset("hf://lab/digits")) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("typed", ["refs/convert/parquet", "refs/pr/1", "refs%2Fpr%2F1"])
+def test_a_revision_may_hold_slashes(server, typed):
+    server.refs = {unquote(typed): OLD}
+    assert numbers_in(open_dataset(f"hf://lab/digits@{typed}/val")) == [2]
+
+
+def test_a_run_resumes_at_its_commit_after_the_data_has_grown(server, tmp_path):
+    def train(out, **settings):
+        flags = {"data": "hf://lab/digits", "steps": 2, "val_fraction": 0} | settings
+        etude.train_preset("tokenizer-tiny", out=tmp_path / out, **flags)
+        return read_yaml(tmp_path / out / "config.yaml")["commits"]
+
+    train("first", stop_after=1)
+    added = {"train/2.tar": write_shard(tmp_path / "a.tar", [3]).read_bytes()}
+    server.commits[NEW], server.refs["main"] = server.commits[OLD] | added, NEW
+    assert train("first") == {"hf://lab/digits": OLD}
+    assert hub.commit_of("hf://lab/digits") == NEW
 
 
 def test_a_data_set_is_downloaded_and_then_opens_by_its_bare_id(requests):

@@ -17,7 +17,7 @@ from etude.errors import DataError
 log = logging.getLogger(__name__)
 
 Use = Literal["cameras", "actions", "state", "views"]
-"""`views` are the cameras too, but read by object and with their elevations."""
+"""`views` are the cameras with their elevations."""
 EVERYTHING: tuple[Use, ...] = ("cameras", "actions", "state")
 
 _SHOWN = 5
@@ -75,6 +75,7 @@ def _relevant(
     dataset: Dataset, picked: np.ndarray, uses: Collection[Use], pick: PickConfig
 ) -> Iterator[Problem]:
     used = {key for use in uses for key in keys_for(dataset, use)}
+    used |= {"elevation"} if "views" in uses else set()
     lacks_keys = not all(keys_for(dataset, use) for use in uses if use != "state")
     readable = set(all_keys(dataset)) if any(p.key for p in dataset.problems) else set()
     # An episode whose file is lost is not in the data set, but can be excluded all the same.

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
 import yaml
@@ -11,6 +11,7 @@ from tyro.constructors import PrimitiveConstructorSpec
 from etude.data.problems import counted
 from etude.data.read_config import ReadConfig
 from etude.errors import ConfigError, suggest
+from etude.storage import hub
 from etude.storage.settings import Settings, free, override
 
 
@@ -80,6 +81,8 @@ class DataConfig(Settings):
     sources: Annotated[tuple[dict[str, Any], ...], _MAPPINGS] = ()
     """Where data sets differ: the `read` and `pick` settings of each of --data, then of each of
     --val-data, such as '{}' '{cameras: [top], action: joints}'."""
+    commits: dict[str, str] = field(default_factory=dict, metadata={"free": True})
+    """Pairs of a data set on the hub and the commit to read. A run fills it in when it begins."""
     read: ReadConfig = ReadConfig()
     pick: PickConfig = PickConfig()
 
@@ -102,6 +105,13 @@ class DataConfig(Settings):
         super().migrate(values, version)
         if version < 2:
             values |= {"split_by": "id", "include_trained": True, "allow_mismatch": True}
+            # Only elevation models read images as views, and the hub's tags were not looked for.
+            values["read"]["views"] = values.get("family") == "elevation"
+            sources = (*values["data"], *values["val_data"])
+            values["commits"] = {s: "main" for s in sources if s[:5] == "hf://" and "@" not in s}
+
+    def location(self, source: str) -> str:
+        return hub.at_revision(source, self.commits.get(source))
 
     def settings_of(self, number: int) -> tuple[ReadConfig, PickConfig]:
         """How to read one of `data + val_data`, and what to pick from it."""

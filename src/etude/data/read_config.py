@@ -1,7 +1,7 @@
 """The choices that a data set's files leave open."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from etude.storage.settings import Settings
 
@@ -37,8 +37,16 @@ class ReadConfig(Settings):
     discrete_actions: bool | None = None
     """Whether a single column of whole numbers holds classes. By default, if stored as integers."""
     stills: bool | None = None
-    """Whether a folder's images are unrelated pictures, rather than frames of episodes. By default
+    """Whether a folder's images are unrelated stills, rather than frames of episodes. By default
     judged from their names and side-car files."""
+    views: bool = True
+    """Read images that have elevations as views, with an episode for each object, so that no object
+    is on both sides of the split. Otherwise every image file counts, as unrelated to the others."""
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        if version < 2:
+            values.setdefault("views", False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

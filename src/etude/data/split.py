@@ -117,7 +117,7 @@ def open_held_out(
     for number, stored in enumerate(record["held_out"]):
         if not stored:
             continue
-        dataset = _read(config, number, uses)
+        dataset = _read(config, number)
         picked = np.fromiter((episode.id in stored for episode in dataset), bool, len(dataset))
         datasets.append(held := subset(dataset, np.flatnonzero(picked)))
         found = dict(zip((episode.id for episode in held), episode_digests(held), strict=True))
@@ -189,15 +189,15 @@ def _weighted(datasets: list[Dataset], config: DataConfig, skip_bad: bool) -> Co
     return Corpus(datasets, weights, config.shuffle_window, skip_bad)
 
 
-def _read(config: DataConfig, number: int, uses: Collection[Use]) -> Dataset:
-    read, _ = config.settings_of(number)
-    return open_dataset((*config.data, *config.val_data)[number], read, views="views" in uses)
+def _read(config: DataConfig, number: int) -> Dataset:
+    source = (*config.data, *config.val_data)[number]
+    return open_dataset(config.location(source), config.settings_of(number)[0])
 
 
 def _open(
     config: DataConfig, number: int, uses: Collection[Use], skip_bad: bool
 ) -> tuple[Dataset, np.ndarray]:
-    dataset, pick = _read(config, number, uses), config.settings_of(number)[1]
+    dataset, pick = _read(config, number), config.settings_of(number)[1]
     for note in dataset.notes:
         log.info(note)
     picked = _picked(dataset, pick)

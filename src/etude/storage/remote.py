@@ -36,9 +36,14 @@ def filesystem(url: str) -> tuple[Any, str]:
     """The fsspec file system of a URL, and the path within it."""
     import fsspec
 
-    try:
-        return fsspec.core.url_to_fs(url)
+    is_http = url.startswith(("http://", "https://"))
+    try:  # Unless told to, aiohttp ignores HTTP_PROXY and NO_PROXY.
+        return fsspec.core.url_to_fs(
+            url, **{"client_kwargs": {"trust_env": True}} if is_http else {}
+        )
     except ImportError as error:
+        if is_http:
+            raise ConfigError(missing_extra("aiohttp", "http")) from error
         if url.startswith(("s3://", "s3a://")):
             raise ConfigError(missing_extra("s3fs", "s3")) from error
         raise ConfigError(f"Cannot open {shown(url)}: {error}") from error

@@ -27,9 +27,7 @@ def inspect(
         found = Inspection(shown(source), recognise(source)[0].name, errors=[str(error)])
     else:
         found = inspect_dataset(dataset, decode_all=full)
-        found.elevations, problems, notes = find_elevations(source, read, dataset)
-        found.warnings += map(str, problems)
-        found.notes += notes
+        found.elevations = find_elevations(dataset)
         if sheet:
             found.notes.append(save_contact_sheet(dataset, Path(sheet)))
     if not found.episodes:

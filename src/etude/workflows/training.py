@@ -20,6 +20,7 @@ from etude.errors import ConfigError, DataError
 from etude.families.family import Origin, PresetConfig
 from etude.families.model import Model
 from etude.report.evaluation import Evaluation
+from etude.storage import hub
 from etude.storage.home import expanded
 from etude.storage.models import StoredModel
 from etude.storage.quoting import shareable
@@ -141,13 +142,16 @@ def _write_evaluation(config: PresetConfig, split: Split, run: Path) -> None:
 
 
 def _with_absolute_paths(config: PresetConfig) -> PresetConfig:
-    """So that the stored config means the same from any folder."""
+    """So that the stored config means the same from any folder, and on any later day."""
     changes: dict[str, Any] = {"out": expanded(config.out) if config.out else ""}
     record = Record.of_run(Path(changes["out"])) if config.out else None
     stored = record.config if record else {}
     for name in ("data", "val_data"):
-        sources = (source.split("::") for source in getattr(config, name))
-        changes[name] = tuple("::".join(map(_absolute, parts)) for parts in sources)
+        lists = (source.split("::") for source in getattr(config, name))
+        changes[name] = tuple("::".join(map(_absolute, parts)) for parts in lists)
+    sources = (*changes["data"], *changes["val_data"])
+    commits = {source: hub.commit_of(config.location(source)) for source in sources}
+    changes["commits"] = {source: commit for source, commit in commits.items() if commit}
     for name in filter(None, ("init", family_of(config).parent, *config.files)):
         if isinstance(value := getattr(config, name), tuple):
             changes[name] = tuple(map(_absolute, value))

@@ -1,6 +1,7 @@
 """Shards on an S3 server and a web server, both on loopback, that also fail and stall."""
 
 import json
+import sys
 import threading
 import time
 from collections import Counter
@@ -15,7 +16,7 @@ from etude.data.config import DataConfig
 from etude.data.formats import open_dataset
 from etude.data.split import open_corpus
 from etude.data.windows import pictures_of
-from etude.errors import DataError, RemoteError
+from etude.errors import ConfigError, DataError, RemoteError
 from etude.storage import cache, pinned, remote
 from tests.data.shard_writers import numbers_in, one_epoch, write_parquet, write_shard
 
@@ -207,3 +208,30 @@ def test_a_web_server_that_ignores_ranges_works_and_no_signature_is_shown(tmp_pa
             assert "secret" not in str(error.value)
         finally:
             web.shutdown()
+
+
+def test_http_goes_through_the_proxy_that_is_set(tmp_path, monkeypatch):
+    class Proxy(SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return str(tmp_path / ("a.tar" if path.startswith("http://") else "none"))
+
+    write_shard(tmp_path / "a.tar", range(5))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as web:
+        threading.Thread(target=web.serve_forever, args=[0.02], daemon=True).start()
+        url = f"http://127.0.0.1:{web.server_port}"
+        for name in ("no_proxy", "NO_PROXY", "http_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HTTP_PROXY", url)
+        try:
+            assert numbers_in(open_dataset(f"{url}/a.tar")) == list(range(5))
+        finally:
+            web.shutdown()
+
+
+def test_http_without_aiohttp_names_the_extra(monkeypatch):
+    registry = sys.modules["fsspec.registry"]
+    monkeypatch.delitem(registry._registry, "http", raising=False)
+    monkeypatch.delitem(sys.modules, "fsspec.implementations.http", raising=False)
+    monkeypatch.setitem(sys.modules, "aiohttp", None)
+    with pytest.raises(ConfigError, match=r"pip install '.\[http\]'"):
+        remote.filesystem("http://127.0.0.1/a.tar")

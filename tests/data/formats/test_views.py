@@ -2,23 +2,21 @@
 
 import json
 import math
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from etude.data import formats
 from etude.data.config import DataConfig
+from etude.data.formats import open_dataset
 from etude.data.formats.shard_lists import ShardFile
+from etude.data.read_config import ReadConfig
 from etude.data.split import open_corpus, open_split
 from etude.errors import BadSampleError, DataError
 from tests.data.shard_writers import number_of, picture
 
 USED = [*range(24), *range(27, 39)]
-
-open_dataset = partial(formats.open_dataset, views=True)
 
 
 def folder_with(root, files, table, encoding="utf-8"):
@@ -102,9 +100,17 @@ def test_other_tables_with_such_a_word_are_read_as_before(tmp_path, columns):
     assert open_dataset(folder_with(tmp_path, ["0.png", "1.png"], table)).format == "images"
 
 
-def test_a_table_of_nothing_usable_is_refused(tmp_path):
-    with pytest.raises(DataError, match="from -90 to 90"):
-        open_dataset(folder_with(tmp_path, ["a.png"], "file,elevation\na.png,270\n"))
+def test_angles_that_may_be_radians_stop_only_an_elevation_model(tmp_path):
+    config = DataConfig(data=(str(folder_with(tmp_path, ["a.png"], "file,elev\na.png,0.5")),))
+    assert len(open_corpus(config, ["cameras"]).datasets[0]) == 1
+    with pytest.raises(DataError, match="elevation_radians or elevation_degrees"):
+        open_corpus(config, ["views"])
+
+
+def test_two_elevations_for_one_image_are_refused(tmp_path):
+    folder_with(tmp_path, ["a.png"], "file,elevation\na.png,10\na.png,20")
+    with pytest.raises(DataError, match="each time with another elevation"):
+        open_corpus(DataConfig(data=(str(tmp_path),)), ["views"])
 
 
 @pytest.fixture(scope="module")
@@ -195,17 +201,19 @@ def test_pictures_without_usable_elevations_still_pass_inspection(cli, tmp_path,
     assert any("from -90 to 90" in warning for warning in found["warnings"]) == warns
 
 
-def test_to_other_models_they_stay_plain_pictures(downloaded, tmp_path):
-    """Their runs would not resume if the episodes changed."""
+def test_every_model_reads_them_by_object_unless_told_not_to(downloaded, tmp_path):
     for name in ("table", "parquet"):
         (tmp_path / name).mkdir()
     folder_with(tmp_path / "table", ["a.png", "b.png"], "file,elev,object\na.png,9,x\nb.png,5,x")
     write_objects(tmp_path / "parquet/a.parquet", 1)
     sources = (tmp_path / "table", tmp_path / "parquet", downloaded / "0/10010")
-    config = DataConfig(data=tuple(map(str, sources)))
+    configs = (
+        DataConfig(data=tuple(map(str, sources)), read=ReadConfig(views=views))
+        for views in (False, True)
+    )
     plain, views = (
-        [(data.format, len(data[0])) for data in open_corpus(config, [use]).datasets]
-        for use in ("cameras", "views")
+        [(data.format, len(data[0])) for data in open_corpus(config, ["cameras"]).datasets]
+        for config in configs
     )
     assert plain == [("images", 1), ("image-parquet", 39), ("images", 1)]
     assert views == [("views", 2), ("image-parquet", 35), ("g-objaverse", 36)]

@@ -48,55 +48,42 @@ SHARDS = [
     Format("webdataset", "WebDataset", "webdataset.reader"),
     Format("image-parquet", "image parquet", "image_parquet.reader"),
 ]
-# These are loose files, tried in this order.
+_G_OBJAVERSE = Format("g-objaverse", "G-Objaverse", "views.gobjaverse")
+# These are loose files, tried in this order. The first spares the others a walk of millions.
 COLLECTIONS = [
+    _G_OBJAVERSE,
     Format("trajectories", "planned trajectories", "trajectories"),
     Format("hdf5", "robomimic, LIBERO and ALOHA HDF5", "hdf5.reader"),
     *SHARDS,
     Format("arrays", ".npy and .npz arrays", "arrays"),
-    Format("views", "rendered views", "views.rendered"),
+    Format("views", "images with a table of elevations", "views.table"),
     Format("folder", "folders of images or videos", "folders.reader"),
-]
-# These are tried first if views of objects are asked for. To other models the same files are plain
-# pictures, whose episodes and fingerprints their runs depend on.
-_REMOTE_VIEWS = [Format("image-parquet", "G-Objaverse parquet", "views.parquet")]
-_VIEWS = [
-    Format("g-objaverse", "G-Objaverse", "views.gobjaverse"),
-    *_REMOTE_VIEWS,
-    Format("views", "pictures with a CSV of elevations", "views.table"),
 ]
 _HINTS = {
     ".tfrecord": "Convert TFRecord (RLDS) files to LeRobot first.",
     ".pkl": "Pickles can run code, so they are never opened. Save the arrays as .npz.",
     ".zip": "Unpack the zip file first.",
-    ".parquet": "Parquet needs a column of pictures. For LeRobot, name the folder above meta/.",
+    ".parquet": "Parquet needs a column of images. For LeRobot, name the folder above meta/.",
 }
 _SEARCH_DEPTH = 3
 
 
-def open_dataset(
-    source: str | Path,
-    read: ReadConfig = ReadConfig(),  # noqa: B008
-    *,
-    views: bool = False,
-) -> Dataset:
+def open_dataset(source: str | Path, read: ReadConfig = ReadConfig()) -> Dataset:  # noqa: B008
     """Open a folder, file, shard pattern or URL as a sequence of episodes.
 
     Nothing is written beside the data. Faults that leave something to read are listed in
     `dataset.problems`, and what was chosen in `dataset.notes`.
-
-    Args:
-        views: Read pictures that have elevations as views, with an episode for each object.
     """
     try:
-        kind, location = recognise(str(source), views=views)
+        kind, location = recognise(str(source), views=read.views)
         with watching() as files:
             dataset = survey(apply_choices(kind.reader().read(location, read), read))
         notes = [*dataset.notes, *_unpaired_videos(dataset, Path(location))]
     finally:
         release_all()
     # Only changed options count, so that a new option leaves existing fingerprints as they are.
-    defaults = to_plain(ReadConfig())
+    # Where `views` matters, the reader's own fingerprint shows it.
+    defaults = to_plain(ReadConfig(views=read.views))
     changed = {name: value for name, value in to_plain(read).items() if value != defaults[name]}
     return replace(
         dataset,
@@ -107,7 +94,7 @@ def open_dataset(
     )
 
 
-def recognise(source: str, *, views: bool = False) -> tuple[Format, str]:
+def recognise(source: str, *, views: bool = True) -> tuple[Format, str]:
     """The format, and where the data set really starts."""
     if not source.strip():
         raise DataError("The data set's path is empty. Name a folder or a file.")
@@ -125,9 +112,8 @@ def recognise(source: str, *, views: bool = False) -> tuple[Format, str]:
                 "Name one. To train on a mixture, list each after --data."
             )
         return stores[0]
-    first, usual = (_VIEWS, COLLECTIONS) if is_local else (_REMOTE_VIEWS, SHARDS)
-    for kind in first + usual if views else usual:
-        if kind.reader().detect(location):
+    for kind in COLLECTIONS if is_local else SHARDS:
+        if (views or kind is not _G_OBJAVERSE) and kind.reader().detect(location):
             return kind, location
     raise DataError(_why_unknown(Path(location)) if is_local else _why_absent(location))
 

@@ -152,10 +152,17 @@ class Listing:
                 self.absent.append(name)
             rows, is_image = self.by_file[file], PurePosixPath(file).suffix not in VIDEO_SUFFIXES
             if is_image and rows and rows[-1][0] == table:
-                message = f"{path} lists {name} more than once. The first row is used."
-                self.problems.append(Problem("warning", message, "Remove the others."))
+                self._report_repeat(f"{path} lists {name} more than once", *rows[-1], row)
             else:
                 rows.append((table, row))
+
+    def _report_repeat(self, fault: str, table: int, first: int, other: int) -> None:
+        self.problems.append(Problem("warning", f"{fault}.", "The first row is used."))
+        for key, values in self.tables[table].rows.items():
+            is_label = key in ("action", "actions", "state", "elevation")
+            if is_label and not np.array_equal(values[first], values[other]):
+                message = f"{fault}, each time with another {key}."
+                self.problems.append(Problem("error", message, "Remove the wrong rows.", key))
 
     def _locate(self, name: str, path: Path, row: int) -> str:
         """From the side-car's folder, else from the root, else the only file of that name."""

@@ -64,11 +64,10 @@ def detect(source: str) -> bool:
     return False
 
 
-def read(source: str, options: ReadConfig, *, posed: bool = False) -> Dataset:
-    """With `posed`, G-Objaverse's views get their elevations, and unusable ones are left out."""
+def read(source: str, options: ReadConfig) -> Dataset:
     found, notes = _training_split(source, shard_lists.locations(source, SUFFIXES))
     files, problems = shard_lists.open_files(found)
-    table, cameras, codecs = _plan(source, files, options, posed)
+    table, cameras, codecs = _plan(source, files, options)
 
     shards, usable, left_out = [], [], 0
     count = partial(_counts, table)
@@ -129,7 +128,7 @@ def _training_split(source: str, found: dict[str, Any]) -> tuple[dict[str, Any],
 
 
 def _plan(
-    source: str, files: list[ShardFile], options: ReadConfig, posed: bool
+    source: str, files: list[ShardFile], options: ReadConfig
 ) -> tuple[Table, list[str], dict[str, Codec | None]]:
     """How to read every file, judged by the first with pictures. Their codecs come later."""
     cause = ""
@@ -149,7 +148,7 @@ def _plan(
     if len(views) > 1:
         kind = Counter(name.partition(".")[2] for name in views).most_common(1)[0][0]
         views = [name for name in views if name.endswith(f".{kind}")]
-        return _plan_of_objects(file, views, schema.names, root, posed)
+        return _plan_of_objects(file, views, schema.names, root, options.views)
 
     cameras = chosen_cameras(dict.fromkeys(images, 1), options)
     codecs = dict.fromkeys(cameras)

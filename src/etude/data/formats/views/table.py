@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -28,9 +29,14 @@ from etude.errors import BadSampleError, DataError
 from etude.storage.checksums import digest
 from etude.storage.text import decode_text
 
+RENDERED_TABLE = "metadata.csv"
+RENDERED_COLUMNS = ("file_name", "elevation", "azimuth", "object", "group")
+
+_RENDERED_START = f"{','.join(RENDERED_COLUMNS)}\r\n00000-".encode()
 _SUFFIXES = (".csv", ".tsv", ".jsonl")
 _HEAD_BYTES, _HEAD_LINES, _GLANCES = 8192, 12, 8
 _ANGLE_WORDS = {"elevation", "elev"}
+_STEP_WORDS = {"action", "actions", "episode"}
 _RADIANS = {"rad", "radian", "radians"}
 _HEADING_WORDS = {*_ANGLE_WORDS, *_RADIANS, "camera", "cam", "angle", "in", "deg", "degrees"}
 
@@ -48,7 +54,8 @@ def detect(source: str) -> bool:
 
 
 def read(source: str, options: ReadConfig) -> Dataset:
-    if options.stills is False:  # Frames of episodes, with a column that happens to be so named.
+    is_rendered = first_bytes(Path(source, RENDERED_TABLE), 64).startswith(_RENDERED_START)
+    if options.stills is False or not (options.views or is_rendered):
         return folders.read(source, options)
     root, tables = _root(Path(source)), _tables(Path(source))
     problems: list[Problem] = []
@@ -60,7 +67,18 @@ def read(source: str, options: ReadConfig) -> Dataset:
     if not listing.by_file or not _angle_key(listing):
         return folders.read(source, options)
 
-    views = _usable(_views(listing, tracks), tables[0], problems)
+    views = _usable(_views(listing, tracks), problems)
+    has_unit = {*words(str(_angle_key(listing)))} & {*_RADIANS, "deg", "degrees"}
+    if (
+        not (has_unit or is_rendered)
+        and 0 < max((abs(v.degrees) for v in views), default=0) < 1.571
+    ):
+        message = f"The elevations in {tables[0]} are so small that they may be radians."
+        remedy = "Call the column elevation_radians or elevation_degrees."
+        problems.append(Problem("error", message, remedy, ELEVATION))
+    if not views:
+        plain = folders.read(str(root), options)
+        return replace(plain, problems=[*plain.problems, *problems])
     notes: list[str] = []
     if not any(view.object for view in views):
         views = _with_guessed_objects(views, tables[0], problems, notes)
@@ -108,13 +126,11 @@ def _tables(path: Path) -> list[Path]:
 
 def _lists_angles(path: Path) -> bool:
     """Going by the headings. With actions or episodes, the pictures are frames."""
-    if path.suffix.lower() not in _SUFFIXES:
+    if path.suffix.lower() not in _SUFFIXES or _STEP_WORDS & {*words(path.stem)}:
         return False
     head = first_bytes(path, _HEAD_BYTES).replace(b"\0", b"").lstrip(b"\xfe\xff")
     lines = ({*words(line)} for line in decode_text(head).split("\n")[:_HEAD_LINES])
-    return any(
-        line & _ANGLE_WORDS and not line & {"action", "actions", "episode"} for line in lines
-    )
+    return any(line & _ANGLE_WORDS and not line & _STEP_WORDS for line in lines)
 
 
 def _angle_key(listing: Listing) -> str | None:
@@ -152,18 +168,13 @@ def _text(cell: Any) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).split())
 
 
-def _usable(views: list[_View], table: Path, problems: list[Problem]) -> list[_View]:
+def _usable(views: list[_View], problems: list[Problem]) -> list[_View]:
     usable = [view for view in views if abs(view.degrees) <= 90]
-    remedy = "Give degrees above the horizontal, from -90 to 90."
-    if not usable:
-        raise DataError(f"{table} gives none of the pictures beside it an elevation. {remedy}")
     if others := [view.file for view in views if not abs(view.degrees) <= 90]:
-        count = counted(len(others), "view")
-        message = f"Left out {count} whose elevation is missing or out of range: {a_few(others)}."
+        count = f"Left out {counted(len(others), 'view')}" if usable else "There are only images"
+        message = f"{count} whose elevation is missing or out of range: {a_few(others)}."
+        remedy = "Give degrees above the horizontal, from -90 to 90, or pass --read.no-views."
         problems.append(Problem("warning", message, remedy))
-    if 0 < max(abs(view.degrees) for view in usable) <= 1.571:
-        message = f"The elevations in {table} are so small that they may be radians."
-        problems.append(Problem("warning", message, "If so, call the column elevation_radians."))
     return usable
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from etude.data.cached import id_hash
-from etude.data.formats.views.rendered import COLUMNS, TABLE
+from etude.data.formats.views.table import RENDERED_COLUMNS, RENDERED_TABLE
 from etude.data.problems import a_few, counted
 from etude.errors import ConfigError, DataError
 from etude.families.elevation.config import ViewsConfig
@@ -65,7 +65,7 @@ def write_views(config: ViewsConfig) -> int:
         try:
             work = partial(_render_object, config, draft, stop)
             done = pool.map(work, range(len(counts)), subjects, counts)
-            write_csv(draft / TABLE, _table(done, subjects[: len(counts)], groups))
+            write_csv(draft / RENDERED_TABLE, _table(done, subjects[: len(counts)], groups))
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)
@@ -75,7 +75,7 @@ def write_views(config: ViewsConfig) -> int:
 def _table(
     done: Iterator[list[_View]], subjects: Sequence[_Subject], groups: Sequence[str]
 ) -> Iterator[Sequence[object]]:
-    yield COLUMNS
+    yield RENDERED_COLUMNS
     said = time.monotonic()
     for number, views in enumerate(done):
         yield from ([*view, subjects[number].name, groups[number]] for view in views)
