@@ -41,10 +41,10 @@ class Calibration(nn.Module):
 
         Until a temperature is fitted it spans all of `limits`, since the head's own is too narrow.
         """
-        if temperature is None and not self.is_fitted:
-            return self._around(answer.degrees, *self.limits)
         logits, tail = answer.logits / (temperature or self.temperature), (1 - COVERAGE) / 2
         ends = [quantile(logits, level, self.span) for level in (tail, 1 - tail)]
+        if temperature is None:
+            ends = [end.where(self.objects > 0, self.limits[n]) for n, end in enumerate(ends)]
         return self._around(answer.degrees, *ends)
 
     def constant(self, degrees: Tensor) -> Tensor:
