@@ -16,9 +16,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from etude.families.tokenizer.spec import TokenizerSpec
 from etude.families.world.config import ActionSpace, WorldSpec
 from etude.families.world.model import WorldModel
-from etude.families.world.one_pass import OnePassMemory
-from etude.families.world.recipe import TokenByTokenRecipe
-from etude.families.world.token_by_token import TokenByTokenMemory
+from etude.families.world.recipe import WorldRecipe
 from etude.storage.settings import override
 from etude.workflows.presets import resolve
 
@@ -58,7 +56,7 @@ def millions(module):
 
 
 def training(model, config, clips=2):
-    recipe = TokenByTokenRecipe(model, config, 1, 8).train()
+    recipe = WorldRecipe(model, config, 1, 8).train()
     optimizer = torch.optim.AdamW(model.network.parameters(), fused=True)
     frames = np.random.default_rng(0).integers(256, size=(clips * FRAMES, 128, 128, 3), dtype="u1")
     actions = torch.randint(ACTIONS, (clips, FRAMES))
@@ -81,14 +79,14 @@ def training(model, config, clips=2):
 
 
 @torch.no_grad()
-def imagination(model, one_pass, batch):
+def imagination(model, regression, batch):
     """From one frame's tokens to those of the 19 that fill the context, greedily."""
     network = model.spec.network
     sizes = {"n_embd": network.width, "n_layer": network.layers, "n_head": network.attention_heads}
     gpt = GPT2LMHeadModel(
         GPT2Config(vocab_size=CODES + ACTIONS, n_positions=FRAMES * (TOKENS + 1), **sizes)
     ).eval()
-    first = torch.randint(CODES, (batch, 1, 4, 4))
+    first = torch.randint(CODES, (batch, 1, 1, 4, 4))
     actions = torch.randint(ACTIONS, (batch, FRAMES - 1, 1))
 
     def with_gpt():
@@ -100,21 +98,18 @@ def imagination(model, one_pass, batch):
                 output = gpt(pending, past_key_values=cache, use_cache=True, logits_to_keep=1)
                 cache, pending = output.past_key_values, output.logits[..., :CODES].argmax(dim=-1)
 
-    def token_by_token():
-        memory = TokenByTokenMemory(model.network, first, actions[:, :0])
-        for action in actions.unbind(dim=1):
-            memory.step(action, lambda logits, _: logits.argmax(dim=-1))
+    def autoregressive():
+        model.network.greedy(first, actions)
 
-    def in_one_pass():
-        codes = one_pass.tokenizer.quantizer.codes(first)
-        memory = OnePassMemory(one_pass.network, codes, actions[:, :0])
+    def regressing():
+        memory = regression.network.start(first, actions[:, :0])
         for action in actions.unbind(dim=1):
-            memory.step(action)
+            regression.network.step(memory, action, None, None)
 
     rivals = {
         f"transformers' GPT-2 ({millions(gpt):.1f}M)": with_gpt,
-        f"token by token ({millions(model.network):.1f}M)": token_by_token,
-        f"one pass ({millions(one_pass.network):.1f}M)": in_one_pass,
+        f"autoregressive ({millions(model.network):.1f}M)": autoregressive,
+        f"latent regression ({millions(regression.network):.1f}M)": regressing,
     }
     seconds = race(rivals, rounds=3)
     print(f"Imagining tokens at batch {batch}:")
@@ -138,9 +133,9 @@ if __name__ == "__main__":
     # As wide, as deep and with as many weights, over the same grid of fine codes.
     as_large = {"width": 256, "layers": 10, "expansion": 5}
     fine = override(resolve("world-small"), {"network": as_large})
-    reference, one_pass = build(base, (128, 128)), build(fine, (32, 32))
+    reference, regression = build(base, (128, 128)), build(fine, (32, 32))
     print(f"{torch.get_num_threads()} threads")
     training(reference, base)
     for batch in (1, 16):
-        imagination(reference, one_pass, batch)
+        imagination(reference, regression, batch)
     small()

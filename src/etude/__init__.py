@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from etude.storage.media import Picture as Picture
     from etude.storage.media import Video as Video
     from etude.workflows.collecting import collect_episodes as collect_episodes
+    from etude.workflows.dreaming import dream as dream
     from etude.workflows.elevation import collect_views as collect_views
     from etude.workflows.elevation import elevation as elevation
     from etude.workflows.evaluation import evaluate as evaluate
@@ -48,6 +49,7 @@ _HOMES = {
     "Video": "storage.media",
     "collect_views": "workflows.elevation",
     "elevation": "workflows.elevation",
+    "dream": "workflows.dreaming",
     "evaluate": "workflows.evaluation",
     "collect_episodes": "workflows.collecting",
     "inspect": "workflows.inspection",

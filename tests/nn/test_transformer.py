@@ -24,7 +24,7 @@ def test_a_replaced_row_continues_at_its_own_length(transformer, count):
     cache, fresh = transformer.new_cache(3, 10), transformer.new_cache(1, 2)
     transformer(long, cache)
     transformer(short, fresh)
-    cache.replace(np.array([1]), fresh)
+    cache[np.array([1])] = fresh
 
     outputs = torch.cat([transformer(piece, cache) for piece in following.split(count, 1)], dim=1)
     for row, before in enumerate([long[0], short[0], long[2]]):

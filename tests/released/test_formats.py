@@ -63,6 +63,20 @@ def test_a_run_resumes_by_name_after_its_preset_has_changed(kind, tmp_path, monk
     np.testing.assert_allclose(answer(etude.load(run, "cpu")), expected["finished"], atol=5e-3)
 
 
+@pytest.mark.parametrize("by_name", [True, False])
+def test_a_world_run_whose_config_asks_for_a_classifier_that_it_lacks_resumes(by_name, tmp_path):
+    """Version 1 wrote `judge: true` into any older run that it resumed, and added no network."""
+    run, expected = unpacked("world", tmp_path)
+    with (run / "config.yaml").open("a") as file:
+        file.write("judge: true\nlabels: []\nsuccess_reward: null\n")
+    source = "world-tiny" if by_name else run / "config.yaml"
+    etude.train_preset(source, data=write_data("world", tmp_path), out=run, stop_after=None)
+
+    model = etude.load(run, "cpu")
+    assert model.judge is None
+    np.testing.assert_allclose(answer(model), expected["finished"], atol=5e-3)
+
+
 @pytest.mark.parametrize("kind", [*FAMILIES, "policy-with-camera"])
 def test_migrations_leave_no_setting_to_its_default(kind, tmp_path):
     model = etude.load(unpacked(kind, tmp_path)[0], "cpu")

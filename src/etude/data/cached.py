@@ -172,14 +172,15 @@ class Actions(CachedField):
 class States(CachedField):
     """The state keys side by side, float32 (width,) for each step."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        if not dataset.state_keys:
+    def __init__(self, dataset: Dataset, keys: Sequence[str] = ()) -> None:
+        self.keys = list(keys) or dataset.state_keys
+        if not self.keys:
             raise DataError(f"{dataset.source} has no state. Name its keys with --read.state.")
-        shape = state_of(dataset[0], dataset.state_keys).shape[1:]
-        super().__init__(dataset, "states", dataset.state_keys, shape, np.float32, 4096)
+        shape = state_of(dataset[0], self.keys).shape[1:]
+        super().__init__(dataset, "states", self.keys, shape, np.float32, 4096)
 
     def compute(self, index: int, start: int, stop: int) -> np.ndarray:
-        return state_of(self.dataset[index], self.dataset.state_keys)[start:stop]
+        return state_of(self.dataset[index], self.keys)[start:stop]
 
 
 def state_of(episode: Episode, keys: Sequence[str]) -> np.ndarray:

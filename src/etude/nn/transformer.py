@@ -65,7 +65,12 @@ class KeyValueCache:
         self.lengths += count
         return span
 
-    def replace(self, rows: np.ndarray, other: "KeyValueCache") -> None:
+    def __getitem__(self, rows: np.ndarray) -> "KeyValueCache":
+        cache = KeyValueCache(self.entries[:, :, rows])
+        cache.lengths[:] = self.lengths[rows]
+        return cache
+
+    def __setitem__(self, rows: np.ndarray, other: "KeyValueCache") -> None:
         """Start some rows anew, with the contents of a cache of that many."""
         used = int(other.lengths.max())
         self.entries[:, :, rows, :, :used] = other.entries[..., :used, :]

@@ -10,7 +10,7 @@ def lamp_data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def lamp_run(lamp_data):
-    """One-pass, with every head that has labels."""
+    """Latent regression, with every head that has labels."""
     heads = ["state", "reward", "success"]
     return train(lamp_data, lamp_data.with_name("run"), steps=150, lr=0.01, heads=heads)
 

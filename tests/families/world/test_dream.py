@@ -2,6 +2,7 @@ import av
 import numpy as np
 import pytest
 
+import etude
 from etude.errors import DataError
 from etude.families.world.config import ActionSpace
 from etude.families.world.dream import read_actions
@@ -22,6 +23,12 @@ def test_the_imagined_row_follows_the_true_one(cli, either_run, tmp_path):
     true, imagined = np.array_split(frames_of(tmp_path / "a.mp4"), 2, axis=1)
     assert len(true) == 2 + 7 + 6  # It pauses at the end.
     assert colours_of(imagined) == colours_of(true)
+
+
+def test_python_gives_the_commands_video(cli, lamp_run, tmp_path):
+    cli("dream", lamp_run, "--out", tmp_path / "a.gif", "--steps", 3)
+    video = etude.dream(etude.load(lamp_run), steps=3)
+    assert video.as_image_file() == (tmp_path / "a.gif").read_bytes()
 
 
 def test_actions_come_from_a_file(cli, either_run, tmp_path):
@@ -60,7 +67,7 @@ def test_a_wrong_file_of_actions_is_named(tmp_path, text):
 def test_dream_explains_mistakes(cli, lamp_run, push_data, tmp_path):
     out = ["--out", tmp_path / "a.mp4"]
     for message, arguments in {
-        "only a world model": [lamp_run / "tokenizer", *out],
+        "Name a world model": [lamp_run / "tokenizer", *out],
         "are 2 wide": [lamp_run, *out, "--data", push_data],
         "no file of actions": [lamp_run, *out, "--actions", tmp_path / "absent.csv"],
         "takes no temperature": [lamp_run, *out, "--temperature", 1],

@@ -1,4 +1,4 @@
-"""The token-by-token model against outputs of IRIS itself, reached through `etude import`."""
+"""The autoregressive model against outputs of IRIS itself, reached through `etude import`."""
 
 from dataclasses import replace
 
@@ -14,8 +14,7 @@ from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.spec import PatchNetworkConfig, QuantizerConfig, TokenizerSpec
 from etude.families.world.config import ActionSpace, WorldSpec
 from etude.families.world.model import WorldModel
-from etude.families.world.recipe import TokenByTokenRecipe
-from etude.families.world.token_by_token import TokenByTokenMemory
+from etude.families.world.recipe import WorldRecipe
 from etude.storage.models import write_model
 from etude.workflows.presets import resolve
 
@@ -55,7 +54,7 @@ def model(golden, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def inputs(golden):
-    return golden["in.obs_tokens"].unflatten(2, (2, 2)), golden["in.actions"][..., None]
+    return golden["in.obs_tokens"].unflatten(2, (1, 2, 2)), golden["in.actions"][..., None]
 
 
 def batch_of(golden):
@@ -73,10 +72,6 @@ def close(ours, theirs):
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
 
 
-def greedy(logits, place):
-    return logits.argmax(dim=-1)
-
-
 def test_logits_match(model, golden, inputs):
     logits, summary = model.network(*inputs)
     close(logits, golden["out.logits_observations"][:, :-1])
@@ -86,7 +81,7 @@ def test_logits_match(model, golden, inputs):
 
 
 def test_losses_and_gradients_match(model, golden):
-    recipe = TokenByTokenRecipe(WorldModel(model.spec), resolve("world-base"), 1, 8).eval()
+    recipe = WorldRecipe(WorldModel(model.spec), resolve("world-base"), 1, 8).eval()
     recipe.model.load_state_dict(model.state_dict())
     values, counts = recipe(batch_of(golden), "main", 0), recipe.counts(batch_of(golden))
     losses = {name: values[name].sum() / count for name, count in counts.items()}
@@ -102,7 +97,7 @@ def test_losses_and_gradients_match(model, golden):
 
 
 def test_nothing_but_padding_gives_a_loss_of_zero(model, golden):
-    recipe = TokenByTokenRecipe(model, resolve("world-base"), 1, 8).eval()
+    recipe = WorldRecipe(model, resolve("world-base"), 1, 8).eval()
     batch = batch_of(golden) | {"mask": torch.zeros(3, 4, dtype=torch.bool)}
     counts = recipe.counts(batch)
     assert averages([sums_of(recipe(batch, "main", 0), counts, 3)], counts, 3)["loss"] == 0
@@ -110,26 +105,25 @@ def test_nothing_but_padding_gives_a_loss_of_zero(model, golden):
 
 def test_the_greedy_rollout_matches(model, golden, inputs):
     tokens, actions = inputs
-    memory = TokenByTokenMemory(model.network, tokens[:, :1], actions[:, :0])
-    frames = [memory.step(actions[:, time], greedy)[0] for time in range(3)]
-    assert torch.equal(torch.stack(frames, dim=1).flatten(2), golden["out.greedy_rollout"])
+    frames = model.network.greedy(tokens[:, :1], actions[:, :3])
+    assert torch.equal(frames.flatten(2), golden["out.greedy_rollout"])
 
 
 @pytest.mark.parametrize("prompted", [1, 2, 3, 6])
 def test_cached_logits_are_those_of_a_whole_pass_over_the_sliding_context(model, prompted):
     generator = torch.Generator().manual_seed(0)
-    tokens = torch.randint(19, (2, 12, 2, 2), generator=generator)
+    tokens = torch.randint(19, (2, 12, 1, 2, 2), generator=generator)
     actions = torch.randint(7, (2, 12, 1), generator=generator)
-    memory = TokenByTokenMemory(model.network, tokens[:, :prompted], actions[:, : prompted - 1])
+    memory = model.network.start(tokens[:, :prompted], actions[:, : prompted - 1])
     first = max(0, prompted - 3)
     for time in range(prompted, 12):
         cached = []
 
-        def teach(logits, place, time=time, cached=cached):
+        def teach(logits, noise, time=time, cached=cached):
             cached.append(logits)
-            return tokens[:, time].flatten(1)[:, place]
+            return tokens[:, time].flatten(1)[:, len(cached) - 1]
 
-        memory.step(actions[:, time - 1], teach)
+        model.network.step(memory, actions[:, time - 1], teach, torch.zeros(2, 5))
         first = time - 2 if time - first == 4 else first  # A full context keeps its later half.
         logits, _ = model.network(tokens[:, first : time + 1], actions[:, first : time + 1])
         close(torch.stack(cached, dim=1), logits[:, -4:])

@@ -9,6 +9,7 @@ import torch
 import etude
 from etude.errors import ConfigError, DataError
 from etude.sim.push import CAMERA
+from etude.workflows.presets import resolve
 from tests.engine.recipes import rows
 from tests.families.world.lamp import TOKENS, colours_of, lit, record_lamp, train
 
@@ -64,7 +65,7 @@ def test_samples_follow_the_seed_and_not_the_batch(tokens_run):
     np.testing.assert_array_equal(model.imagine(lit([0]), actions, top_k=1, **hot), greedy)
 
 
-def test_a_one_pass_model_says_that_it_cannot_sample(lamp_run):
+def test_a_regression_model_says_that_it_cannot_sample(lamp_run):
     with pytest.raises(ConfigError, match="takes no temperature"):
         etude.load(lamp_run).imagine(lit([0]), [1], temperature=1)
 
@@ -116,7 +117,7 @@ def test_each_continuous_action_of_a_stride_counts(push_data, clip, tmp_path):
         assert differs.any(axis=(1, 2, 3)).tolist() == [False, True]
 
 
-def test_one_pass_also_works_over_a_codebook(lamp_data, tmp_path):
+def test_regression_also_works_over_a_codebook(lamp_data, tmp_path):
     parent = {"size": 16, "quantizer": {"method": "vq", "codes": 8, "channels": 4}}
     model = etude.load(train(lamp_data, tmp_path, steps=100, lr=0.01, parent=parent))
     assert colours_of(model.imagine(lit([0]), [2, 1, 1, 0])) == [2, 1, 1, 0]
@@ -149,11 +150,35 @@ def test_world_base_trains_on_arrays_of_clips_in_two_processes(cli, tmp_path):
         ((0, 8, 8, 3), np.zeros((2, 2)), "at least one frame"),
         ((8, 8, 3), np.zeros((2, 2)), "time, height, width, 3"),
         ((2, 8, 8, 3), np.full((4, 2), np.nan), "finite"),
+        ((2, 8, 8, 3), np.full((4, 2), 1e300), "finite float32"),
+        ((2, 8, 8, 3), np.full((4, 2), -1e30), "in the data's units"),
     ],
 )
 def test_wrong_arrays_are_explained(model, frames, actions, message):
     with pytest.raises(DataError, match=message):
         model.imagine(np.zeros(frames, np.uint8), actions)
+
+
+def test_imagine_takes_tensors_as_a_planner_holds_them(model, clip):
+    frames, actions = clip[0][:2], torch.tensor(clip[1]).bfloat16().requires_grad_()
+    expected = model.imagine(frames, actions.detach().float().numpy())
+    np.testing.assert_array_equal(model.imagine(torch.tensor(frames), actions), expected)
+
+
+@pytest.mark.parametrize(
+    ("preset", "flag", "value"),
+    [
+        ("world-small", "network.context", 8),
+        ("world-small", "network.attention_heads", 2),
+        ("world-base", "network.recall", True),
+        ("world-base", "network.expansion", 3),
+        ("world-base", "unroll", 2),
+        ("world-base", "grow_unroll", False),
+    ],
+)
+def test_the_other_networks_settings_are_refused(preset, flag, value):
+    with pytest.raises(ConfigError, match=flag.replace("_", ".")):
+        resolve(preset, {flag: value})
 
 
 @pytest.mark.parametrize("action", [3, -1, 0.5])
@@ -170,7 +195,7 @@ def test_an_unknown_class_of_action_is_explained(lamp_run, action):
         ({"classes": (-1, 0, 1)}, "", "from -1 to 1"),
         ({}, "--cameras camra", "Did you mean camera?"),
         ({}, "--heads reward --read.rename next.reward score", "--read.rename KEY reward"),
-        ({}, "--network.architecture token-by-token --parent.preset tokenizer-fine", "compact"),
+        ({}, "--network.architecture autoregressive --parent.preset tokenizer-fine", "compact"),
     ],
 )
 def test_mistakes_are_refused_before_the_parent_trains(cli, tmp_path, data, flags, message):

@@ -307,7 +307,7 @@ _SUMMARIES = {
     "tokenizer-demo": "Under a minute on a CPU. The parent of world-demo.",
     "tokenizer-fine": "62 bits a token, in a few minutes on a CPU. The parent of world-small.",
     "tokenizer-small": "32 bits a token, in ten minutes on a CPU.",
-    "tokenizer-compact": "1,024 codes for token-by-token models, in twelve minutes on a CPU.",
+    "tokenizer-compact": "1,024 codes for autoregressive models, in twelve minutes on a CPU.",
     "tokenizer-gan": "Whole images and a discriminator, in a few minutes on a CPU.",
     "tokenizer-base": "MUSE's f16 VQGAN with 8,192 codes, to fine-tune with --init. For GPUs.",
     "tokenizer-iris": "IRIS's recipe with 512 codes, for GPUs. The parent of world-base.",

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from etude.data.normalizer import Normalizer
 from etude.errors import DataError
-from etude.families.tokenizer.pixels import as_array
+from etude.families.inputs import as_array, as_floats
 from etude.families.world.config import ActionSpace, WorldSpec
 
 Episodes = Callable[[], Iterable[np.ndarray]]
@@ -22,10 +22,12 @@ Episodes = Callable[[], Iterable[np.ndarray]]
 
 _FREQUENCIES = (1.0, 2.0, 4.0, 8.0)
 _WIDEST_WITH_WAVES = 4
-"""A narrow action is often a place in the picture, which sines pin down. On a whole robot's joint
+"""A narrow action is often a position in the image, which sines pin down. On a whole robot's joint
 angles they would only help to memorise episodes."""
 _LARGEST_CHANGE = 6
 """In standard deviations. Jumps beyond it are too rare to learn from."""
+_LARGEST_MULTIPLE = 1000
+"""Of the training data's largest action. Far beyond it, a network overflows."""
 
 
 def checked_actions(actions: ArrayLike, spec: WorldSpec, batch: tuple[int, ...] = ()) -> np.ndarray:
@@ -42,8 +44,7 @@ def checked_actions(actions: ArrayLike, spec: WorldSpec, batch: tuple[int, ...] 
             f"The model takes {spec.stride} actions from one frame to the next, so their number "
             f"must be a multiple of that, not {steps}."
         )
-    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
-        raise DataError("actions must be finite numbers.")
+    array = as_floats(array, "actions")
     if space.discrete and not np.isin(array, range(space.size)).all():
         raise DataError(f"actions must be {space}, as in the training data.")
     grouped = array.reshape(*batch, steps // spec.stride, spec.stride, *space.shape)
@@ -66,6 +67,15 @@ class ActionInput(nn.Module):
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and highest continuous actions of the training data."""
         return self.value.low.cpu().numpy(), self.value.high.cpu().numpy()
+
+    def check_scale(self, actions: np.ndarray) -> None:
+        if not self.space.discrete:
+            largest, usual = np.abs(actions).max(initial=0), np.abs(self.bounds()).max()
+            if largest / _LARGEST_MULTIPLE > max(usual, 1):
+                raise DataError(
+                    f"An action is {largest:.3g} in size, but none in the training data was over "
+                    f"{usual:.3g}. Give actions in the data's units."
+                )
 
 
 class ActionEmbedding(ActionInput):

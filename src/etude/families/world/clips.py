@@ -1,7 +1,7 @@
 """The examples of a world model: runs of frames, with the actions and labels between them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,13 +15,14 @@ from etude.data.keys import OUTCOME_KEYS
 from etude.data.mixture import Mixture
 from etude.data.windows import windows_of
 from etude.errors import DataError
+from etude.families.inputs import cameras_in, state_keys_in
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.tokens import Tokens
 from etude.families.world.config import HORIZON, PROMPT, WorldSpec
 from etude.families.world.labels import KnownStates, Labels, label_of
-from etude.families.world.shapes import cameras_in
 
-_STATES = {"state", "judged_state"}
+_STATES = ("state", "followed_state")
+"""The keys of the state head, and those that the success classifier follows."""
 
 
 @dataclass(frozen=True)
@@ -33,54 +34,48 @@ class Clips:
     real: Tensor
     """False where a frame is padding, beyond the ends of its episode."""
     tokens: Tensor
-    """(..., cameras × rows, columns): the cameras' grids, one above the other. May be empty."""
-    frames: list[Tensor] = field(default_factory=list)
-    """For each camera, uint8 (..., height, width, 3)."""
-    state: Tensor | None = None
-    labels: dict[str, Tensor] = field(default_factory=dict)
+    """(..., cameras, rows, columns). Like the next two, it has no cameras unless asked for."""
+    frames: Tensor
+    """Uint8 (..., cameras, height, width, 3), at the tokenizer's size."""
+    first: Tensor
+    """The tokens of each episode's first frame, with a time axis of 1."""
+    states: dict[str, Tensor]
+    labels: dict[str, Tensor]
     """What followed each frame's actions: the next state, the total reward, whether any of them
     succeeded or ended the episode. NaN where that is not known."""
-    judged_state: Tensor | None = None
-    """As `state`, of the keys that the judge follows. NaN where the data lacks them."""
-    first: Tensor | None = None
-    """The tokens of each episode's first frame, without an axis of time."""
 
     @classmethod
     def of(cls, batch: Mapping[str, Tensor], stride: int) -> "Clips":
         """From collated examples of `clips_of`."""
-
-        def grouped(steps: Tensor) -> Tensor:
-            return steps.unflatten(1, (-1, stride))
-
-        def of_cameras(kind: str) -> list[Tensor]:
-            return [values for name, values in batch.items() if name.startswith(kind)]
-
         actions = batch["actions"]
-        steps = grouped(batch.get("mask", actions.new_ones(actions.shape[:2], dtype=torch.bool)))
-        real, labels = steps[..., 0], {}
+        mask = batch.get("mask", actions.new_ones(actions.shape[:2], dtype=torch.bool))
+        steps, labels = mask.unflatten(1, (-1, stride)), {}
+        real, states = steps[..., 0], {name: batch[name] for name in _STATES if name in batch}
         for name in OUTCOME_KEYS.keys() & batch.keys():
-            total = (grouped(batch[name]) * steps).sum(dim=2)
+            total = (batch[name].view_as(steps) * steps).sum(dim=2)
             labels[name] = total.masked_fill(~real, torch.nan)
-        for name in _STATES & batch.keys():
-            known = batch[name].masked_fill(~real[..., None], torch.nan)
+        for name, values in states.items():
+            known = values.masked_fill(~real[..., None], torch.nan)
             labels[name] = torch.cat([known[:, 1:], torch.nan * known[:, :1]], dim=1)
-        tokens = torch.cat(of_cameras("tokens") or [real[..., None][..., :0]], dim=2)
-        frames, state, judged = of_cameras("frames"), batch.get("state"), batch.get("judged_state")
-        first = torch.cat(of_cameras("first"), dim=2)[:, 0] if "first 0" in batch else None
-        return cls(grouped(actions), real, tokens, frames, state, labels, judged, first)
+
+        def by_camera(kind: str) -> Tensor:
+            parts = [values for name, values in batch.items() if name.startswith(kind)]
+            return torch.stack(parts, dim=2) if parts else steps[..., :0]
+
+        tokens, frames, first = map(by_camera, ("tokens", "frames", "first"))
+        return cls(actions.unflatten(1, (-1, stride)), real, tokens, frames, first, states, labels)
 
     def during(self, start: int, stop: int) -> "Clips":
         span = (slice(None), slice(start, stop))
+        states, labels = ({k: v[span] for k, v in d.items()} for d in (self.states, self.labels))
+        tokens, frames = self.tokens[span], self.frames[span]
         return Clips(
-            self.actions[span],
-            self.real[span],
-            self.tokens[span],
-            [frames[span] for frames in self.frames],
-            None if self.state is None else self.state[span],
-            {name: values[span] for name, values in self.labels.items()},
-            None if self.judged_state is None else self.judged_state[span],
-            self.first,
+            self.actions[span], self.real[span], tokens, frames, self.first, states, labels
         )
+
+    def prompt(self) -> list[np.ndarray]:
+        """Each camera's first `PROMPT` frames."""
+        return list(self.frames[:, :PROMPT].movedim(2, 0).cpu().numpy())
 
 
 def clips_of(
@@ -106,17 +101,18 @@ def clips_of(
         for number, camera in enumerate(cameras_in(dataset, spec.cameras)):
             if tokenizer:
                 found[f"tokens {number}"] = tokens = Tokens(dataset, camera, tokenizer)
-                if spec.judge or spec.network.recall:
+                if spec.judge or spec.network.needs_first_frame:
                     found[f"first {number}"] = _AtFirstStep(tokens)
             if with_frames:
                 found[f"frames {number}"] = Frames(dataset, camera, spec.tokenizer.image_size)
         if spec.judge:
             found["success"] = Labels(dataset, "success", spec.success, lenient=True)
         if spec.judge and spec.judge.state:
-            found["judged_state"] = KnownStates(dataset, spec.judge.state)
-        for label in map(label_of, spec.trained_heads):
-            is_state = label == "state"
-            found[label] = States(dataset) if is_state else Labels(dataset, label, spec.success)
+            found["followed_state"] = KnownStates(dataset, spec.judge.state)
+        if spec.state:
+            found["state"] = States(dataset, state_keys_in(dataset, spec.state))
+        for label in [label_of(head) for head in spec.trained_heads if head != "state"]:
+            found[label] = Labels(dataset, label, spec.success)
         return found
 
     stride, steps = spec.stride, length * spec.stride
@@ -127,7 +123,7 @@ def clips_of(
         steps,
         hop=hop,
         pad=(real[0] * stride, steps - 1 - real[-1] * stride),
-        steps=dict.fromkeys([*seen, *sorted(_STATES)], range(0, steps, stride))
+        steps=dict.fromkeys([*seen, *_STATES], range(0, steps, stride))
         | {f"first {number}": range(1) for number in range(len(spec.cameras))},
     )
 

@@ -2,13 +2,19 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from etude.data.read_config import ReadConfig
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
+from etude.errors import ConfigError
 from etude.families.family import Preset, PresetConfig
 from etude.families.tokenizer.config import STAGES, TokenizerImport, TokenizerSpec, TokenizerStage
 from etude.storage.settings import Settings, free
+
+if TYPE_CHECKING:
+    from etude.families.tokenizer.model import Tokenizer
+    from etude.families.world.dynamics.base import Dynamics
 
 PROMPT = 2
 """True frames that a scored clip starts with. Two show how things move."""
@@ -21,11 +27,14 @@ REFERENCE_HEADS: tuple[Head, ...] = ("reward_sign", "end")
 
 
 @dataclass(frozen=True, kw_only=True)
-class NetworkConfig(Settings):
+class DynamicsConfig(Settings):
     """The network that predicts the next frame."""
 
-    architecture: Literal["one-pass", "token-by-token"] = "one-pass"
-    """`one-pass` regresses all of a frame's codes at once. `token-by-token` is IRIS's transformer:
+    unrolls: ClassVar[bool] = False
+    """Whether it trains through its own predictions."""
+
+    architecture: str
+    """`regression` predicts all of a frame's codes at once. `autoregressive` is IRIS's transformer:
     slower to train and to run, but it can sample different futures."""
     width: int = 64
     """Size of the hidden vectors."""
@@ -33,33 +42,82 @@ class NetworkConfig(Settings):
     """Residual layers."""
     dropout: float = 0.0
     """Share of each layer's output dropped in training."""
-    expansion: int = 2
-    """One-pass: how many times wider the inside of a layer is."""
-    recall: bool = False
-    """One-pass: also remember an episode's first frame, so that what an object has covered comes
-    back whole. For a fixed camera."""
-    attention_heads: int = 4
-    """Token-by-token: heads of attention."""
-    context: int = 20
-    """Token-by-token: the most frames that it sees at once."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("width", "layers", "expansion", "attention_heads")
+        self.require_positive("width", "layers")
         self.require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
-        self.require("context", self.context >= 2, "at least 2")
-        self.require("recall", self.is_one_pass or not self.recall, "off for token-by-token")
-        divides = self.is_one_pass or self.width % self.attention_heads == 0
-        self.require("attention_heads", divides, f"a divisor of the width, {self.width}")
 
     @property
-    def is_one_pass(self) -> bool:
-        return self.architecture == "one-pass"
+    def needs_first_frame(self) -> bool:
+        return False
 
-    @classmethod
-    def migrate(cls, values: dict[str, Any], version: int) -> None:
-        if version < 2:
-            values.setdefault("recall", False)
+    def check_vocabulary(self, vocabulary: int) -> None:
+        """Refuse a tokenizer with so many tokens, if need be."""
+
+    def build(self, spec: "WorldSpec", tokenizer: "Tokenizer") -> "Dynamics":
+        """It imports the network only now, so that `--help` does not wait for torch."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionConfig(DynamicsConfig):
+    unrolls = True
+
+    architecture: Literal["regression"] = "regression"
+    expansion: int = 2
+    """How many times wider the inside of a layer is."""
+    recall: bool = False
+    """Also remember an episode's first frame, so that what was occluded comes back whole. For a
+    fixed camera."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("expansion")
+
+    @property
+    def needs_first_frame(self) -> bool:
+        return self.recall
+
+    def build(self, spec: "WorldSpec", tokenizer: "Tokenizer") -> "Dynamics":
+        from etude.families.world.dynamics.regression import LatentRegression
+
+        return LatentRegression(self, spec, tokenizer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AutoregressiveConfig(DynamicsConfig):
+    architecture: Literal["autoregressive"] = "autoregressive"
+    attention_heads: int = 4
+    """Heads of attention."""
+    context: int = 20
+    """The most frames that it sees at once."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("context", self.context >= 2, "at least 2")
+        divides = self.attention_heads > 0 and self.width % self.attention_heads == 0
+        self.require("attention_heads", divides, f"a divisor of the width, {self.width}")
+
+    def check_vocabulary(self, vocabulary: int) -> None:
+        if vocabulary > 2**18:
+            raise ConfigError(
+                f"An autoregressive model chooses among all tokens, so it takes at most "
+                f"{2**18:,}, and this tokenizer has 2^{math.log2(vocabulary):.0f}. "
+                "Use one of tokenizer-compact, as with --parent.preset tokenizer-compact."
+            )
+
+    def build(self, spec: "WorldSpec", tokenizer: "Tokenizer") -> "Dynamics":
+        from etude.families.world.dynamics.autoregressive import Autoregressive
+
+        return Autoregressive(self, spec, tokenizer)
+
+
+def _split_network(network: dict[str, Any]) -> dict[str, Any]:
+    """In version 1, one class held the settings of both networks."""
+    kind = RegressionConfig if network["architecture"] == "one-pass" else AutoregressiveConfig
+    values = {"recall": False} | network | {"architecture": kind.architecture}
+    return {name: value for name, value in values.items() if name in kind.__dataclass_fields__}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +139,7 @@ class WorldConfig(PresetConfig):
     tokenizer: str | None = free(None)
     """A trained tokenizer. Without it, one is trained first into RUN/tokenizer."""
     parent: ParentConfig = _parent("tokenizer-fine")
-    network: NetworkConfig = NetworkConfig()
+    network: DynamicsConfig = RegressionConfig()
     cameras: tuple[str, ...] = ()
     """The cameras to imagine, or `all`. By default those of --read.cameras, or else the first."""
     stride: int = 1
@@ -89,8 +147,8 @@ class WorldConfig(PresetConfig):
     heads: tuple[Head, ...] = ()
     """What to predict besides frames. `reward` is the number, and `reward_sign` −1, 0 or 1."""
     judge: bool = True
-    """If the data says which episodes succeeded, also train the judge that `etude rank` needs. It
-    changes no imagined frame."""
+    """If the data says which episodes succeeded, also train the success classifier that `etude
+    rank` needs. It changes no imagined frame."""
     labels: tuple[str, ...] = free(())
     """CSV files with the columns `episode` and `success`: one for each of --data and then of
     --val-data, or `none`."""
@@ -99,12 +157,12 @@ class WorldConfig(PresetConfig):
     keep_detail: bool = True
     """Wherever nothing is predicted to move, show the prompt's own pixels, not decoded ones."""
     unroll: int = 4
-    """One-pass: frames imagined in a row for each example, so that it meets its own errors."""
+    """Frames imagined in a row for each example, so that it meets its own errors."""
     grow_unroll: bool = True
-    """One-pass: go from one frame to --unroll in equal parts of the budget."""
+    """Go from one frame to --unroll in equal parts of the budget."""
     corruption: float = 0.0
-    """Against drift. One-pass: noise on the codes that an example starts from. Token-by-token: the
-    largest share of input tokens that are replaced at random."""
+    """Against drift. Regression: noise on the codes that an example starts from. Autoregressive:
+    the largest share of input tokens that are replaced at random."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -120,6 +178,15 @@ class WorldConfig(PresetConfig):
         super().migrate(values, version)
         if version < 2:
             values |= {"judge": False, "labels": [], "success_reward": None} | values
+            values["network"] = _split_network(values["network"])
+
+    def unused(self) -> dict[str, str]:
+        unused = super().unused()
+        if not self.network.unrolls:
+            unused |= dict.fromkeys(["unroll", "grow_unroll"], "--network.architecture regression")
+        if not (self.judge or "success" in self.heads):
+            unused |= dict.fromkeys(["labels", "success_reward"], "--judge, or --heads success")
+        return unused
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -144,14 +211,14 @@ class ActionSpace(Settings):
 class SuccessSpec(Settings):
     """What says which steps succeeded, in place of the data's own flags."""
 
-    marks: dict[str, dict[str, bool]] = field(default_factory=dict)
+    labels: dict[str, dict[str, bool]] = field(default_factory=dict)
     """From --labels: by a data set's fingerprint, and then by episode."""
     reward: float | None = None
     """The least reward of a step that succeeded."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class JudgeSpec(Settings):
+class ClassifierSpec(Settings):
     state: dict[str, int] = field(default_factory=dict)
     """The width of each key of the state that it follows."""
 
@@ -161,7 +228,7 @@ class WorldSpec(Settings):
     """All that it takes to rebuild a trained world model."""
 
     tokenizer: TokenizerSpec
-    network: NetworkConfig
+    network: DynamicsConfig
     actions: ActionSpace
     cameras: tuple[str, ...]
     stride: int = 1
@@ -172,7 +239,7 @@ class WorldSpec(Settings):
     """Those of `heads` that the data had no labels for. They are stored, but never used."""
     state: dict[str, int] = field(default_factory=dict)
     """The width of each key that the state head predicts."""
-    judge: JudgeSpec | None = None
+    judge: ClassifierSpec | None = None
     success: SuccessSpec = SuccessSpec()
     keep_detail: bool = False
     read: ReadConfig = ReadConfig()
@@ -182,6 +249,8 @@ class WorldSpec(Settings):
     def migrate(cls, values: dict[str, Any], version: int) -> None:
         if version < 2:
             values |= {"judge": None, "success": {"marks": {}, "reward": None}} | values
+            values["success"]["labels"] = values["success"].pop("marks")
+            values["network"] = _split_network(values["network"])
 
     @property
     def trained_heads(self) -> tuple[Head, ...]:
@@ -205,6 +274,37 @@ class WorldImport(TokenizerImport):
         self.require_positive("heads")
 
 
+@dataclass(frozen=True, kw_only=True)
+class DreamConfig(Settings):
+    data: tuple[str, ...] = ()
+    """Data to take the clips from. By default the episodes that the run held out."""
+    held_out: bool = False
+    """--data is where the run's own data lies now. Use only its held-out episodes."""
+    clips: int = 4
+    """How many episodes to show side by side."""
+    steps: int = 40
+    """How many frames to imagine."""
+    actions: Path | None = None
+    """Take these actions instead, all of them, from each episode's first frame: CSV, JSON, .npy or
+    parquet, with one action a row."""
+    temperature: float = 0.0
+    """Above 0, an autoregressive model samples."""
+    top_k: int | None = None
+    """Sample from only this many of the likeliest tokens."""
+    seed: int = 0
+    """Decides the samples."""
+    device: str = "auto"
+    """cpu, cuda, cuda:N or mps."""
+    out: Path | None = None
+    """The video to write: .mp4, .webm or .gif."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("clips", "steps", "top_k")
+        self.require_not_negative("temperature", "seed")
+        self.require_video("out")
+
+
 _TINY = WorldConfig(
     steps=40,
     batch_size=8,
@@ -214,15 +314,13 @@ _TINY = WorldConfig(
     ema=EmaConfig(decay=0.9),
     validation=ValidationConfig(max_examples=8),
     parent=_parent("tokenizer-tiny"),
-    network=NetworkConfig(width=32, layers=2, dropout=0.1),
+    network=RegressionConfig(width=32, layers=2, dropout=0.1),
     unroll=2,
     corruption=0.02,
 )
 _TOKENS_TINY = replace(
     _TINY,
-    network=NetworkConfig(
-        architecture="token-by-token", width=32, layers=1, dropout=0.1, context=4
-    ),
+    network=AutoregressiveConfig(width=32, layers=1, dropout=0.1, context=4),
     heads=REFERENCE_HEADS,
     corruption=0.1,
 )
@@ -236,14 +334,14 @@ _SMALL = WorldConfig(
     ),
     schedule=ScheduleConfig(name="linear"),
     validation=ValidationConfig(metric="psnr", mode="max", max_examples=96),
-    network=NetworkConfig(width=96),
+    network=RegressionConfig(width=96),
 )
 _DEMO = replace(
     _SMALL,
     steps=2500,
     lr=0.01,
     eval_every=500,
-    network=NetworkConfig(),
+    network=RegressionConfig(),
     parent=_parent("tokenizer-demo"),
 )
 _BASE = WorldConfig(
@@ -255,14 +353,14 @@ _BASE = WorldConfig(
     schedule=ScheduleConfig(name="constant", warmup=0),
     validation=ValidationConfig(max_examples=2048),
     parent=_parent("tokenizer-iris"),
-    network=NetworkConfig(architecture="token-by-token", width=256, layers=10, dropout=0.1),
+    network=AutoregressiveConfig(width=256, layers=10, dropout=0.1),
     heads=REFERENCE_HEADS,
     keep_detail=False,
 )
 
 PRESETS = {
     "world-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
-    "world-tokens-tiny": Preset("The same, token by token.", _TOKENS_TINY),
+    "world-tokens-tiny": Preset("The same, autoregressive.", _TOKENS_TINY),
     "world-demo": Preset("A few minutes on a CPU. Enough for the push task.", _DEMO),
     "world-small": Preset("A quarter of an hour on a CPU, tokenizer included.", _SMALL),
     "world-base": Preset("IRIS's transformer over 512 codes, for GPUs.", _BASE),

@@ -1,6 +1,5 @@
 """Imagined video, beside the true one."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,12 +16,10 @@ from etude.families.world import shapes
 from etude.families.world.actions import checked_actions
 from etude.families.world.clips import horizon_of
 from etude.families.world.config import PROMPT, WorldSpec
-from etude.families.world.imagination import GREEDY, Imagination, Prompt
+from etude.families.world.imagination import GREEDY, continued
 from etude.families.world.model import WorldModel
 from etude.nn.sampling import Sampler
 from etude.storage.media import Video
-
-log = logging.getLogger(__name__)
 
 ACTION_FILES = (".csv", ".tsv", ".json", ".jsonl", ".npy", ".npz", ".parquet")
 
@@ -32,7 +29,7 @@ _LARGEST_SIDE = 384
 _NOT_ACTIONS = {"", "t", "time", "timestamp", "step", "frame", "frame_index", "index"}
 
 
-def dream(
+def dream_of_episodes(
     model: WorldModel, corpus: Corpus, count: int, steps: int, sampler: Sampler, seed: int
 ) -> Video:
     """Compare the middle `steps` frames of `count` episodes, spread over a corpus."""
@@ -56,15 +53,16 @@ def dream_of_actions(
     model: WorldModel, corpus: Corpus, count: int, actions: np.ndarray, sampler: Sampler, seed: int
 ) -> Video:
     """Take the same actions, (time, stride, ...), from the first frames of `count` episodes."""
-    if not model.spec.actions.discrete:
-        low, high = model.network.actions.bounds()
-        if outside := int(((actions < low) | (actions > high)).any(axis=-1).sum()):
-            log.warning(f"{outside} of the actions lie outside the range of the training data.")
+    model.network.actions.check_scale(actions)
     chosen = _spread(model, corpus, count, shortest=1)
     starts = [[_sized(model, episode[key][:1]) for key in cameras] for episode, cameras in chosen]
     steps = np.stack([actions] * len(chosen))
     videos = _continued(model, list(np.stack(starts, axis=1)), steps, sampler, seed)
     caption = f"The model sees one frame, and then only actions, for {len(actions)} steps."
+    if not model.spec.actions.discrete:
+        low, high = model.network.actions.bounds()
+        if outside := int(((actions < low) | (actions > high)).any(axis=-1).sum()):
+            caption += f" Of those, {outside} lie outside the range of the training data."
     return _video(model, {"Imagined": videos}, np.full(len(chosen), 1 + len(actions)), caption)
 
 
@@ -76,7 +74,7 @@ def comparison(
     sampler: Sampler = GREEDY,
     seed: int = 0,
 ) -> Video:
-    """A column for each clip: the truth, the model's guess, and its guess from other actions.
+    """A column for each clip: the truth, the prediction, and the prediction from other actions.
 
     Args:
         cameras: Each uint8 (clips, time, height, width, 3).
@@ -133,9 +131,7 @@ def _continued(
     model: WorldModel, frames: list[np.ndarray], actions: np.ndarray, sampler: Sampler, seed: int
 ) -> list[np.ndarray]:
     """For each camera, the prompt and then what the model imagines."""
-    between = frames[0].shape[1] - 1
-    prompt = Prompt(frames, actions[:, :between], seeds=[(seed, n) for n in range(len(actions))])
-    futures = Imagination(model, prompt, sampler).videos(actions[:, between:])
+    futures = continued(model, frames, actions, sampler, seed)
     return [np.concatenate(parts, axis=1) for parts in zip(frames, futures, strict=True)]
 
 

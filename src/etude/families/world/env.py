@@ -3,19 +3,17 @@
 import math
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
 from etude.families.world.imagination import GREEDY, Imagination, Prompt
+from etude.families.world.networks import WorldNetworks
 from etude.families.world.starts import Start, mirrored
 from etude.nn.sampling import Sampler
 from etude.sim.env import Episode, Outcome
 from etude.sim.tasks import Cameras, Observation
-
-if TYPE_CHECKING:
-    from etude.families.world.model import WorldModel
 
 Arrays = dict[str, np.ndarray]
 """With a leading axis of episodes."""
@@ -31,7 +29,7 @@ class ImaginedBatch:
     """Futures of some first steps, with the state and the success that are read from them."""
 
     def __init__(
-        self, model: "WorldModel", first: Sequence[Observation], seeds: Any, sampler: Sampler
+        self, model: WorldNetworks, first: Sequence[Observation], seeds: Any, sampler: Sampler
     ) -> None:
         def joined(widths: Mapping[str, int]) -> np.ndarray:
             parts = [np.stack([step[key].reshape(-1) for step in first]) for key in widths]
@@ -78,7 +76,7 @@ class ImaginedBatch:
 class WorldModelEnv:
     """An episode for each start. Its metric `out_of_range` is the share of such actions."""
 
-    model: "WorldModel"
+    model: WorldNetworks
     starts: Sequence[Start]
     sampler: Sampler = GREEDY
     seed: int = 0
@@ -132,7 +130,7 @@ class WorldModelEnv:
         return np.array([self.running.index(episode) for episode in episodes])
 
 
-def frame_rate(model: "WorldModel") -> float:
+def frame_rate(model: WorldNetworks) -> float:
     return (model.spec.fps or _DEFAULT_FPS) / model.spec.stride
 
 

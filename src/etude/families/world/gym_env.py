@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -19,11 +19,9 @@ from etude.families.inputs import as_array
 from etude.families.world import shapes
 from etude.families.world.actions import checked_actions
 from etude.families.world.env import Arrays, ImaginedBatch, frame_rate, split_state
+from etude.families.world.networks import WorldNetworks
 from etude.families.world.starts import data_keys, first_step
 from etude.nn.sampling import Sampler
-
-if TYPE_CHECKING:
-    from etude.families.world.model import WorldModel
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -33,7 +31,7 @@ class ImaginedVectorEnv(VectorEnv):
 
     def __init__(
         self,
-        model: "WorldModel",
+        model: WorldNetworks,
         data: str | Path | Dataset,
         num_envs: int,
         *,
@@ -161,7 +159,7 @@ class ImaginedEnv(gymnasium.Env[Arrays, Any]):
 
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 
-    def __init__(self, model: "WorldModel", data: str | Path | Dataset, **options: Any) -> None:
+    def __init__(self, model: WorldNetworks, data: str | Path | Dataset, **options: Any) -> None:
         self.batch = ImaginedVectorEnv(model, data, 1, **options)
         self.metadata = self.metadata | {"render_fps": self.batch.metadata["render_fps"]}
         self.render_mode = self.batch.render_mode
@@ -191,7 +189,7 @@ class ImaginedEnv(gymnasium.Env[Arrays, Any]):
         return self.batch.images[0] if self.render_mode else None
 
 
-def _action_space(model: "WorldModel") -> spaces.Space[Any]:
+def _action_space(model: WorldNetworks) -> spaces.Space[Any]:
     """Continuous actions are bounded by the range of the training data."""
     space, stride = model.spec.actions, model.spec.stride
     if space.discrete:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from etude.data.cached import state_of
 from etude.data.episode import Dataset
 from etude.data.normalizer import Normalizer
+from etude.families.inputs import state_keys_in
 from etude.families.world.clips import Clips
 from etude.families.world.config import Head, WorldSpec
 from etude.families.world.labels import Labels, label_of
@@ -17,7 +18,7 @@ from etude.families.world.labels import Labels, label_of
 _CLASSES = {"reward_sign": 3, "success": 2, "end": 2}
 _STATE_NOISE = 0.05
 """In standard deviations. A head that could trust the last state would only add up its errors;
-this one learns to correct them from the picture."""
+this one learns to correct them from the image."""
 
 
 def head(inputs: int, width: int, outputs: int) -> nn.Sequential:
@@ -32,7 +33,8 @@ class Heads(nn.Module):
 
     def __init__(self, spec: WorldSpec, inputs: int) -> None:
         super().__init__()
-        self.trained, state_width = spec.trained_heads, sum(spec.state.values())
+        self.trained, self.widths = spec.trained_heads, spec.state
+        state_width = sum(spec.state.values())
         outputs = _CLASSES | {"reward": 1, "state": state_width}
         self.networks = nn.ModuleDict(
             {
@@ -48,24 +50,25 @@ class Heads(nn.Module):
 
     def fit(self, datasets: Sequence[Dataset]) -> None:
         if "state" in self.trained:
-            self.state.fit(state_of(e, dataset.state_keys) for dataset in datasets for e in dataset)
+            keyed = [(dataset, state_keys_in(dataset, self.widths)) for dataset in datasets]
+            self.state.fit(state_of(e, keys) for dataset, keys in keyed for e in dataset)
         if "reward" in self.trained:
             self.reward.fit(_known_rewards(datasets))
 
     def forward(self, summary: Tensor, state: Tensor | None) -> dict[str, Tensor]:
-        """The next state and the reward in the data's units, and the chances of the rest."""
-        guesses: dict[str, Tensor] = {}
+        """The next state and the reward in the data's units, and the rest as probabilities."""
+        predicted: dict[str, Tensor] = {}
         for name in self.trained:
             output = self._output(name, summary, state)
             if name == "state":
-                guesses[name] = self.state.restore(output, clip=True)
+                predicted[name] = self.state.restore(output, clip=True)
             elif name == "reward":
-                guesses[name] = self.reward.restore(output)[..., 0]
+                predicted[name] = self.reward.restore(output)[..., 0]
             elif name == "reward_sign":
-                guesses.setdefault("reward", output.argmax(dim=-1).float() - 1)
+                predicted.setdefault("reward", output.argmax(dim=-1).float() - 1)
             else:
-                guesses[name] = output.softmax(dim=-1)[..., 1]
-        return guesses
+                predicted[name] = output.softmax(dim=-1)[..., 1]
+        return predicted
 
     def known(self, clips: Clips) -> dict[str, Tensor]:
         """Where each head has a label, bool (batch, time)."""
@@ -77,7 +80,7 @@ class Heads(nn.Module):
         losses: dict[str, Tensor] = {}
         known = self.known(clips)
         for name in self.trained:
-            output = self._output(name, summary, clips.state)
+            output = self._output(name, summary, clips.states.get("state"))
             label = clips.labels[label_of(name)].nan_to_num(0, 0, 0)
             if name == "state":
                 loss = ((output - self.state(label)).square().mean(dim=-1) + 1e-4).sqrt()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,13 +11,9 @@ from torch import Tensor
 from etude.data.frames import resize
 from etude.errors import ConfigError
 from etude.families.tokenizer.pixels import to_floats, to_uint8
-from etude.families.world.canvas import Canvas
-from etude.families.world.one_pass import OnePassMemory, OnePassNetwork
-from etude.families.world.token_by_token import TokenByTokenMemory
+from etude.families.world.detail import detail_of, render
+from etude.families.world.networks import WorldNetworks
 from etude.nn.sampling import Sampler
-
-if TYPE_CHECKING:
-    from etude.families.world.model import WorldModel
 
 GREEDY = Sampler()
 
@@ -36,92 +32,85 @@ class Prompt:
     """For sampling, one for each future, so that none depends on what shares its batch."""
 
 
-@dataclass(frozen=True)
-class Outcome:
-    frames: list[np.ndarray]
-    """For each camera, uint8 (batch, height, width, 3) in the prompt's size."""
-    guesses: dict[str, np.ndarray]
-    """The heads' answers, by label."""
-
-
 class Imagination:
     @torch.no_grad()
-    def __init__(self, model: "WorldModel", prompt: Prompt, sampler: Sampler = GREEDY) -> None:
+    def __init__(self, model: WorldNetworks, prompt: Prompt, sampler: Sampler = GREEDY) -> None:
         self.model, self.sampler = model, sampler
-        tokenizer, network, spec = model.tokenizer, model.network, model.spec
-        if sampler.temperature and spec.network.is_one_pass:
+        tokenizer, network, count = model.tokenizer, model.network, prompt.frames[0].shape[1]
+        if sampler.temperature and not network.noise_width:
             raise ConfigError(
-                "A one-pass model imagines one future, so it takes no temperature. "
-                "A token-by-token model, such as world-base, samples."
+                f"A {model.spec.network.architecture} model imagines one future, so it takes no "
+                "temperature. An autoregressive model, such as world-base, samples."
             )
-        used = 2 if spec.network.is_one_pass else spec.network.context - 1
-        seen = [frames[:, -used:] for frames in prompt.frames]
-        if spec.network.recall and prompt.frames[0].shape[1] > used:
-            seen = [frames[:, [0, -2, -1]] for frames in prompt.frames]
-        views = [self._encode(frames) for frames in seen]
-        self.canvases = [
-            Canvas(
-                tokenizer, to_floats(frames[:, -1], model.device), tokens[:, -1], spec.keep_detail
-            )
-            for frames, tokens in zip(seen, views, strict=True)
+        used = network.remembered(count)
+        tokens = torch.stack([self._encode(frames[:, used]) for frames in prompt.frames], dim=2)
+        self.memory = network.start(tokens, self._tensor(prompt.actions[:, count - len(used) :]))
+        first, codes = (tokenizer.quantizer.codes(tokens[:, index]) for index in (0, -1))
+        generators = np.array([np.random.default_rng(s) for s in prompt.seeds or [0] * len(codes)])
+        self.own: dict[str, Any] = {"first": first, "codes": codes, "generators": generators}
+        if prompt.state is not None:
+            self.own["state"] = self._tensor(prompt.state)
+        self.sizes = [frames.shape[2:4] for frames in prompt.frames]
+        self.details = [
+            detail_of(tokenizer, to_floats(frames[:, -1], model.device), codes[:, camera])
+            if model.spec.keep_detail
+            else {}
+            for camera, frames in enumerate(prompt.frames)
         ]
-        tokens = torch.cat(views, dim=2)
-        actions = self._tensor(prompt.actions[:, prompt.actions.shape[1] + 1 - tokens.shape[1] :])
-        self.codes = tokenizer.quantizer.codes(tokens[:, -1])
-        """Of the latest frame, (batch, cameras × rows, columns, channels)."""
-        self.first = tokenizer.quantizer.codes(tokens[:, 0])
-        """The same of the earliest frame in memory."""
-        self.memory: Any
-        if isinstance(network, OnePassNetwork):
-            self.memory = OnePassMemory(network, tokenizer.quantizer.codes(tokens), actions)
-        else:
-            self.memory = TokenByTokenMemory(network, tokens, actions)
-        self.state = None if prompt.state is None else self._tensor(prompt.state)
-        self.generators = [np.random.default_rng(seed) for seed in prompt.seeds]
 
-    @torch.no_grad()
-    def step(self, actions: np.ndarray) -> Outcome:
-        """Take each future's actions up to its next frame, (batch, stride[, width])."""
-        guesses = self.advance(actions)
-        return Outcome(self.draw(), guesses)
+    @property
+    def codes(self) -> Tensor:
+        """Of the latest frame, (batch, cameras, rows, columns, channels)."""
+        return self.own["codes"]
+
+    @property
+    def first(self) -> Tensor:
+        """The same of the earliest true frame in memory."""
+        return self.own["first"]
 
     @torch.no_grad()
     def advance(self, actions: np.ndarray) -> dict[str, np.ndarray]:
-        """The same without drawing the frames. Returns the heads' answers."""
-        self.codes, summary = self._advance(self._tensor(actions))
-        guesses = {} if self.state is None else self.model.heads(summary, self.state)
-        self.state = guesses.get("state", self.state)
-        return {name: values.cpu().numpy().copy() for name, values in guesses.items()}
+        """Take (batch, stride[, width]) actions. Returns what the heads predict, by label."""
+        own, network = self.own, self.model.network
+        noise = np.stack([g.random(network.noise_width, np.float32) for g in own["generators"]])
+        own["codes"], summary = network.step(
+            self.memory, self._tensor(actions), self.sampler, self._tensor(noise)
+        )
+        predicted = self.model.heads(summary, own["state"]) if "state" in own else {}
+        if "state" in predicted:
+            own["state"] = predicted["state"]
+        return {label: values.cpu().numpy().copy() for label, values in predicted.items()}
 
     @torch.no_grad()
     def draw(self, rows: np.ndarray | slice = slice(None)) -> list[np.ndarray]:
-        """The latest frames of some futures, as `Outcome.frames`."""
-        views = zip(self.canvases, self.codes[rows].chunk(len(self.canvases), dim=1), strict=True)
-        return [to_uint8(canvas.draw(part, rows)) for canvas, part in views]
+        """Each camera's latest frames, uint8 (rows, height, width, 3) in the prompt's size."""
+        cameras = zip(self.codes[rows].unbind(dim=1), self.sizes, self.details, strict=True)
+        return [
+            to_uint8(render(self.model.tokenizer, codes, size, _rows_of(detail, rows)))
+            for codes, size, detail in cameras
+        ]
 
     def videos(self, actions: np.ndarray) -> list[np.ndarray]:
         """For each camera, the frames that follow actions of shape (batch, time, ...)."""
-        steps = [self.step(action).frames for action in actions.swapaxes(0, 1)]
+        steps = []
+        for action in actions.swapaxes(0, 1):
+            self.advance(action)
+            steps.append(self.draw())
         return [np.stack(frames, axis=1) for frames in zip(*steps, strict=True)]
 
     def replace(self, rows: np.ndarray, other: "Imagination") -> None:
         """Start some futures anew, as those of another batch."""
-        self.memory.replace(rows, other.memory)
-        self.first[rows], self.codes[rows] = other.first, other.codes
-        for mine, theirs in zip(self.canvases, other.canvases, strict=True):
-            mine.replace(rows, theirs)
-        if self.state is not None and other.state is not None:
-            self.state[rows] = other.state
-        for row, generator in zip(rows, other.generators, strict=True):
-            self.generators[row] = generator
+        for mine, theirs in zip(self._parts(), other._parts(), strict=True):
+            for name, values in theirs.items():
+                mine[name][rows] = values
 
     def keep(self, rows: np.ndarray) -> None:
         """Go on with only some of the futures."""
-        for part in (self.memory, *self.canvases):
-            part.keep(rows)
-        self.first, self.codes = self.first[rows], self.codes[rows]
-        self.state = None if self.state is None else self.state[rows]
-        self.generators = [self.generators[row] for row in rows] if self.generators else []
+        for part in self._parts():
+            part |= _rows_of(part, rows)
+
+    def _parts(self) -> list[dict[str, Any]]:
+        return [self.memory, self.own, *self.details]
 
     def _encode(self, frames: np.ndarray) -> Tensor:
         tokenizer = self.model.tokenizer
@@ -129,20 +118,22 @@ class Imagination:
         tokens = self._tensor(tokenizer.encode(sized.reshape(-1, *sized.shape[2:])))
         return tokens.unflatten(0, frames.shape[:2])
 
-    def _advance(self, actions: Tensor) -> tuple[Tensor, Tensor]:
-        quantizer = self.model.tokenizer.quantizer
-        if isinstance(self.memory, OnePassMemory):
-            codes, summary = self.memory.step(actions)
-            # A decoder of FSQ's codes makes sense of what lies between them. A codebook's does not.
-            is_smooth = self.model.spec.tokenizer.quantizer.method == "fsq"
-            return codes if is_smooth else quantizer.codes(quantizer.tokens(codes)), summary
-
-        chances = np.zeros((len(actions), self.memory.network.block), np.float32)
-        for row, generator in zip(chances, self.generators, strict=False):
-            generator.random(dtype=np.float32, out=row)
-        drawn = self._tensor(chances)
-        tokens, summary = self.memory.step(actions, lambda x, at: self.sampler(x, drawn[:, at]))
-        return quantizer.codes(tokens), summary
-
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.model.device)
+
+
+def _rows_of(values: dict[str, Any], rows: np.ndarray | slice) -> dict[str, Any]:
+    return {name: value[rows] for name, value in values.items()}
+
+
+def continued(
+    model: WorldNetworks,
+    frames: Sequence[np.ndarray],
+    actions: np.ndarray,
+    sampler: Sampler = GREEDY,
+    seed: int = 0,
+) -> list[np.ndarray]:
+    """Each camera's frames after the true ones, given the actions from the first of those on."""
+    between = frames[0].shape[1] - 1
+    prompt = Prompt(frames, actions[:, :between], seeds=[(seed, n) for n in range(len(actions))])
+    return Imagination(model, prompt, sampler).videos(actions[:, between:])

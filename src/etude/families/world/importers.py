@@ -14,7 +14,13 @@ from etude.errors import ConfigError, RunError
 from etude.families.tokenizer import importers as tokenizers
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.spec import TokenizerSpec
-from etude.families.world.config import ActionSpace, Head, NetworkConfig, WorldImport, WorldSpec
+from etude.families.world.config import (
+    ActionSpace,
+    AutoregressiveConfig,
+    Head,
+    WorldImport,
+    WorldSpec,
+)
 from etude.families.world.model import WorldModel
 from etude.storage.external import ExternalCheckpoint
 from etude.storage.models import StoredModel
@@ -144,8 +150,7 @@ def _spec(
     theirs: Mapping[str, Tensor], tokenizer: Tokenizer, context: int, heads: int | None
 ) -> WorldSpec:
     layers = {match[1] for name in theirs if (match := re.match(r"transformer.blocks.(\d+)", name))}
-    network = NetworkConfig(
-        architecture="token-by-token",
+    network = AutoregressiveConfig(
         width=theirs[_TOKENS].shape[1],
         layers=len(layers),
         attention_heads=_DEFAULT_ATTENTION_HEADS if heads is None else heads,

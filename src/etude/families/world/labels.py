@@ -26,14 +26,14 @@ def has_label(dataset: Dataset, label: str, success: SuccessSpec = OWN_FLAGS) ->
     if label != "success":
         return _key(dataset, label) is not None
     return (
-        dataset.fingerprint in success.marks
+        dataset.fingerprint in success.labels
         or _success_column(dataset, success)[0] is not None
         or any(episode.success is not None for episode in dataset)
     )
 
 
 def pays_only_for_success(datasets: Sequence[Dataset]) -> bool:
-    """Whether rewards are 0 or 1, as robomimic's and LIBERO's are. Judged from some episodes."""
+    """Whether rewards are 0 or 1, as robomimic's and LIBERO's are. Decided from some episodes."""
     seen: set[float] = set()
     for dataset in datasets:
         key = _key(dataset, "reward")
@@ -56,18 +56,18 @@ class Labels(CachedField):
     ) -> None:
         self.label, self.lenient = label, lenient
         self.column, self.least = _key(dataset, label), None
-        self.marks: Mapping[str, bool] = {}
+        self.outcomes: Mapping[str, bool] = {}
         if label == "success":
             self.column, self.least = _success_column(dataset, success)
-            self.marks = success.marks.get(dataset.fingerprint, {})
-        inputs = (label, self.column, self.least, self.marks, lenient)
+            self.outcomes = success.labels.get(dataset.fingerprint, {})
+        inputs = (label, self.column, self.least, self.outcomes, lenient)
         super().__init__(dataset, "labels", inputs, (), np.float32, 4096)
 
     def compute(self, index: int, start: int, stop: int) -> np.ndarray:
         episode = self.dataset[index]
         values = np.full(len(episode), np.nan, np.float32)
-        verdict = self.marks.get(episode.id, episode.success)
-        column = None if episode.id in self.marks else self.column
+        outcome = self.outcomes.get(episode.id, episode.success)
+        column = None if episode.id in self.outcomes else self.column
         if column and _has_number(episode, column):
             values[:] = np.reshape(episode[column][:], -1)
             if self.least is not None:
@@ -78,9 +78,9 @@ class Labels(CachedField):
                 f"{episode[column].dtype} {episode[column].shape[1:]}. Give it another name with "
                 "--read.rename."
             )
-        elif self.label == "success" and verdict is not None:
-            # Only the whole episode is marked, so a success is taken to come with its last step.
-            values[:-1], values[-1:] = 0, verdict
+        elif self.label == "success" and outcome is not None:
+            # Only the whole episode is labelled, so a success is taken to come with its last step.
+            values[:-1], values[-1:] = 0, outcome
         return values[start:stop]
 
 

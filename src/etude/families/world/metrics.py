@@ -20,11 +20,9 @@ from etude.families.tokenizer.config import ImageMetrics
 from etude.families.world import shapes
 from etude.families.world.clips import Clips, clips_of, horizon_of
 from etude.families.world.config import PROMPT
-from etude.families.world.head_metrics import head_figures
-from etude.families.world.imagination import Imagination, Prompt
-from etude.families.world.judge_metrics import judge_figures
+from etude.families.world.imagination import continued
 from etude.families.world.model import WorldModel
-from etude.families.world.token_metrics import token_figures
+from etude.families.world.outcome_metrics import classifier_figures, head_figures
 from etude.nn.image_quality import psnr
 from etude.report.evaluation import Evaluation, Figure
 
@@ -76,12 +74,11 @@ def evaluate(
             scores[key].append(values.cpu())
 
     figures = _figures({key: torch.cat(parts) for key, parts in scores.items()})
-    if not spec.network.is_one_pass:
-        figures += token_figures(model, _batches(model, examples, chosen))
+    figures += model.network.figures(_batches(model, examples, chosen))
     if spec.trained_heads:
         figures += head_figures(model, _batches(model, *_every_step_once(model, corpus, horizon)))
     if spec.judge:
-        figures += judge_figures(model, corpus)
+        figures += classifier_figures(model, corpus)
     by_horizon = [
         {"horizon": ahead + 1} | {f.key: f.series[ahead] for f in figures if f.series}
         for ahead in range(horizon)
@@ -100,16 +97,9 @@ def evaluate(
     )
 
 
-def true_frames(clips: Clips) -> Tensor:
-    """Floats from 0 to 1, (batch, time, cameras, height, width, 3)."""
-    return torch.stack(clips.frames, dim=2) / 255
-
-
 def imagined_frames(model: WorldModel, clips: Clips, actions: Tensor) -> Tensor:
-    """The frames after the prompt exactly as `imagine` gives them, laid out as `true_frames`."""
-    steps = actions.cpu().numpy()
-    prompt = Prompt([f[:, :PROMPT].cpu().numpy() for f in clips.frames], steps[:, : PROMPT - 1])
-    videos = Imagination(model, prompt).videos(steps[:, PROMPT - 1 : -1])
+    """The frames after the prompt exactly as `imagine` gives them, as floats from 0 to 1."""
+    videos = continued(model, clips.prompt(), actions[:, :-1].cpu().numpy())
     return torch.from_numpy(np.stack(videos, axis=2)).to(model.device) / 255
 
 
@@ -165,10 +155,10 @@ def _scores(
     other_actions: Tensor,
     comparisons: dict[str, perceptual.Comparison],
 ) -> dict[str, Tensor]:
-    """For each way to guess each future frame, (batch, horizon)."""
-    tokenizer, true = model.tokenizer, true_frames(clips)
+    """For each way to predict each future frame, (batch, horizon)."""
+    tokenizer, true = model.tokenizer, clips.frames / 255
     last, future = true[:, PROMPT - 1 : PROMPT], true[:, PROMPT:]
-    guesses = {
+    predictions = {
         "": imagined_frames(model, clips, clips.actions),
         "_repeat_last": last.expand_as(future),
         "_shuffled_actions": imagined_frames(model, clips, other_actions),
@@ -176,12 +166,12 @@ def _scores(
     }
     moved = ((future - last).abs().amax(dim=-1, keepdim=True) > _MOVED).expand_as(future)
     scores = {"moved": moved.flatten(2).float().mean(dim=2)}
-    for name, guess in guesses.items():
-        error = (guess - future).square()
+    for name, predicted in predictions.items():
+        error = (predicted - future).square()
         scores[f"psnr{name}"] = error.flatten(2).mean(dim=2)
         scores[f"psnr_moving{name}"] = (error * moved).flatten(2).mean(dim=2)
         for measure, compare in comparisons.items():
-            values = compare(guess.flatten(0, 2), future.flatten(0, 2))
+            values = compare(predicted.flatten(0, 2), future.flatten(0, 2))
             scores[measure + name] = values.view(future.shape[:3]).mean(dim=2)
     return scores
 

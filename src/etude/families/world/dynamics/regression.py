@@ -1,29 +1,37 @@
-"""Predicting how a frame's codes change, all in one pass.
+"""Latent regression: how all of a frame's codes change, from one forward pass.
 
 Fine codes vary smoothly as an object moves, so the change is regressed rather than classified.
 That learns in minutes and keeps objects whole, but gives one future: the average one.
 """
 
 import math
+from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from etude.families.tokenizer.model import Tokenizer
 from etude.families.world.actions import ActionFeatures
-from etude.families.world.config import NetworkConfig, WorldSpec
+from etude.families.world.clips import Clips
+from etude.families.world.config import PROMPT, RegressionConfig, WorldSpec
+from etude.families.world.dynamics.base import Dynamics, Memory, Sample
+from etude.families.world.heads import Heads
 from etude.nn.blocks import NeighbourMixing
 
 _SMALLEST_SCALE = 1e-3
 """For a camera in which nothing moves."""
 _SHUT = -3
 """The logit of an untrained gate."""
+_SMOOTHING = 1e-3
+"""Keeps the root's gradient finite on frames in which nothing moves."""
+_HEAD_WEIGHT = 0.2
+"""A small network has little to spare from its frames."""
 
 
 class Layer(nn.Module):
     """The action scales and shifts the features (FiLM): motion is their product, not their sum."""
 
-    def __init__(self, config: NetworkConfig) -> None:
+    def __init__(self, config: RegressionConfig) -> None:
         super().__init__()
         width = config.width
         self.neighbours = NeighbourMixing(width)
@@ -46,8 +54,8 @@ class Layer(nn.Module):
         return grid + self.feed_forward(torch.addcmul(shift, self.norm(grid), 1 + scale))
 
 
-class OnePassNetwork(nn.Module):
-    """Codes are (batch, [time,] rows, columns, channels)."""
+class LatentRegression(Dynamics):
+    """Inside, the cameras' grids lie one above the other, as one."""
 
     mean: Tensor
     spread: Tensor
@@ -56,10 +64,11 @@ class OnePassNetwork(nn.Module):
     limit: Tensor
     """No code is larger."""
 
-    def __init__(self, spec: WorldSpec, grid: tuple[int, int], channels: int) -> None:
-        super().__init__()
-        width = spec.network.width
-        self.summary_width, self.recalls = 3 * width, spec.network.recall
+    def __init__(self, config: RegressionConfig, spec: WorldSpec, tokenizer: Tokenizer) -> None:
+        super().__init__(spec, tokenizer)
+        width, channels = config.width, tokenizer.channels
+        grid = (len(spec.cameras) * tokenizer.grid[0], tokenizer.grid[1])
+        self.summary_width, self.recalls = 3 * width, config.recall
         self.actions = ActionFeatures(spec.actions, spec.stride)
         self.embed_frames = nn.Conv2d(
             (2 + self.recalls) * channels, width, kernel_size=3, padding=1
@@ -69,7 +78,7 @@ class OnePassNetwork(nn.Module):
         )
         self.position = nn.Embedding.from_pretrained(torch.zeros(math.prod(grid), width), False)
         self.reach = nn.Embedding.from_pretrained(_plane_waves(grid, width), freeze=False)
-        self.layers = nn.ModuleList(Layer(spec.network) for _ in range(spec.network.layers))
+        self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
         # An untrained network repeats the last frame.
         self.head = _zeroed(nn.Linear(width, channels + self.recalls))
         self.register_buffer("mean", torch.zeros(*grid, channels))
@@ -77,27 +86,21 @@ class OnePassNetwork(nn.Module):
             self.register_buffer(name, torch.ones(1))
 
     def fit(self, codes: Tensor) -> None:
-        """Take the scales of inputs and outputs from a sample of training clips."""
+        codes = codes.flatten(2, 3)
         self.mean.copy_(codes.mean(dim=(0, 1)))
         self.limit.copy_(codes.abs().max().clamp_min(1))
         for scale, values in [(self.spread, codes - self.mean), (self.change, codes.diff(dim=1))]:
             scale.copy_(values.square().mean().sqrt().clamp_min(_SMALLEST_SCALE))
 
-    def forward(
-        self, prompt: Tensor, actions: Tensor, first: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Continue two frames, given t actions from the first of them on.
+    def forward(self, prompt: Tensor, actions: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+        """Continue two frames, given t actions from the earlier on, and the episode's first.
 
         Predictions are fed back unrounded, so that slow motion adds up.
-
-        Args:
-            first: The codes of the frame to recall. By default the prompt's first.
 
         Returns:
             t − 1 further codes, and the summary of each step, (batch, t − 1, summary_width).
         """
         previous, current = prompt.unbind(dim=1)
-        first = previous if first is None else first
         imagined, summaries = [], []
         for action in self.embed_action(self.actions(actions)).unbind(dim=1):
             following, summary = self._next(first, previous, current, action)
@@ -115,8 +118,8 @@ class OnePassNetwork(nn.Module):
         grid = self.embed_frames(torch.cat(seen, dim=-1).movedim(-1, 1)).movedim(1, -1)
         # One half of the action acts everywhere alike; the other paints a map over the frame.
         everywhere, painted = action.chunk(2, dim=-1)
-        places = torch.addcmul(self.position.weight, painted[:, None], self.reach.weight)
-        grid = grid + places.view(grid.shape)
+        positions = torch.addcmul(self.position.weight, painted[:, None], self.reach.weight)
+        grid = grid + positions.view(grid.shape)
         for layer in self.layers:
             grid = layer(grid, everywhere[:, None, None])
         change = self.head(grid)
@@ -127,40 +130,58 @@ class OnePassNetwork(nn.Module):
         following = (current + change * (self.change / 2)).clamp(-self.limit, self.limit)
         return following, torch.cat([grid.mean(dim=(1, 2)), grid.amax(dim=(1, 2)), everywhere], -1)
 
+    def remembered(self, count: int) -> Sequence[int]:
+        return [0, -2, -1] if self.recalls and count > 2 else range(count)[-2:]
 
-class OnePassMemory:
-    """The codes of the first frame and of the last two, and the actions between those.
+    def start(self, tokens: Tensor, actions: Tensor) -> Memory:
+        codes, count = self._codes(tokens), tokens.shape[1]
+        return {
+            "first": codes[:, 0].clone(),
+            "codes": codes[:, [max(0, count - 2), -1]],
+            "actions": actions[:, -1:].sum(dim=1),
+            "at_rest": torch.full((len(codes),), count == 1, device=codes.device),
+        }
 
-    Args:
-        codes: Of p true frames.
-        actions: The p − 1 between them.
-    """
-
-    def __init__(self, network: OnePassNetwork, codes: Tensor, actions: Tensor) -> None:
-        self.network = network
-        self.at_rest = torch.full((len(codes),), codes.shape[1] == 1, device=codes.device)
-        self.first = codes[:, 0].clone()
-        self.codes = codes[:, [max(0, codes.shape[1] - 2), -1]]
-        self.action = actions[:, -1:].sum(dim=1)
-
-    def step(self, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The next frame's codes, and the summary."""
+    def step(
+        self, memory: Memory, actions: Tensor, sample: Sample, noise: Tensor
+    ) -> tuple[Tensor, Tensor]:
         # As at the start of a training episode, the first action stands in for those before it.
-        at_rest = self.at_rest.view(-1, *[1] * (action.ndim - 1))
-        before = torch.where(at_rest, action[:, :1], self.action)
-        actions = torch.stack([before, action], dim=1)
-        following, summary = self.network(self.codes, actions, self.first)
-        self.codes = torch.cat([self.codes[:, 1:], following], dim=1)
-        self.action, self.at_rest = action.clone(), torch.zeros_like(self.at_rest)
-        return following[:, 0], summary[:, 0]
+        at_rest, quantizer = memory["at_rest"], self.tokenizer.quantizer
+        before = actions[:, :1].where(
+            at_rest.view(-1, *[1] * (actions.ndim - 1)), memory["actions"]
+        )
+        codes, summary = self(memory["codes"], torch.stack([before, actions], 1), memory["first"])
+        memory["codes"] = torch.cat([memory["codes"][:, 1:], codes], dim=1)
+        memory |= {"actions": actions.clone(), "at_rest": torch.zeros_like(at_rest)}
+        # A decoder of FSQ's codes makes sense of what lies between them. A codebook's does not.
+        if self.spec.tokenizer.quantizer.method != "fsq":
+            codes = quantizer.codes(quantizer.tokens(codes))
+        return codes[:, 0].unflatten(1, (len(self.spec.cameras), -1)), summary[:, 0]
 
-    def replace(self, rows: np.ndarray, other: "OnePassMemory") -> None:
-        self.codes[rows], self.action[rows] = other.codes, other.action
-        self.first[rows], self.at_rest[rows] = other.first, other.at_rest
+    def window(self, unroll: int, shortest: int) -> tuple[int, range]:
+        # Every step of an episode, the first and the last too, is some example's first to predict.
+        return PROMPT + unroll, range(PROMPT - 1, PROMPT)
 
-    def keep(self, rows: np.ndarray) -> None:
-        self.codes, self.action = self.codes[rows], self.action[rows]
-        self.first, self.at_rest = self.first[rows], self.at_rest[rows]
+    def losses(
+        self, clips: Clips, heads: Heads, unroll: int, corruption: float
+    ) -> dict[str, Tensor]:
+        """Each imagined frame's root mean squared code error."""
+        clips = clips.during(0, PROMPT + unroll)
+        codes = self._codes(clips.tokens)
+        prompt = codes[:, :PROMPT]
+        if corruption:  # The same in both frames, as drift is.
+            prompt = prompt + corruption * torch.randn_like(prompt[:, :1])
+        first = self._codes(clips.first) if self.recalls else prompt
+        imagined, summary = self(prompt, clips.actions[:, :-1], first[:, 0])
+
+        error = ((imagined - codes[:, PROMPT:]) / self.change).square().mean(dim=(2, 3, 4))
+        loss = ((error + _SMOOTHING).sqrt() * clips.real[:, PROMPT:]).mean(dim=1)
+        by_step = heads.losses(summary, clips.during(PROMPT - 1, -1))
+        terms = {name: values.mean(dim=1) for name, values in by_step.items()}
+        return {"loss": loss + _HEAD_WEIGHT * sum(terms.values())} | terms
+
+    def _codes(self, tokens: Tensor) -> Tensor:
+        return self.tokenizer.quantizer.codes(tokens.flatten(2, 3))
 
 
 def _zeroed(layer: nn.Linear) -> nn.Linear:
@@ -171,5 +192,5 @@ def _zeroed(layer: nn.Linear) -> nn.Linear:
 
 def _plane_waves(grid: tuple[int, int], count: int) -> Tensor:
     """Smooth random patterns over the grid, (positions, count)."""
-    places = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid))
-    return (places @ (2.5 * torch.randn(2, count)) + 2 * math.pi * torch.rand(count)).sin()
+    positions = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid))
+    return (positions @ (2.5 * torch.randn(2, count)) + 2 * math.pi * torch.rand(count)).sin()

@@ -1,16 +1,15 @@
-"""What counts as success, and the judge that learns it beside the frames."""
+"""What counts as success, and the success classifier that learns it beside the frames."""
 
 import json
 
 import numpy as np
 import pytest
 import torch
-import yaml
 
 import etude
 from etude.data.recording import Recording, write_lerobot
 from etude.errors import DataError, RunError
-from etude.families.world.marks import read_marks
+from etude.families.world.label_files import read_labels
 from tests.engine.recipes import weights
 from tests.families.world.lamp import lit
 from tests.workflows.dial import CAMERA, STATE, record, train
@@ -20,13 +19,13 @@ IDS = ["0", "1", "2", "10"]
 
 
 @pytest.fixture(scope="module")
-def marked(tmp_path_factory):
+def labelled(tmp_path_factory):
     return record(tmp_path_factory.mktemp("dial") / "data", count=8)
 
 
 @pytest.fixture(scope="module")
-def judged(marked):
-    return train("world-tiny", marked, marked.with_name("run"), **QUICK)
+def classified(labelled):
+    return train("world-tiny", labelled, labelled.with_name("run"), **QUICK)
 
 
 def write_labels(path, outcomes):
@@ -38,76 +37,76 @@ def test_it_learns_the_lamps_rule(lamp_run):
     """Blue twice in a row. Both are needed: the frame, and the action."""
     model = etude.load(lamp_run)
     shown, actions = np.divmod(np.arange(9), 3)
-    codes = model.tokenizer.quantizer.codes(torch.tensor(model.tokenizer.encode(lit(shown))))
-    chances, state = model.judge.read(
+    codes = model.tokenizer.quantizer.codes(
+        torch.tensor(model.tokenizer.encode(lit(shown)))[:, None]
+    )
+    probabilities, state = model.judge.read(
         codes[[0] * 9], codes, torch.tensor(actions)[:, None], torch.eye(3)[shown]
     )
-    assert (chances > 0.5).tolist() == [False] * 8 + [True]
+    assert (probabilities > 0.5).tolist() == [False] * 8 + [True]
     assert state.argmax(dim=1).tolist() == actions.tolist()
 
 
-def test_it_changes_no_weight_of_the_frames(marked, judged, tmp_path):
+def test_it_changes_no_weight_of_the_frames(labelled, classified, tmp_path):
     plain, both = (
-        weights(train("world-tiny", marked, tmp_path, judge=False, **QUICK)),
-        weights(judged),
+        weights(train("world-tiny", labelled, tmp_path, judge=False, **QUICK)),
+        weights(classified),
     )
     assert any(name.startswith("judge.") for name in both.keys() - plain.keys())
     torch.testing.assert_close({name: both[name] for name in plain}, plain, rtol=0, atol=0)
 
 
-def test_flags_rewards_and_a_file_of_labels_teach_the_same(marked, judged, tmp_path):
-    outcomes = {episode.id: episode.success for episode in etude.open_dataset(marked)}
+def test_flags_rewards_and_a_file_of_labels_teach_the_same(labelled, classified, tmp_path):
+    outcomes = {episode.id: episode.success for episode in etude.open_dataset(labelled)}
     won = sum(outcomes.values())
-    assert etude.load(judged).judge.outcomes.tolist() == [8 - won, won]
+    assert etude.load(classified).judge.outcomes.tolist() == [8 - won, won]
     assert 0 < won < 8
 
     labels = write_labels(tmp_path / "labels.csv", outcomes)
     for outcome, settings in {"next.reward": {}, None: {"labels": labels}}.items():
         data = record(tmp_path / f"{outcome}-data", count=8, outcome=outcome)
         run = train("world-tiny", data, tmp_path / f"{outcome}-run", **QUICK, **settings)
-        torch.testing.assert_close(weights(run), weights(judged), rtol=0, atol=0)
+        torch.testing.assert_close(weights(run), weights(classified), rtol=0, atol=0)
 
 
-def test_labels_and_a_least_reward_overrule_the_data(marked, tmp_path):
+def test_labels_and_a_least_reward_overrule_the_data(labelled, tmp_path):
     labels = write_labels(tmp_path / "labels.csv", dict.fromkeys(range(8), False))
     settings = QUICK | {"labels": labels, "pick.exclude": ["3"]}
-    run = train("world-tiny", marked, tmp_path / "run", stop_after=2, **settings)
+    run = train("world-tiny", labelled, tmp_path / "run", stop_after=2, **settings)
     assert etude.load(run).judge.outcomes.tolist() == [7, 0]
     write_labels(tmp_path / "labels.csv", dict.fromkeys(range(8), True))
     with pytest.raises(RunError, match="other --labels"):
-        train("world-tiny", marked, run, **settings)
+        train("world-tiny", labelled, run, **settings)
 
     paid = record(tmp_path / "paid", count=8, outcome="next.reward")
     run = train("world-tiny", paid, tmp_path / "strict", success_reward=2, **QUICK)
     assert etude.load(run).judge.outcomes.tolist() == [8, 0]
     with pytest.raises(DataError, match="needs rewards"):
-        train("world-tiny", marked, tmp_path / "unpaid", success_reward=1, **QUICK)
+        train("world-tiny", labelled, tmp_path / "unpaid", success_reward=1, **QUICK)
 
 
-def test_a_run_from_before_judges_resumes_and_can_pass_its_weights_on(marked, judged, tmp_path):
-    run = train("world-tiny", marked, tmp_path / "old", judge=False, stop_after=2, **QUICK)
-    config = yaml.safe_load((run / "config.yaml").read_text())
-    new = ("judge", "labels", "success_reward")
-    (run / "config.yaml").write_text(yaml.safe_dump({k: config[k] for k in config if k not in new}))
-    description = json.loads((run / "model/config.json").read_text())
-    del description["spec"]["judge"], description["spec"]["success"]
-    (run / "model/config.json").write_text(json.dumps(description))
-    assert etude.load(run).judge is None
-
-    resumed = weights(train("world-tiny", marked, run, **QUICK))
-    frames = {k: v for k, v in weights(judged).items() if not k.startswith("judge.")}
-    torch.testing.assert_close(resumed, frames, rtol=0, atol=0)
-    assert etude.load(train("world-tiny", marked, tmp_path / "new", init=str(run), **QUICK)).judge
+def test_a_run_resumes_once_its_file_of_labels_is_gone(labelled, tmp_path):
+    labels = write_labels(tmp_path / "labels.csv", dict.fromkeys(range(8), False))
+    flags = {"data": labelled, "out": tmp_path / "run"}
+    train("world-tiny", labelled, flags["out"], stop_after=2, labels=labels, **QUICK)
+    (tmp_path / "labels.csv").unlink()
+    resumed = etude.load(etude.train_preset("world-tiny", **flags).folder)
+    assert (resumed.source.step, resumed.judge.outcomes.tolist()) == (4, [8, 0])
 
 
-def test_a_faulty_state_stops_no_run_that_never_asked_for_it(marked, tmp_path):
+def test_a_model_without_one_can_pass_its_weights_on(labelled, tmp_path):
+    run = train("world-tiny", labelled, tmp_path / "old", judge=False, **QUICK)
+    assert etude.load(train("world-tiny", labelled, tmp_path / "new", init=str(run), **QUICK)).judge
+
+
+def test_a_faulty_state_stops_no_run_that_never_asked_for_it(labelled, tmp_path):
     def damaged(episode):
         columns = {key: episode[key][:].copy() for key in (CAMERA, STATE, "action", "next.success")}
         columns[STATE][:: 1 + int(episode.id)] = np.nan
         return Recording("", columns)
 
     write_lerobot(
-        tmp_path / "data", map(damaged, etude.open_dataset(marked)), fps=10, robot_type="dial"
+        tmp_path / "data", map(damaged, etude.open_dataset(labelled)), fps=10, robot_type="dial"
     )
     run = train("world-tiny", tmp_path / "data", tmp_path / "run", **QUICK)
     assert json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["skipped_steps"] == 0
@@ -120,13 +119,15 @@ def test_a_faulty_state_stops_no_run_that_never_asked_for_it(marked, tmp_path):
         "episode,success\n0,1\n1,0\n10,1\n",
         "\ufeffMonday\r\n\r\nNote;Episode ID;Success?\r\na;0;YES\r\nb;1;no\r\n;2;\r\nc;10;Y",
         "0,1\n1,0\n10,1\n",
+        "id,episode_number,success\n1,0,1\n2,1,0\n3,10,1\n",
+        "episode_name,episode,success\nfirst try,0,1\nslip,1,0\nlast,10,1\n",
         "episode_000000.mp4\tpass\nepisode_000001.mp4\tfail\nepisode_000010.mp4\tpass\n",
         ",episode_index,is_success\n0,0.0,True\n1,1.0,False\n2,10.0,True\n3,10.0,True\n",
     ],
 )
 def test_labels_are_read_as_people_write_them(tmp_path, text):
     (tmp_path / "labels.csv").write_bytes(text.encode())
-    assert read_marks(tmp_path / "labels.csv", IDS) == {"0": True, "1": False, "10": True}
+    assert read_labels(tmp_path / "labels.csv", IDS) == {"0": True, "1": False, "10": True}
 
 
 @pytest.mark.parametrize(
@@ -135,12 +136,13 @@ def test_labels_are_read_as_people_write_them(tmp_path, text):
         ("episode,success\n0,0.7\n", "episode '0' as '0.7'"),
         ("episode,success\n7,1\n", "episode '7', which its data set does not have"),
         ("episode,success\n1,1\n01,0\n", "episode 1 both ways"),
+        ("episode,demo,success\n0,1,1\n", "episode and demo name different episodes"),
         ("episode,failed\n0,1\n", "needs the columns"),
-        ("episode,success\n", "marks no episode"),
+        ("episode,success\n", "labels no episode"),
         ("", "needs the columns"),
     ],
 )
 def test_doubtful_labels_are_refused(tmp_path, text, message):
     (tmp_path / "labels.csv").write_text(text)
     with pytest.raises(DataError, match=message):
-        read_marks(tmp_path / "labels.csv", IDS)
+        read_labels(tmp_path / "labels.csv", IDS)

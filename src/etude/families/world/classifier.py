@@ -1,10 +1,10 @@
-"""Reading from a frame what a policy's trial needs besides pictures: success, and the state.
+"""The success classifier: from a frame and its actions, success and the next state.
 
-The judge has weights of its own and learns from true frames. So it takes nothing from the network
-that imagines, and serves either kind.
+It has weights of its own and learns from true frames, so it serves any `Dynamics`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -16,11 +16,13 @@ from torch.nn import functional as F
 from etude.data.episode import Dataset
 from etude.data.normalizer import Normalizer
 from etude.errors import BadSampleError
+from etude.families.tokenizer.model import Tokenizer
 from etude.families.world.actions import ActionEmbedding
 from etude.families.world.clips import Clips
 from etude.families.world.config import WorldSpec
 from etude.families.world.labels import KnownStates, Labels
 from etude.nn.blocks import FeedForward, NeighbourMixing
+from etude.nn.quantizer import Quantizer
 
 _WIDTH = 32
 _KEYPOINTS = 4
@@ -28,34 +30,35 @@ _HIDDEN = 64
 _CODE_NOISE = 0.2
 """In standard deviations of the codes. Imagined frames are never as clean as true ones."""
 _STATE_NOISE = 0.1
-"""In standard deviations. It teaches the judge to correct the last state from the picture."""
+"""In standard deviations. It teaches the network to correct the last state from the image."""
 _WEIGHTS = {"success": 1.0, "state": 0.3, "sight": 0.1}
 """Success is rare, so its loss is small, and the others would crowd it out."""
 
 
-class Verdict(NamedTuple):
+class Prediction(NamedTuple):
     logit: Tensor
     """That the frame's actions bring success, (batch,)."""
     state: Tensor
     """After those actions, normalised, (batch, width)."""
-    sighted: Tensor
-    """The state before them, from the picture alone."""
+    estimated: Tensor
+    """The state before them, from the image alone."""
 
 
-class Judge(nn.Module):
+class SuccessClassifier(nn.Module):
     mean: Tensor
     spread: Tensor
-    places: Tensor
+    positions: Tensor
     outcomes: Tensor
     """How many training episodes failed, and how many succeeded."""
     longest: Tensor
     """The steps of the longest."""
 
-    def __init__(self, spec: WorldSpec, grid: tuple[int, int], channels: int) -> None:
+    def __init__(self, spec: WorldSpec, tokenizer: Tokenizer) -> None:
         super().__init__()
         assert spec.judge is not None
         self.spec, self.widths = spec, spec.judge.state
-        state = sum(self.widths.values())
+        state, channels = sum(self.widths.values()), tokenizer.channels
+        grid = (len(spec.cameras) * tokenizer.grid[0], tokenizer.grid[1])
         self.actions = ActionEmbedding(spec.actions, spec.stride, 2 * _WIDTH)
         self.look = nn.Conv2d(channels, _WIDTH, kernel_size=3, padding=1)
         self.recall = nn.Conv2d(channels, _WIDTH, kernel_size=3, padding=1, bias=False)
@@ -70,29 +73,33 @@ class Judge(nn.Module):
             self.trust = nn.Parameter(torch.zeros(state))
             self.change = _head(summary + state, state)
         self.state = Normalizer(state)
-        places = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid))
-        self.register_buffer("places", places, persistent=False)
+        positions = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid))
+        self.register_buffer("positions", positions, persistent=False)
         self.register_buffer("mean", torch.zeros(*grid, channels))
         self.register_buffer("spread", torch.ones(1))
         self.register_buffer("outcomes", torch.zeros(2, dtype=torch.int64))
         self.register_buffer("longest", torch.zeros(1, dtype=torch.int64))
 
     def fit(self, datasets: Sequence[Dataset], codes: Tensor | None) -> None:
-        """`codes` are those of some training clips, (clips, time, rows, columns, channels)."""
+        """`codes` are those of some training clips."""
         if codes is not None:
+            codes = codes.flatten(2, 3)
             self.mean.copy_(codes.mean(dim=(0, 1)))
             self.spread.copy_((codes - self.mean).square().mean().sqrt().clamp_min(1e-3))
         states = [KnownStates(data, self.widths) for data in datasets if self.widths]
         known = (part[np.isfinite(part).all(axis=1)] for s in states for part in s.episodes())
         if (some := next(filter(len, known), None)) is not None:
             self.state.fit(chain([some], known))
-        for labels in _success_labels(datasets, self.spec):
-            self.longest.clamp_(min=len(labels))
-            if np.isfinite(labels).any():
-                self.outcomes[int((labels > 0).any())] += 1
+        for dataset in datasets:
+            labels = Labels(dataset, "success", self.spec.success, lenient=True)
+            for index, length in enumerate(labels.lengths.tolist()):
+                with suppress(BadSampleError):  # Training applies --bad-samples to the same fault.
+                    steps = labels.read(index, 0, length)
+                    self.longest.clamp_(min=length)
+                    self.outcomes[int((steps > 0).any())] += bool(np.isfinite(steps).any())
 
     def inherited(self, weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-        """Another model's judge if it has a like one, and else this one as it is."""
+        """Another model's classifier if it has a like one, and else this one as it is."""
         own = self.state_dict(prefix=prefix)
         if not all(name in weights and weights[name].shape == own[name].shape for name in own):
             return own
@@ -101,16 +108,17 @@ class Judge(nn.Module):
             taken[name] = join(taken[name], own[name].cpu())
         return taken
 
-    def forward(self, first: Tensor, codes: Tensor, actions: Tensor, state: Tensor) -> Verdict:
-        """A verdict on each frame of some episodes, with batch and time as one axis.
+    def forward(self, first: Tensor, codes: Tensor, actions: Tensor, state: Tensor) -> Prediction:
+        """A prediction on each frame of some episodes, with batch and time as one axis.
 
         Args:
-            first: The codes of each episode's first frame, (batch, rows, columns, channels). It
+            first: The codes of each episode's first frame, without a time axis. It
                 still shows a goal that has since been covered, or that imagining has worn away.
-            codes: (batch, time, rows, columns, channels).
+            codes: (batch, time, cameras, rows, columns, channels).
             actions: Those taken after each frame, (batch, time, stride[, width]).
             state: At each frame, normalised, (batch, time, width).
         """
+        first, codes = first.flatten(1, 2), codes.flatten(2, 3)
         seen, state = ((codes - self.mean) / self.spread).flatten(0, 1), state.flatten(0, 1)
         if self.training:
             noise = _CODE_NOISE * torch.rand_like(seen[:, :1, :1, :1])
@@ -123,34 +131,35 @@ class Judge(nn.Module):
         grid = (grid + self.neighbours(grid)).flatten(1, 2)
         grid = grid + self.think(grid + self.position.weight + local[:, None])
 
-        # A keypoint is a weighted mean of places, each moved by what its patch shows.
+        # A keypoint is a weighted mean of positions, each moved by what its patch shows.
         points = self.points(grid).float().unflatten(-1, (_KEYPOINTS, 3))
         weights = (3 * points[..., :1]).softmax(dim=1)
-        places = self.places[:, None] + points[..., 1:] / 8
-        keypoints = 2 * (weights * places).sum(dim=1).flatten(1)
-        summary, sighted = torch.cat([grid.amax(dim=1), keypoints, overall], dim=-1), state
+        positions = self.positions[:, None] + points[..., 1:] / 8
+        keypoints = 2 * (weights * positions).sum(dim=1).flatten(1)
+        summary, estimated = torch.cat([grid.amax(dim=1), keypoints, overall], dim=-1), state
         if self.widths:
-            # Adding up changes drifts away from the picture, so the state is drawn back to it.
-            sighted = self.sight(keypoints).float()
-            state = state + self.trust.sigmoid() * (sighted.detach() - state)
+            # Adding up changes drifts away from the image, so the state is drawn back to it.
+            estimated = self.sight(keypoints).float()
+            state = state + self.trust.sigmoid() * (estimated.detach() - state)
             state = state + self.change(torch.cat([summary, state], dim=-1)).float() / 4
-        return Verdict(self.success(summary).float()[:, 0], state, sighted)
+        return Prediction(self.success(summary).float()[:, 0], state, estimated)
 
-    def losses(self, first: Tensor, codes: Tensor, clips: Clips) -> dict[str, Tensor]:
+    def losses(self, clips: Clips, quantizer: Quantizer) -> dict[str, Tensor]:
         """For each clip, a mean over its frames. Those without a label count as 0."""
+        first, codes = quantizer.codes(clips.first[:, 0]), quantizer.codes(clips.tokens)
         success = clips.labels["success"].flatten()
         last = after = codes.new_zeros(*codes.shape[:2], 0)
         if self.widths:
-            last, after = self.state(clips.judged_state), self.state(clips.labels["judged_state"])
-        verdict = self(first, codes, clips.actions, last.nan_to_num(0, 0, 0))
+            last, after = (self.state(d["followed_state"]) for d in (clips.states, clips.labels))
+        prediction = self(first, codes, clips.actions, last.nan_to_num(0, 0, 0))
         last, after = last.flatten(0, 1), after.flatten(0, 1)
         happened = (success > 0).float()
-        surprise = F.binary_cross_entropy_with_logits(verdict.logit, happened, reduction="none")
-        losses = {"success": surprise * success.isfinite()}
+        nll = F.binary_cross_entropy_with_logits(prediction.logit, happened, reduction="none")
+        losses = {"success": nll * success.isfinite()}
         if self.widths:
             known = (last + after).isfinite().all(dim=-1)
-            losses["state"] = _distance(verdict.state, after) * known
-            losses["sight"] = _distance(verdict.sighted, last) * known
+            losses["state"] = _distance(prediction.state, after) * known
+            losses["sight"] = _distance(prediction.estimated, last) * known
         means = {name: loss.view(len(codes), -1).mean(dim=1) for name, loss in losses.items()}
         total = torch.stack([_WEIGHTS[name] * mean for name, mean in means.items()]).sum(dim=0)
         # Under names of their own, since a recipe's `counts` weights those of the heads.
@@ -160,10 +169,10 @@ class Judge(nn.Module):
     def read(
         self, first: Tensor, codes: Tensor, actions: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The chance of success and the next state, in the data's units, for one frame of each."""
+        """For one frame of each: the probability of success, and the next state in its units."""
         last = self.state(state).nan_to_num(0, 0, 0)
-        verdict = self(first, codes[:, None], actions[:, None], last[:, None])
-        return verdict.logit.sigmoid(), self.state.restore(verdict.state, clip=True)
+        prediction = self(first, codes[:, None], actions[:, None], last[:, None])
+        return prediction.logit.sigmoid(), self.state.restore(prediction.state, clip=True)
 
 
 def _distance(guess: Tensor, true: Tensor) -> Tensor:
@@ -172,13 +181,3 @@ def _distance(guess: Tensor, true: Tensor) -> Tensor:
 
 def _head(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, _HIDDEN), nn.GELU(), nn.Linear(_HIDDEN, outputs))
-
-
-def _success_labels(datasets: Sequence[Dataset], spec: WorldSpec) -> Iterator[np.ndarray]:
-    for dataset in datasets:
-        labels = Labels(dataset, "success", spec.success, lenient=True)
-        for index, length in enumerate(labels.lengths.tolist()):
-            try:
-                yield labels.read(index, 0, length)
-            except BadSampleError:  # Training meets the same fault, and applies --bad-samples.
-                continue

@@ -1,0 +1,1 @@
+"""The networks that predict the next frame. Each is a `Dynamics`, built by its config."""

@@ -1,0 +1,26 @@
+"""The modules that a world model's folder holds."""
+
+from etude.families.model import Model
+from etude.families.tokenizer.model import Tokenizer
+from etude.families.world.classifier import SuccessClassifier
+from etude.families.world.config import WorldSpec
+from etude.families.world.heads import Heads
+
+
+class WorldNetworks(Model):
+    kind = "world"
+    spec: WorldSpec
+
+    def __init__(self, spec: WorldSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.tokenizer = Tokenizer(spec.tokenizer).requires_grad_(False)
+        spec.network.check_vocabulary(self.tokenizer.vocabulary)
+        self.network = spec.network.build(spec, self.tokenizer)
+        self.heads = Heads(spec, self.network.summary_width)
+        self.network.initialize(self.heads)
+        self.judge = SuccessClassifier(spec, self.tokenizer) if spec.judge else None
+
+    @property
+    def fps(self) -> float | None:
+        return self.spec.fps
