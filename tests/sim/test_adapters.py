@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import etude
+from etude.families.policy.rollouts import overall
 from etude.sim.adapters.graphics import choose_graphics
 from etude.sim.config import SimConfig
 from etude.sim.rollout import Expert, rollout
@@ -102,3 +103,43 @@ def test_a_mistake_is_explained_and_writes_nothing(cli, tmp_path, env, message):
     assert result.code == 2
     assert message in result.err
     assert not (tmp_path / "data").exists()
+
+
+def test_quests_camera_is_drawn_as_quest_draws_it():
+    if not choose_graphics():
+        pytest.skip("neither OSMesa nor EGL")
+    from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
+
+    with find_task("metaworld/reach").make({"obs/corner_rgb": (64, 64)}) as env:
+        env.reset(seed=0)
+        ours = env.images()["obs/corner_rgb"]
+    theirs = type(env.inner)()
+    theirs.model.cam_pos[2] = [0.75, 0.075, 0.7]
+    theirs.model.site_pos[:], theirs.model.body_pos[:] = (
+        env.inner.model.site_pos,
+        env.inner.model.body_pos,
+    )
+    theirs.set_state(env.inner.data.qpos, env.inner.data.qvel)
+    viewer = MujocoRenderer(theirs.model, theirs.data, width=64, height=64, camera_name="corner2")
+    image = viewer.render("rgb_array")[::-1].astype(int)
+    viewer.close()
+
+    assert np.abs(ours - image).mean() < 1 < 10 < np.abs(ours[:, ::-1] - image).mean()
+
+
+def test_pushts_score_is_the_best_coverage_over_that_of_success():
+    class Nudging(Expert):
+        def reset(self, episodes):
+            pass
+
+        def act(self, episodes):
+            return [episode.observations[-1]["state"][None, 2:4] for episode in episodes]
+
+    simulators = Simulators(find_tasks("pusht"), 8, "scoring", SimConfig(workers=0))
+    episodes = list(rollout(simulators, Nudging(), max_steps=8))
+    best = np.array([max(step.metrics["coverage"] for step in e.outcomes) for e in episodes])
+    figures = {figure.key: figure.value for figure in overall(episodes)}
+
+    assert figures["coverage"] == pytest.approx(best.mean())
+    assert figures["score"] == pytest.approx(np.minimum(best / 0.95, 1).mean())
+    assert figures["score"] > figures["coverage"] > 0

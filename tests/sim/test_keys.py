@@ -1,8 +1,13 @@
+import json
+
 import numpy as np
 import pytest
 
+import etude
+from etude.data.recording import Recording, write_lerobot
 from etude.errors import DataError
 from etude.sim.keys import KeyMap, as_columns, take
+from tests.families.policy.reach import train
 
 TOP, WRIST = "observation.images.top", "observation.images.wrist"
 
@@ -53,3 +58,26 @@ def test_parts_old_names_and_aliases_are_followed():
 
     found = taken(keys, step, aliases={"pos": "state[0:2]"})
     assert list(found.values()) == [[3, 4, 7], [7, 8], [0, 1]]
+
+
+def test_other_data_is_scored_by_name_or_after_renaming(cli, tmp_path):
+    def record(name, top, wrist):
+        rng, episodes = np.random.default_rng(0), []
+        for _ in range(2):
+            views = {top: rng.integers(255, size=(4, 16, 16, 3)), wrist: np.zeros((4, 16, 16, 3))}
+            columns = {key: views[key].astype(np.uint8) for key in sorted(views)}
+            episodes.append(Recording("", columns | {"action": rng.random((4, 2), np.float32)}))
+        write_lerobot(tmp_path / name, episodes, fps=10, robot_type="arm")
+        return tmp_path / name
+
+    def error(data, **options):
+        return etude.evaluate(run, data, include_trained=True, **options).to_dict()["action_error"]
+
+    own, other = record("own", TOP, WRIST), record("other", "overhead", "hand")
+    run = train(own, tmp_path / "run", "policy-mlp", steps=2, val_fraction=0, **{"read.state": []})
+    refused = cli("eval", run, "--data", other, "--include-trained")
+    flags = ["--read.rename", "overhead", TOP, "hand", WRIST, "--include-trained", "--json"]
+
+    assert f"--read.rename NAME {TOP}" in refused.err
+    assert json.loads(cli("eval", run, "--data", other, *flags).out)["action_error"] == error(own)
+    assert error(other, read={"rename": {"overhead": WRIST, "hand": TOP}}) != error(own)

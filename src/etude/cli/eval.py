@@ -6,6 +6,7 @@ from tyro.conf import Positional
 
 from etude.cli.output import console, print_json
 from etude.cli.parsing import parse_given
+from etude.data.read_config import RenameConfig
 from etude.families.table import FAMILIES
 from etude.report.evaluation import Evaluation
 
@@ -22,6 +23,7 @@ class Arguments:
     """Score those too."""
     held_out: bool = False
     """--data is where the run's own data lies now. Use only its held-out episodes."""
+    read: RenameConfig = RenameConfig()
     device: str = "auto"
     """cpu, cuda, cuda:N or mps."""
     json: bool = False
@@ -37,7 +39,7 @@ def main(argv: list[str]) -> None:
 
     model = load(arguments.model, arguments.device)
     options |= {"held_out": arguments.held_out, "include_trained": arguments.include_trained}
-    evaluation = evaluate(model, arguments.data, **options)
+    evaluation = evaluate(model, arguments.data, read=vars(arguments.read), **options)
     if arguments.json:
         print_json(evaluation.to_dict())
         return

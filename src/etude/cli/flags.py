@@ -48,6 +48,7 @@ def flags_of(settings: Settings | type[Settings], prefix: str = "") -> Iterator[
     for item in fields(kind):
         name, hint, value = prefix + item.name, hints[item.name], getattr(settings, item.name, None)
         if not (choices := variants(hint)):
+            value = {} if value is None and get_origin(hint) is dict else value
             yield Flag(name, hint, kind, value)
             continue
         parts = dict.fromkeys(choices.values()) if settings is kind else [value] if value else []

@@ -61,7 +61,7 @@ def parse_given(
 
 def _default(flag: Flag) -> Any:
     is_required = flag.default is None and type(None) not in get_args(flag.hint)
-    return field() if is_required else field(default=flag.default)
+    return field() if is_required else field(default_factory=lambda: flag.default)
 
 
 def _plain(word: str) -> str:

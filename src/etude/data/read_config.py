@@ -51,3 +51,11 @@ class ReadConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_positive("fps")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenameConfig(Settings):
+    """Other data is read as a model's own was, but its keys may have other names."""
+
+    rename: dict[str, str] = field(default_factory=dict)
+    """Pairs of a key in --data and the model's name for it."""

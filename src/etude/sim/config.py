@@ -1,7 +1,8 @@
 """How simulators are run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from etude.errors import ConfigError
 from etude.storage.settings import Settings, free
@@ -9,6 +10,10 @@ from etude.storage.settings import Settings, free
 
 @dataclass(frozen=True, kw_only=True)
 class SimConfig(Settings):
+    env_args: dict[str, str | bool | int | float | None] = field(default_factory=dict)
+    """Pairs of a keyword and its value, for a Gymnasium environment."""
+    env_rename: dict[str, str] = field(default_factory=dict)
+    """Pairs of a key that the environment observes and the model's name for it."""
     parallel: int = free(8)
     """Episodes that are played side by side. No episode depends on it."""
     workers: int | None = free(None)
@@ -18,6 +23,11 @@ class SimConfig(Settings):
         super().__post_init__()
         self.require_positive("parallel")
         self.require_not_negative("workers")
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        if version < 2:
+            values.update(env_args={}, env_rename={})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,3 +75,4 @@ class CollectConfig(SimConfig):
         self.require_not_negative("noise", "seed")
         if self.policy and self.cameras:
             raise ConfigError("A policy is recorded with its own cameras. Leave out --cameras.")
+        self.require("env_rename", bool(self.policy) or not self.env_rename, "given with --policy")

@@ -3,14 +3,15 @@
 import math
 import os
 import zlib
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
 
-from etude.errors import ConfigError
+from etude.errors import ConfigError, suggest
 from etude.sim.config import SimConfig
 from etude.sim.env import Episode, Outcome
 from etude.sim.tasks import Cameras, Observation, Task
@@ -39,7 +40,8 @@ class Simulators:
         """A slot keeps its task from batch to batch, since making a simulator can take seconds."""
         # A recording finishes each task before the next.
         at_once = 1 if self.purpose == "recording" else self.config.parallel
-        with closing(Workers(Simulator, self._workers())) as self.pool:
+        make = partial(Simulator, self.config.env_args, self.config.env_rename, self.noise)
+        with closing(Workers(make, self._workers())) as self.pool:
             for first in range(0, len(self.tasks), at_once):
                 indices = range(len(self.tasks))[first : first + at_once]
                 copies = self.config.parallel // len(indices)
@@ -49,12 +51,10 @@ class Simulators:
 
     def reset(self, episodes: Sequence[Episode], cameras: Cameras) -> None:
         self.slots = {episode: slot for slot, episode in enumerate(episodes)}
+        seeds = [self._seed(episode.task, episode.number) for episode in episodes]
         # A benchmark that has fixed initial states keeps them for scoring.
         options = [{"episode": e.number} if self.purpose == "scoring" else {} for e in episodes]
-        starts = [
-            (episode.task, cameras, self._seed(episode.task, episode.number), self.noise, option)
-            for episode, option in zip(episodes, options, strict=True)
-        ]
+        starts = [(e.task, cameras, seeds[n], options[n]) for n, e in enumerate(episodes)]
         for episode, fps in zip(episodes, self._call("reset", episodes, starts), strict=True):
             episode.fps, episode.frame_skip = fps, max(1, round(fps / _VIDEO_FPS))
 
@@ -95,16 +95,20 @@ class Simulators:
 class Simulator:
     """One slot of the batch, in whichever process runs it."""
 
-    task: Task | None = None
+    def __init__(self, args: Mapping[str, Any], rename: Mapping[str, str], noise: float) -> None:
+        self.args, self.rename, self.noise = args, rename, noise
+        self.task: Task | None = None
 
     def reset(
-        self, task: Task, cameras: Cameras, seed: list[int], noise: float, options: dict[str, Any]
+        self, task: Task, cameras: Cameras, seed: list[int], options: dict[str, int]
     ) -> float:
         """Returns the steps in a second."""
         if self.task is None or self.task.name != task.name:
             self.close()
-            self.env, self.task = task.make(cameras), task
-        self.rng, self.noise = np.random.default_rng(seed), noise
+            theirs = {new: old for old, new in self.rename.items()}
+            cameras = {theirs.get(key, key): size for key, size in cameras.items()}
+            self.env, self.task = task.make(cameras, **self.args), task
+        self.rng = np.random.default_rng(seed)
         self.drift: np.ndarray | None = None
         self.latest, _ = self.env.reset(seed=int(self.rng.integers(2**63)), options=options)
         return self.env.metadata.get("render_fps") or 30
@@ -122,15 +126,21 @@ class Simulator:
             drift, memory = (0, 0) if self.drift is None else (self.drift, self.task.noise_memory)
             self.drift = memory * drift + self.rng.normal(0, math.sqrt(1 - memory**2), space.shape)
             size = np.where(np.isfinite(space.high - space.low), (space.high - space.low) / 2, 1)
-            action = action + self.noise * size * self.drift
-        action = action.clip(space.low, space.high).astype(np.float32)
+            # Only the noise is kept within the space, since some environments declare a wrong one.
+            low, high = np.minimum(space.low, action), np.maximum(space.high, action)
+            action = (action + self.noise * size * self.drift).clip(low, high)
+        action = action.astype(np.float32)
         self.latest, reward, terminated, truncated, info = self.env.step(action)
         success = bool(info["success"]) if "success" in info else None
         metrics = {key: float(info[key]) for key in self.task.metrics}
         return Outcome(action, float(reward), bool(terminated or truncated), success, metrics)
 
     def observe(self) -> Observation:
-        return getattr(self.env, "images", dict)() | self.latest
+        values = getattr(self.env, "images", dict)() | self.latest
+        for key in self.rename.keys() - values:
+            raise ConfigError(f"--env-rename: there is no key {key!r}. {suggest(key, values)}")
+        kept = {key: value for key, value in values.items() if key not in self.rename}
+        return kept | {new: values[old] for old, new in self.rename.items()}
 
     def render(self) -> Any:
         return self.env.render()

@@ -35,8 +35,10 @@ class Task:
     instruction: str
     expert: Callable[[], Actor] | None = None
     """Makes the script for one episode."""
-    adapter: Callable[[Cameras], gymnasium.Env[Any, Any]] | None = None
+    adapter: Callable[..., gymnasium.Env[Any, Any]] | None = None
     """Makes the environment in place of `gymnasium.make`, with the cameras that are wanted."""
+    takes_args: bool = False
+    """Whether the adapter also takes `--env-args`."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """What other data sets call parts of the observation, such as `agent_pos` for `state[0:2]`."""
     synonyms: tuple[str, ...] = ()
@@ -48,9 +50,11 @@ class Task:
     noise_memory: float = 0.8
     """Correlation between the noise of successive steps. White noise mostly cancels out."""
 
-    def make(self, cameras: Cameras | None = None) -> gymnasium.Env[Any, Any]:
+    def make(self, cameras: Cameras | None = None, /, **args: Any) -> gymnasium.Env[Any, Any]:
+        if args and not self.takes_args:
+            raise ConfigError("--env-args is for an --env that is a Gymnasium id. Leave it out.")
         if self.adapter:
-            return self.adapter(cameras or {})
+            return self.adapter(cameras or {}, **args)
         return gymnasium.make(self.name, render_mode="rgb_array")
 
 

@@ -70,11 +70,13 @@ def _send(pipe: IO[bytes], message: Any) -> None:
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Simulators print.
+    # A simulator that prints or asks must not touch the pipes.
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
     with closing(Workers(object, 0)) as own, suppress(EOFError, BrokenPipeError):
         while True:
-            own.objects.default_factory, method, calls = pickle.load(sys.stdin.buffer)
+            own.objects.default_factory, method, calls = pickle.load(requests)
             try:
                 answer: Any = own.call(method, calls)
             except Exception as error:

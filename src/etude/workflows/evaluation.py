@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from etude.data.config import DataConfig
 from etude.data.problems import counted
+from etude.data.read_config import RenameConfig
 from etude.data.split import (
     Corpus,
     SplitRecord,
@@ -42,6 +43,7 @@ def evaluate(
     *,
     held_out: bool = False,
     include_trained: bool = False,
+    read: Mapping[str, Any] | None = None,
     device: str = "auto",
     **options: Any,
 ) -> Evaluation:
@@ -54,7 +56,10 @@ def evaluate(
     origin = {"held_out": [], "model": str(model.source.folder), "step": model.source.step}
     try:
         if chosen.scores_data:
-            corpus = evaluation_data(model, data, held_out, include_trained=include_trained)
+            rename = override(RenameConfig(), read or {}).rename
+            corpus = evaluation_data(
+                model, data, held_out, include_trained=include_trained, rename=rename
+            )
             parts.append(family.evaluate(model, corpus, chosen))
             origin["held_out"] = None if data and include_trained else corpus.ids
     except DataError as error:
@@ -77,13 +82,21 @@ def options_for(kind: str, options: type[S], given: Mapping[str, Any]) -> S:
 
 
 def evaluation_data(
-    model: Model, data: Paths, held_out: bool = False, *, include_trained: bool = True
+    model: Model,
+    data: Paths,
+    held_out: bool = False,
+    *,
+    include_trained: bool = True,
+    rename: Mapping[str, str] | None = None,
 ) -> Corpus:
     """`data`, or else the held-out episodes; read as in training, at the model's rate.
 
     Args:
         held_out: Take `data` as the new place of the run's own data.
+        rename: The model's names for keys of `data`.
     """
+    if rename and (held_out or not data):
+        raise ConfigError("--read.rename is for --data other than the run's own. Leave it out.")
     data, record = listed(data), Record.of_model(model.source.folder)
     stored = record.values(DataConfig) if record else {}
     names = (item.name for item in fields(DataConfig))
@@ -91,7 +104,9 @@ def evaluation_data(
     is_as_many, uses = len(data) == len(config.data), FAMILIES[model.kind].uses
     moved = replace(config, data=tuple(data), weights=config.weights if is_as_many else ())
     if data and not held_out:
-        corpus = open_corpus(DataConfig(data=tuple(data), read=config.settings_of(0)[0]), uses)
+        read, rename = config.settings_of(0)[0], dict(rename or {})
+        rename |= {old: new for old, new in read.rename.items() if new not in rename.values()}
+        corpus = open_corpus(DataConfig(data=tuple(data), read=replace(read, rename=rename)), uses)
         if record and not include_trained:
             unknown = SplitRecord(trained="", held_out=[])
             split = record.split or _recover_split(model, record, moved, config) or unknown

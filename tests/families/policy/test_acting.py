@@ -126,3 +126,13 @@ def test_the_mixture_is_a_distribution_over_all_tokens(levels):
 
     probabilities = (-head.nll(outputs, tokens.expand(5, -1))).exp()
     torch.testing.assert_close(probabilities.sum(dim=1), torch.ones(5))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_it_takes_tensors_that_need_gradients(policy, dtype):
+    at = {"hand": [420.0, 580.0], "mark": [572.0, 452.0]}  # Exact in bfloat16.
+    tensors = {key: torch.tensor(v, dtype=dtype, requires_grad=True) for key, v in at.items()}
+
+    np.testing.assert_array_equal(
+        policy.act(tensors, "Go to it."), policy.chunk(at, "Go to it.")[0]
+    )

@@ -163,3 +163,14 @@ def test_wilson_intervals_match_the_published_ones():
     # Newcombe (1998), table I.
     for (won, played), expected in {(81, 263): (0.2553, 0.3662), (0, 20): (0, 0.1611)}.items():
         assert wilson(won, played) == pytest.approx(expected, abs=1e-4)
+
+
+def test_only_metaworld_takes_two_versions_for_one_task(tmp_path, monkeypatch):
+    tasks = ["push-v2", "reach-v2", "fold-v2", "fold-v3"]
+    for task in tasks:
+        monkeypatch.setitem(GOALS, task, GOALS["Go to it."])
+    data = record_reach(tmp_path / "data", tasks, count=1)
+    policy = etude.load(train(data, tmp_path / "run", "policy-mlp", steps=1, val_fraction=0))
+
+    assert policy.tasks.inputs(tasks).tolist() == [0, 1, 2, 3]
+    assert PolicyAgent(policy).prompt(find_tasks("metaworld/reach")[0]) == "reach-v2"

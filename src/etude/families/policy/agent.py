@@ -28,7 +28,7 @@ class PolicyAgent:
         self.sources: dict[str, dict[str, Selection]] = {}
 
     def reset(self, episodes: Sequence[Episode]) -> None:
-        remedy = "Use the environment that its data came from."
+        remedy = "If it has another name there, give --env-rename NAME {key}."
         for task, first in ((episode.task, episode.observations[0]) for episode in episodes):
             if task.name not in self.sources:
                 self.sources[task.name] = keys_of(self.policy.spec).match(
@@ -52,13 +52,13 @@ class PolicyAgent:
 
     def check_tasks(self, tasks: Sequence[Task], refusal: str) -> None:
         try:
-            self.policy.tasks.inputs(list({self._prompt(task) for task in tasks}))
+            self.policy.tasks.inputs(list({self.prompt(task) for task in tasks}))
         except DataError as error:
             raise ConfigError(f"{refusal} {error}") from None
 
     def _plan(self, rows: Sequence[Episode | None]) -> np.ndarray:
         """An empty row repeats another, and draws from no episode's generator."""
-        asked = {e: (self._seen(e), self._prompt(e.task), e.rng) for e in rows if e}
+        asked = {e: (self._seen(e), self.prompt(e.task), e.rng) for e in rows if e}
         filler = (*next(iter(asked.values()))[:2], np.random.default_rng(0))
         chunks = self.policy.plan(*zip(*(asked[e] if e else filler for e in rows), strict=True))
         if not np.isfinite(chunks).all():
@@ -69,7 +69,7 @@ class PolicyAgent:
         sources, recent = self.sources[episode.task.name], episode.observations[-self.history :]
         return [Seen.of(take(sources, observation), self.policy.spec) for observation in recent]
 
-    def _prompt(self, task: Task) -> str | None:
+    def prompt(self, task: Task) -> str | None:
         """An environment's words for a task, or for an only task, need not be the data's."""
         tasks, names = self.policy.tasks, (task.instruction, *task.synonyms)
         prompt = next((name for name in names if plain_name(name) in tasks.numbers), names[0])

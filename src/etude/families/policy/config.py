@@ -202,7 +202,10 @@ class PolicyEvaluation(EvaluationOptions, SimConfig):
         self.require_positive("count")
         self.require_not_negative("seed")
         self.require_video("video")
-        self.require("video", not self.video or bool(self.env), "given together with --env")
+        for name in ("video", "env_args", "env_rename"):
+            self.require(
+                name, bool(self.env) or not getattr(self, name), "given together with --env"
+            )
 
     @property
     def simulates(self) -> bool:

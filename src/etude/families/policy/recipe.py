@@ -120,7 +120,7 @@ def check(config: PolicyConfig, split: Split, origin: Origin) -> None:
         config.network.check_skills(config.parent.quantizer)
     spec = shapes.policy_spec(config, split, None, start)
     if config.rollouts.env:
-        check_environment(spec, config.rollouts.env)
+        check_environment(spec, config.rollouts.env, config.rollouts)
 
 
 def job(config: PolicyConfig, split: Split, origin: Origin) -> Job:

@@ -13,7 +13,7 @@ from etude.families.policy.heads.config import RegressionConfig
 from etude.families.policy.model import Policy
 from etude.report.evaluation import Evaluation, Figure
 from etude.report.intervals import wilson
-from etude.sim.config import RolloutConfig
+from etude.sim.config import RolloutConfig, SimConfig
 from etude.sim.env import Episode
 from etude.sim.rollout import rollout
 from etude.sim.simulators import Simulators
@@ -42,7 +42,7 @@ def validate(policy: Policy, config: RolloutConfig) -> dict[str, Video | float]:
     assert config.env
     simulators = Simulators(find_tasks(config.env), config.count, "validation", config)
     episodes = play(policy, config.env, simulators, video=True)
-    scores, video = {f.key: f.value for f in _overall(episodes)}, _video(episodes)
+    scores, video = {f.key: f.value for f in overall(episodes)}, _video(episodes)
     score = next(scores[key] for key in ("score", "success_rate", "return") if key in scores)
     # Between equal rates, the quicker policy wins.
     scores["score"] = score - 1e-7 * scores["episode_length"]
@@ -59,7 +59,7 @@ def simulate(policy: Policy, options: PolicyEvaluation) -> Evaluation:
     elif options.video:
         log.warning(f"{env} draws no images on this machine, so there is no video.")
 
-    figures, names = _overall(episodes), _names(simulators.tasks)
+    figures, names = overall(episodes), _names(simulators.tasks)
     rates = {name: _success(episodes[n * count :][:count], "") for n, name in enumerate(names)}
     tasks = {
         task: {"success_rate": rate.value, "success_interval": rate.interval, "episodes": count}
@@ -85,14 +85,18 @@ def simulate(policy: Policy, options: PolicyEvaluation) -> Evaluation:
     return Evaluation(method, figures, details)
 
 
-def check_environment(spec: PolicySpec, env: str) -> None:
+def check_environment(spec: PolicySpec, env: str, config: SimConfig) -> None:
     """Let an untrained stand-in take one step, so that a mismatch shows before training does."""
     stand_in = replace(spec, network=RegressionConfig(), skills=None, text_encoder=None)
     tasks = find_tasks(env)
     if not spec.text_encoder:
         PolicyAgent(Policy(stand_in)).check_tasks(tasks, f"The policy cannot do all of {env}.")
     agent = PolicyAgent(Policy(replace(stand_in, tasks=("",))).eval())
-    list(rollout(Simulators(tasks[:1], 1, "validation"), agent, max_steps=1))
+    list(
+        rollout(
+            Simulators(tasks[:1], 1, "validation", replace(config, workers=0)), agent, max_steps=1
+        )
+    )
 
 
 def _names(tasks: Sequence[Task]) -> list[str]:
@@ -101,7 +105,7 @@ def _names(tasks: Sequence[Task]) -> list[str]:
     return [task.name for task in tasks] if len(set(instructions)) < len(tasks) else instructions
 
 
-def _overall(episodes: Sequence[Episode]) -> list[Figure]:
+def overall(episodes: Sequence[Episode]) -> list[Figure]:
     figures = []
     if any(episode.success is not None for episode in episodes):
         figures.append(_success(episodes, "success_rate"))

@@ -72,12 +72,12 @@ def recorded_starts(corpus: Corpus, spec: WorldSpec, most: int) -> list[Start]:
 def simulated_starts(simulators: Simulators, spec: WorldSpec, flip: str) -> list[Start]:
     """The first steps of their episodes, mirrored as the model's data was when it was read."""
     keys = KeyMap(spec.cameras, spec.followed_state | spec.state, spec.read.rename)
-    starts = {}
+    starts, remedy = {}, "Give --env-rename NAME {key}, or leave out --same-starts."
     with closing(simulators.batches()) as batches:
         for batch in batches:
             simulators.reset(batch, dict.fromkeys(spec.cameras, spec.tokenizer.source_size))
             for episode, step in zip(batch, simulators.observe(batch), strict=True):
-                task, remedy = episode.task, "Leave out --same-starts."
+                task = episode.task
                 sources = keys.match(as_columns(step), task.name, remedy, task.aliases)
                 read = mirrored(take(sources, step), spec.cameras, flip)
                 starts[episode.index] = _start(read, task, spec)

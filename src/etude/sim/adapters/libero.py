@@ -1,17 +1,24 @@
-"""LIBERO (Liu et al. 2023), observed as its HDF5 files store it: images upside down."""
+"""LIBERO (Liu et al. 2023), observed as its data sets store it.
+
+Its own HDF5 files have images upside down. LeRobot's and openpi's conversions turn those by 180°.
+"""
 
 import contextlib
+import os
+import pickle
 import re
 import sys
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium
 import numpy as np
 
-from etude.errors import ConfigError, suggest
+from etude.data.pixels import FLIPPED_AXES
+from etude.errors import ConfigError, DataError, suggest
 from etude.sim.adapters.graphics import NO_GRAPHICS, choose_graphics
 from etude.sim.tasks import Cameras, Observation, Task
 
@@ -19,12 +26,10 @@ _SUITES = ("spatial", "object", "goal", "10", "90")
 _STEP_LIMIT = 600
 _SETTLING_STEPS = 5
 """The initial states leave objects slightly above the table."""
-_STATES = {
-    "obs/joint_states": "robot0_joint_pos",
-    "obs/ee_pos": "robot0_eef_pos",
-    "obs/gripper_states": "robot0_gripper_qpos",
-}
 _CAMERAS = {"agentview": "agentview", "eye_in_hand": "robot0_eye_in_hand"}
+"""By a word in the keys of LIBERO's own files."""
+_TURNED = {"image": "agentview"} | dict.fromkeys(("image2", "wrist_image"), "robot0_eye_in_hand")
+"""By the last part of LeRobot's and openpi's keys."""
 
 
 def tasks(name: str) -> list[Task]:
@@ -51,7 +56,8 @@ def _library(module: str) -> Any:
     if not choose_graphics():
         raise ConfigError(f"LIBERO cannot draw on this machine. {NO_GRAPHICS}")
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        # Its first import asks whether data sets are to go elsewhere than usual.
+        with contextlib.redirect_stdout(sys.stderr), patch("builtins.input", return_value="n"):
             return import_module(module)
     except ImportError as error:
         raise ConfigError(
@@ -65,6 +71,25 @@ def _suite(name: str) -> Any:
         return _library("libero.libero.benchmark").get_benchmark_dict()[name]()
 
 
+def _initial_states(benchmark: Any, number: int) -> np.ndarray:
+    """LIBERO's `torch.load` refuses arrays, and that of its forks allows any code."""
+    import torch
+
+    rebuild = np.zeros(0).__reduce__()[0]
+    names = [(rebuild, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
+    arrays: list[Any] = [*names, np.ndarray, np.dtype, np.dtypes.Float64DType]
+    try:
+        with (
+            torch.serialization.safe_globals(arrays),
+            patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"),
+        ):
+            return benchmark.get_task_init_states(number)
+    except pickle.UnpicklingError:
+        raise DataError(
+            "LIBERO's initial states hold more than arrays. Install it again."
+        ) from None
+
+
 class Libero(gymnasium.Env[Any, np.ndarray]):
     """Starts from the benchmark's initial state `options["episode"]`, or else a random one."""
 
@@ -73,9 +98,9 @@ class Libero(gymnasium.Env[Any, np.ndarray]):
     def __init__(self, suite: str, number: int, cameras: Cameras) -> None:
         self.cameras = {key: _camera(key) for key in cameras}
         benchmark = _suite(suite)
-        task, self.starts = benchmark.get_task(number), benchmark.get_task_init_states(number)
+        task, self.starts = benchmark.get_task(number), _initial_states(benchmark, number)
         problems = Path(_library("libero.libero").get_libero_path("bddl_files"))
-        sizes = {"agentview": (128, 128)} | {self.cameras[key]: to for key, to in cameras.items()}
+        sizes = {"agentview": (128, 128)} | {self.cameras[k][0]: to for k, to in cameras.items()}
         self.inner = _library("libero.libero.envs").OffScreenRenderEnv(
             bddl_file_name=str(problems / task.problem_folder / task.bddl_file),
             camera_names=list(sizes),
@@ -93,6 +118,9 @@ class Libero(gymnasium.Env[Any, np.ndarray]):
         if seed is not None:
             self.inner.seed(seed % 2**32)
         self.inner.reset()
+        # A soft reset would leave the fingers commanded to where the last episode had them.
+        gripper = self.inner.robots[0].gripper
+        gripper.current_action = np.zeros(gripper.dof)
         if options and "episode" in options:
             if options["episode"] >= len(self.starts):
                 raise ConfigError(f"LIBERO has {len(self.starts)} initial states. Lower --count.")
@@ -115,12 +143,35 @@ class Libero(gymnasium.Env[Any, np.ndarray]):
         self.inner.close()
 
     def _observe(self) -> Observation:
-        images = {key: self.latest[f"{camera}_image"] for key, camera in self.cameras.items()}
-        return images | {key: self.latest[its].astype(np.float32) for key, its in _STATES.items()}
+        joints, position, quaternion, fingers = (
+            self.latest[f"robot0_{name}"]
+            for name in ("joint_pos", "eef_pos", "eef_quat", "gripper_qpos")
+        )
+        # robosuite's axis and angle, which runs up to 2π where SciPy's would change its sign.
+        rotation = 2 * quaternion[:3] / np.sinc(np.arccos(quaternion[3].clip(-1, 1)) / np.pi)
+        state = {
+            "obs/joint_states": joints,
+            "obs/ee_pos": position,
+            "obs/ee_ori": rotation,
+            "obs/ee_states": [*position, *rotation],
+            "obs/gripper_states": fingers,
+            "observation.state": [*position, *rotation, *fingers],
+        }
+        images = {
+            key: np.flip(self.latest[f"{camera}_image"], FLIPPED_AXES[flip])
+            for key, (camera, flip) in self.cameras.items()
+        }
+        return images | {key: np.array(value, np.float32) for key, value in state.items()}
 
 
-def _camera(key: str) -> str:
+def _camera(key: str) -> tuple[str, str]:
+    """The scene's camera, and how its image is flipped."""
     for word, camera in _CAMERAS.items():
         if word in key:
-            return camera
-    raise ConfigError(f"LIBERO has no camera {key!r}. It has {' and '.join(_CAMERAS)}.")
+            return camera, "none"
+    if (last := re.split(r"[./]", key)[-1]) in _TURNED:
+        return _TURNED[last], "both"
+    raise ConfigError(
+        f"LIBERO has no camera {key!r}. It has {', '.join([*_CAMERAS, *_TURNED])}. If a policy "
+        f"means one of them, give --env-rename CAMERA {key}."
+    )

@@ -12,8 +12,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from etude.data.pixels import FLIPPED_AXES
 from etude.errors import ConfigError, import_extra, suggest
-from etude.sim.adapters.graphics import NO_GRAPHICS, choose_graphics
+from etude.sim.adapters.graphics import Renderers, choose_graphics
 from etude.sim.tasks import Cameras, Observation, Task
 
 STATE = "observation.state"
@@ -21,7 +22,9 @@ HELD_OUT = ("box-close", "disassemble", "hand-insert", "pick-place-wall", "stick
 """The split of PRISE and QueST, which is not that of MetaWorld's own ML45."""
 
 _ALIASES = {"obs_gt": STATE, "robot_states": f"{STATE}[0:4]+{STATE}[18:22]"}
-_VIDEO = ("corner2", (128, 128))
+_VIDEO = ("corner2", "both", (128, 128))
+_QUEST_CAMERA = "corner_rgb"
+"""Not `corner`: QueST moves `corner2` to the place of `corner4`, and leaves it mirrored."""
 
 
 def tasks(name: str) -> list[Task]:
@@ -45,7 +48,16 @@ def _task(name: str) -> Task:
     expert, adapter = partial(_expert, name), partial(MetaWorld, name)
     synonyms = (name.replace("-v3", "-v2"), name.removesuffix("-v3"))
     # The noise is that of QueST's demonstrations.
-    return Task(name, name, lambda: expert, adapter, _ALIASES, synonyms, noise=0.2, noise_memory=0)
+    return Task(
+        name,
+        name,
+        lambda: expert,
+        adapter,
+        aliases=_ALIASES,
+        synonyms=synonyms,
+        noise=0.2,
+        noise_memory=0,
+    )
 
 
 def _expert(name: str, observation: Observation) -> np.ndarray:
@@ -61,19 +73,21 @@ class MetaWorld(gymnasium.Env[Any, np.ndarray]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 80}  # noqa: RUF012
 
     def __init__(self, name: str, cameras: Cameras) -> None:
-        self.can_draw = choose_graphics()
+        choose_graphics()
         known = import_extra("metaworld.env_dict", "metaworld")
         self.inner = inner = known.ALL_V3_ENVIRONMENTS[name]()
         inner._partially_observable = inner._freeze_rand_vec = False
         inner._set_task_called = inner.seeded_rand_vec = True
         # The cached bounds are those of a hidden goal, and `step` would clip it to zero.
         vars(inner).pop("sawyer_observation_space", None)
-        # Without shadows, reflections and multisampling, software draws ten times as fast.
-        inner.model.light_castshadow[:] = inner.model.mat_reflectance[:] = 0
-        inner.model.vis.quality.offsamples = 0
         self.action_space = inner.action_space
-        self.cameras = {key: (self._camera(key), size) for key, size in cameras.items()}
-        self.renderers: dict[tuple[int, int], Any] = {}
+        self.renderers = Renderers(inner.model, inner.data, "MetaWorld")
+        self.cameras = {key: (*self._view(key), size) for key, size in cameras.items()}
+        # Without shadows, reflections and multisampling, software draws ten times as fast. But
+        # QueST's data has them.
+        if not any(key.endswith(_QUEST_CAMERA) for key in cameras):
+            inner.model.light_castshadow[:] = inner.model.mat_reflectance[:] = 0
+            inner.model.vis.quality.offsamples = 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -88,33 +102,20 @@ class MetaWorld(gymnasium.Env[Any, np.ndarray]):
         return {STATE: state.astype(np.float32)}, reward, success, truncated, {"success": success}
 
     def render(self) -> Any:
-        return self._draw(*_VIDEO) if self.can_draw else None
+        return self._draw(*_VIDEO) if self.renderers.can_draw else None
 
     def close(self) -> None:
-        while self.renderers:
-            self.renderers.popitem()[1].close()
+        self.renderers.close()
 
     def images(self) -> Observation:
-        return {key: self._draw(*camera) for key, camera in self.cameras.items()}
+        return {key: self._draw(*view) for key, view in self.cameras.items()}
 
-    def _camera(self, key: str) -> str:
-        """The scene's camera that a key such as `obs/corner_rgb` names."""
-        if not self.can_draw:
-            raise ConfigError(f"MetaWorld cannot draw {key} on this machine. {NO_GRAPHICS}")
-        model = self.inner.model
-        names = [model.camera(number).name for number in range(model.ncam)]
-        if not (named := [word for word in re.split(r"[./_]", key) if word in names]):
-            raise ConfigError(f"MetaWorld has no camera {key!r}. It has {', '.join(names)}.")
-        return named[-1]
+    def _view(self, key: str) -> tuple[str, str]:
+        """The scene's camera, and how its image is flipped. The corner cameras hang upside down."""
+        camera = self.renderers.camera(key)
+        if key.endswith(_QUEST_CAMERA):
+            return "corner4", "vertical"
+        return camera, "both" if camera.startswith("corner") else "none"
 
-    def _draw(self, camera: str, size: tuple[int, int]) -> np.ndarray:
-        import mujoco
-
-        if size not in self.renderers:
-            limits = self.inner.model.vis.global_
-            limits.offheight, limits.offwidth = size
-            self.renderers[size] = mujoco.Renderer(self.inner.model, *size)
-        self.renderers[size].update_scene(self.inner.data, camera)
-        image = self.renderers[size].render()
-        # The corner cameras hang upside down.
-        return image[::-1, ::-1].copy() if camera.startswith("corner") else image
+    def _draw(self, camera: str, flip: str, size: tuple[int, int]) -> np.ndarray:
+        return np.flip(self.renderers.draw(camera, size), FLIPPED_AXES[flip]).copy()

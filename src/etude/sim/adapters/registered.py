@@ -1,5 +1,6 @@
 """Any environment that Gymnasium can make."""
 
+import ast
 from collections.abc import Iterator, Mapping
 from functools import partial
 from importlib import import_module
@@ -38,22 +39,31 @@ def tasks(name: str) -> list[Task]:
             )
         raise ConfigError(f"There is no environment {name!r}. {hint}") from None
     # Workers get the spec itself, since they have not run the code that registered it.
-    return [Task(name, plain, adapter=partial(make, spec))]
+    return [Task(name, plain, adapter=partial(make, spec), takes_args=True)]
 
 
-def make(spec: EnvSpec, cameras: Cameras) -> gymnasium.Env[Any, Any]:
+def make(spec: EnvSpec, cameras: Cameras, /, **args: Any) -> gymnasium.Env[Any, Any]:
+    args = {name: _typed(value) for name, value in args.items()}
     try:
-        env = gymnasium.make(spec)
-        if "rgb_array" in env.metadata.get("render_modes", ()):
+        env = gymnasium.make(spec, **args)
+        if "rgb_array" in env.metadata.get("render_modes", ()) and not env.render_mode:
             env.close()
-            env = gymnasium.make(spec, render_mode="rgb_array")
-    except (gymnasium.error.Error, ImportError) as error:
-        raise ConfigError(f"Cannot make {spec.id}: {error}") from None
+            env = gymnasium.make(spec, **{"render_mode": "rgb_array"} | args)
+    except Exception as error:  # Each environment refuses arguments in its own way.
+        raise ConfigError(f"Cannot make {spec.id}: {error!r}") from error
     if not isinstance(env.action_space, spaces.Box):
         raise ConfigError(f"The actions of {spec.id} are {env.action_space}. They must be a Box.")
     if not (env.spec and env.spec.max_episode_steps):
         env = gymnasium.wrappers.TimeLimit(env, _STEP_LIMIT)
     return UnderKeys(env, cameras)
+
+
+def _typed(value: Any) -> Any:
+    """A word of the command line as the number, truth value or list that it spells, if any."""
+    try:
+        return ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+    except (ValueError, SyntaxError, TypeError):
+        return value
 
 
 class UnderKeys(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from etude.data.read_config import RenameConfig
 from etude.sim.config import SimConfig
 
 
@@ -14,6 +15,7 @@ class RankConfig(SimConfig):
     """Start from this data's first frames. By default those that the world model's run held out."""
     held_out: bool = False
     """--data is where the run's own data lies now. Use only its held-out episodes."""
+    read: RenameConfig = RenameConfig()
     env: str | None = None
     """Also roll each policy out in this simulator, such as push, and say how well the two agree."""
     same_starts: bool = False
@@ -37,4 +39,5 @@ class RankConfig(SimConfig):
         super().__post_init__()
         self.require_positive("count", "steps")
         self.require_not_negative("clips", "temperature", "seed")
-        self.require("same_starts", bool(self.env) or not self.same_starts, "given with --env")
+        for name in ("same_starts", "env_args", "env_rename"):
+            self.require(name, bool(self.env) or not getattr(self, name), "given with --env")

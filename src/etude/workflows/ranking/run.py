@@ -48,7 +48,7 @@ def rank(
     out = expanded(config.out or (run or Path()) / FOLDER)
     check_folder(out)
     folders = find_policies([str(name) for name in names])
-    corpus = evaluation_data(model, config.data, config.held_out)
+    corpus = evaluation_data(model, config.data, config.held_out, rename=config.read.rename)
     tasks = find_tasks(config.env) if config.env else []
     simulators = Simulators(tasks, config.count, "scoring", config, config.seed)
     imagination = _imagination(model, corpus, config, simulators)
@@ -60,7 +60,7 @@ def rank(
         policy = load_as(Policy, folder, config.device)
         check_policy(PolicyAgent(policy), folder, imagination, corpus.datasets[0])
         if config.env:
-            check_environment(policy.spec, config.env)
+            check_environment(policy.spec, config.env, config)
     log.info("Checking the world model against its baselines")
     warnings = list(world_warnings(model, corpus))
 
@@ -105,7 +105,7 @@ def _imagination(
     # `etude eval` takes an only camera whatever its name. A ranking must not rest on that.
     for dataset in corpus.datasets:
         cameras = {key: dataset[0][key] for key in dataset.cameras}
-        remedy = "Use data of the robot that the world model was trained on."
+        remedy = "If it has another name there, give --read.rename NAME {key}."
         KeyMap(model.spec.cameras, {}).match(cameras, dataset.source, remedy)
     flip = corpus.datasets[0].flip
     starts = recorded_starts(corpus, model.spec, 1 if config.same_starts else config.count)
