@@ -2,13 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint
+.PHONY: demo test test-minimum lint
 
 demo: .venv/core
 	$(BIN)/etude demo
 
 test: .venv/dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests that need no extra, with each of pyproject.toml's dependencies at its lower bound.
+CORE_TESTS := tests/cli tests/data tests/engine tests/nn tests/released tests/report tests/storage \
+	tests/families/skills tests/families/tokenizer tests/families/world -k 'not (wandb or s3)'
+MINIMUM := build/minimum
+
+test-minimum:
+	$(PYTHON) -m venv $(MINIMUM)
+	sed -nE '/^dependencies/,/^]/s/ *"([^>]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml >$(MINIMUM)/pins.txt
+	$(MINIMUM)/bin/python -m pip install --quiet --constraint $(MINIMUM)/pins.txt --editable . \
+		hypothesis psutil pytest pytest-timeout
+	$(MINIMUM)/bin/pytest $(CORE_TESTS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
