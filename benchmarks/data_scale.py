@@ -30,7 +30,7 @@ from etude.data.mixture import Mixture
 from etude.data.order import BlockShuffled, Shuffled, order_of
 from etude.data.recording import Recording, write_lerobot
 from etude.data.split import open_split
-from etude.data.windows import pictures_of, windows_of
+from etude.data.windows import images_of, windows_of
 from etude.storage import cache
 
 SIDE, PER_FILE, STEPS = 32, 1000, 100
@@ -102,7 +102,7 @@ def measure(folder: str, room: str) -> tuple[float, int, int]:
         corpus = open_split(DataConfig(data=(folder,))).train
         seconds = time.process_time() - started
         if corpus.datasets[0].stills:
-            examples = pictures_of(corpus, SIDE)
+            examples = images_of(corpus, SIDE)
         else:
             examples = windows_of(corpus, fields, 8)
         examples.prepare()

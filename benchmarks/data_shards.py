@@ -20,7 +20,7 @@ from PIL import Image
 from etude.data.config import DataConfig
 from etude.data.order import order_of
 from etude.data.split import open_corpus
-from etude.data.windows import pictures_of
+from etude.data.windows import images_of
 from etude.storage import cache, pinned
 
 SHARDS = 4
@@ -53,7 +53,7 @@ def read_ours(pattern: str, side: int, *, room: str, cold: bool) -> int:
     if cold:
         pinned.release()
         cache.clear()
-    pictures = pictures_of(open_corpus(DataConfig(data=(pattern,))), side)
+    pictures = images_of(open_corpus(DataConfig(data=(pattern,))), side)
     pictures.prepare()
     return sum(
         "image" in pictures[i] for i in order_of(pictures, 0).indices(0, len(pictures)).tolist()

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, RandomSampler
 
 import etude
 from etude.data.split import open_split
-from etude.data.windows import pictures_of
+from etude.data.windows import images_of
 from etude.families.family import Origin
 from etude.nn.image_quality import psnr, squared_error
 from etude.workflows.presets import family_of, resolve
@@ -81,7 +81,7 @@ def main() -> None:
     logging.disable()
     config = replace(resolve("tokenizer-compact"), data=(arguments.data,), device="cpu", threads=1)
     split = open_split(config, ("cameras",))
-    train, val = (pictures_of(corpus, 64) for corpus in (split.train, split.val))
+    train, val = (images_of(corpus, 64) for corpus in (split.train, split.val))
     train.prepare()
 
     best = 0.0

@@ -11,7 +11,7 @@ from PIL import Image
 from etude.data.config import DataConfig
 from etude.data.order import order_of
 from etude.data.split import open_corpus
-from etude.data.windows import pictures_of
+from etude.data.windows import images_of
 
 
 def picture(number, size=(8, 8), kind="PNG"):
@@ -58,7 +58,7 @@ def numbers_in(dataset):
 
 def one_epoch(source, **settings):
     """The numbers of the pictures that training would see, in its order."""
-    pictures = pictures_of(open_corpus(DataConfig(data=(str(source),), **settings)), 8)
+    pictures = images_of(open_corpus(DataConfig(data=(str(source),), **settings)), 8)
     order = order_of(pictures, 0)
     pictures.prepare()
     return [number_of(pictures[order.indices(at, 1)[0]]["image"]) for at in range(len(pictures))]

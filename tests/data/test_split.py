@@ -16,7 +16,7 @@ from etude.data.holdout import held_out
 from etude.data.problems import Problem
 from etude.data.split import open_corpus, open_split
 from etude.data.survey import survey
-from etude.data.windows import pictures_of
+from etude.data.windows import images_of
 from etude.errors import BadSampleError, ConfigError, DataError
 from etude.storage.settings import from_plain, override, to_plain
 from tests.data.builders import write_lerobot
@@ -241,7 +241,7 @@ def test_formats_mix_by_weight_each_with_its_own_keys(tmp_path):
 
     corpus = open_corpus(config)
     assert [dataset.cameras for dataset in corpus.datasets] == [["eye"], ["eye"]]
-    pictures = pictures_of(corpus, 8)
+    pictures = images_of(corpus, 8)
     drawn = [number_of(pictures[index]["image"]) for index in pictures.order(0).indices(0, 40)]
     assert sorted(drawn) == [2] * 30 + [3] * 10
 
@@ -273,9 +273,9 @@ def test_a_lost_camera_is_mentioned_and_stops_training_if_it_was_the_only_one(tm
 def test_damage_that_filling_the_cache_finds_stops_a_run_before_it_starts(tmp_path):
     members = {f"{number}.png": picture(number) for number in range(4)}
     config = DataConfig(data=(str(write_tar(tmp_path / "a.tar", members | {"4.png": b"junk"})),))
-    pictures_of(open_corpus(config, skip_bad=True), 8).prepare()
+    images_of(open_corpus(config, skip_bad=True), 8).prepare()
     with pytest.raises(BadSampleError, match=r"(?s)png of sample 4.*--bad-samples skip"):
-        pictures_of(open_corpus(config), 8).prepare()
+        images_of(open_corpus(config), 8).prepare()
 
 
 def test_thinning_keeps_the_rewards_and_successes_of_skipped_steps(push_data):

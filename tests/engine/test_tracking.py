@@ -57,7 +57,7 @@ def test_a_line_holds_the_means_of_its_steps_and_the_pace(tmp_path):
     assert line["time/examples_per_second"] < 1000
 
 
-def test_pictures_of_training_examples_say_so(tmp_path):
+def test_images_of_training_examples_say_so(tmp_path):
     etude.train(Showing(), Points(), config(tmp_path))
     assert "a still (Training examples" in (tmp_path / "report.html").read_text()
     assert not any(key.startswith("val/") for key in rows(tmp_path)[-1])

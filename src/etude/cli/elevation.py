@@ -16,14 +16,14 @@ from etude.storage.settings import Settings
 class Arguments(Settings):
     """Say how many degrees above the horizontal the camera sits, with a 90% interval.
 
-    Each picture should show one upright object on a white or transparent background. If some
+    Each image should show one upright object on a white or transparent background. If some
     cannot be read, the others are still answered, and the exit status is 2.
     """
 
     model: Positional[str]
     """An elevation model: a run, model or checkpoint folder."""
     images: Positional[tuple[str, ...]]
-    """Pictures, or folders of them."""
+    """Images, or folders of them."""
     device: str = "auto"
     """cpu, cuda, cuda:N or mps."""
     json: bool = False
@@ -31,7 +31,7 @@ class Arguments(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("images", bool(self.images), "one or more pictures or folders")
+        self.require("images", bool(self.images), "one or more images or folders")
 
 
 def main(argv: list[str]) -> None:
@@ -46,7 +46,7 @@ def main(argv: list[str]) -> None:
         for row in (row for row in rows if "error" not in row):
             console.print(_line(row))
     if errors := [row["error"] for row in rows if "error" in row]:
-        count = f"{len(errors):,} of {counted(len(rows), 'picture')} could not be read."
+        count = f"{len(errors):,} of {counted(len(rows), 'image')} could not be read."
         raise DataError("\n".join([count, *errors]))
 
 

@@ -49,4 +49,4 @@ def main(argv: list[str]) -> None:
     files = tokenize(**vars(arguments))
     count, rows, columns = np.load(files.array, mmap_mode="r").shape
     console.print(f"{files.array} has {counted(count, 'image')} of {rows}×{columns} tokens.")
-    console.print(f"{files.index} says which belong to which episode or picture.")
+    console.print(f"{files.index} says which belong to which episode or image.")

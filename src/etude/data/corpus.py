@@ -50,9 +50,9 @@ class Corpus:
         return replace(self, datasets=[_at_rate(dataset, fps) for dataset in self.datasets])
 
 
-def subset(dataset: Dataset, places: np.ndarray) -> Dataset:
+def subset(dataset: Dataset, indices: np.ndarray) -> Dataset:
     """Some episodes. The fingerprint stays, so that all subsets share what is cached."""
-    return replace(dataset, episodes=_Subset(dataset.episodes, places))
+    return replace(dataset, episodes=_Subset(dataset.episodes, indices))
 
 
 def episodes_fingerprint(dataset: Dataset) -> str:
@@ -95,12 +95,12 @@ class _Subset(Sequence[Episode]):
     """Makes no episode until it is asked for, since a reader may not hold them either."""
 
     episodes: Sequence[Episode]
-    places: np.ndarray
+    indices: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.indices)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return replace(self, places=self.places[index])
-        return self.episodes[self.places.item(index)]
+            return replace(self, indices=self.indices[index])
+        return self.episodes[self.indices.item(index)]

@@ -96,7 +96,7 @@ class Dataset(Sequence[Episode]):
     names: dict[str, list[str]] = field(default_factory=dict, repr=False)
     """For each key whose files name its dimensions, one name a dimension."""
     stills: bool = False
-    """Whether the steps are unrelated pictures, which an episode only groups for reading."""
+    """Whether the steps are unrelated images, which an episode only groups for reading."""
     flip: str = "none"
     """How frames are mirrored as they are read. The same camera, live, needs the same."""
     masks: dict[str, list[str]] = field(default_factory=dict, repr=False)

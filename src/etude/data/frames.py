@@ -26,9 +26,9 @@ def resize(frames: np.ndarray, size: Size) -> np.ndarray:
     if frames.shape[-3:-1] == (height, width):
         return frames
     resized = np.empty((*frames.shape[:-3], height, width, 3), np.uint8)
-    for place in np.ndindex(frames.shape[:-3]):
-        image = Image.fromarray(frames[place])
-        resized[place] = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+    for position in np.ndindex(frames.shape[:-3]):
+        image = Image.fromarray(frames[position])
+        resized[position] = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
     return resized
 
 

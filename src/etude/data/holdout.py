@@ -66,17 +66,17 @@ def held_by_content(
     held = held_by_id(names, picked, fraction)
     if dataset.stills or not held.any():
         return held
-    places, tasks, lengths = np.flatnonzero(picked).tolist(), {}, {}
+    indices, tasks, lengths = np.flatnonzero(picked).tolist(), {}, {}
     members = defaultdict(list)
-    for place in places:
-        tasks[place], lengths[place] = (episode := dataset[place]).task, len(episode)
-        members[names[place]].append(place)
+    for index in indices:
+        tasks[index], lengths[index] = (episode := dataset[index]).task, len(episode)
+        members[names[index]].append(index)
     left, shortest = Counter(tasks.values()), min(_FEW_STEPS, np.median([*lengths.values()]) / 2)
-    chosen, wanted = [], len({names[place] for place in np.flatnonzero(held)})
+    chosen, wanted = [], len({names[index] for index in np.flatnonzero(held)})
     for name in sorted(members, key=id_hash):
-        taken = Counter(tasks[place] for place in members[name])
+        taken = Counter(tasks[index] for index in members[name])
         is_spare = all(left[task] > count for task, count in taken.items())
-        if len(chosen) < wanted and is_spare and max(lengths[p] for p in members[name]) >= shortest:
+        if len(chosen) < wanted and is_spare and max(lengths[i] for i in members[name]) >= shortest:
             chosen.append(members[name])
             left.subtract(taken)
     if 2 * len(chosen) < wanted:  # Nearly every episode has an instruction of its own.

@@ -42,8 +42,8 @@ class Mixture:
         return self.offsets[-1]
 
     def __getitem__(self, index: int) -> Any:
-        number, place = self._locate(index)
-        return self.parts[number][place]
+        number, position = self._locate(index)
+        return self.parts[number][position]
 
     def order(self, seed: int) -> Order:
         count = len(self.parts)
@@ -51,10 +51,10 @@ class Mixture:
         return orders[0] if count == 1 else Interleaved(orders, self.weights, self.offsets[:-1])
 
     def describe(self, index: int) -> str:
-        number, place = self._locate(index)
+        number, position = self._locate(index)
         if hasattr(self.parts[number], "describe"):
-            return self.parts[number].describe(place)
-        return f"example {place} of part {number + 1}"
+            return self.parts[number].describe(position)
+        return f"example {position} of part {number + 1}"
 
     def prepare(self) -> None:
         for part in self.parts:

@@ -1,7 +1,7 @@
-"""Pictures packed many to a file, presented as episodes.
+"""Images packed many to a file, presented as episodes.
 
 An episode is a run of adjacent samples in one shard, so that even a single shard can be split by
-id, and adding shards moves no picture across the split. Episodes are made when they are asked for.
+id, and adding shards moves no image across the split. Episodes are made when they are asked for.
 """
 
 from abc import ABC, abstractmethod
@@ -75,10 +75,10 @@ class Sharded(Dataset):
     remote: bool
 
     def blocks(self) -> tuple[list[Shard], list[int]]:
-        """The shards in use, and the place of each one's first episode."""
+        """The shards in use, and the position of each one's first episode."""
         firsts: dict[str, int] = {}
-        for place, episode in enumerate(self):
-            firsts.setdefault(shard_name(episode), place)
+        for position, episode in enumerate(self):
+            firsts.setdefault(shard_name(episode), position)
         return [self.shards[name] for name in firsts], list(firsts.values())
 
 
@@ -95,7 +95,7 @@ class Runs(Sequence[Episode]):
     def __getitem__(self, index: Any) -> Any:
         index = range(len(self))[index]
         if isinstance(index, range):
-            return [self[place] for place in index]
+            return [self[position] for position in index]
         number = int(self.offsets.searchsorted(index, "right")) - 1
         shard, run = self.shards[number], index - self.offsets.item(number)
         stop = shard.starts[run + 1] if run + 1 < len(shard.starts) else shard.count
@@ -146,7 +146,7 @@ def chosen_cameras(shares: Mapping[str, float], options: ReadConfig) -> list[str
 
 
 class _Cells(LazyColumn):
-    """A picture indexed by itself keeps its own size. In a slice, all are fitted to one."""
+    """An image indexed by itself keeps its own size. In a slice, all are fitted to one."""
 
     def __init__(self, shard: Shard, rows: range, key: str, codec: Codec) -> None:
         self.shard, self.rows, self.key, self.codec = shard, rows, key, codec

@@ -91,7 +91,7 @@ class Windows:
         return example
 
     def locate(self, index: int) -> tuple[int, int]:
-        """The place of a window's episode in the data set, and the window's first step."""
+        """The index of a window's episode in the data set, and the window's first step."""
         index = range(len(self))[index]
         episode = int(self.offsets.searchsorted(index, "right")) - 1
         return episode, (index - self.offsets.item(episode)) * self.hop - self.pad[0]
@@ -142,7 +142,7 @@ class Windows:
         return BlockShuffled(sizes, window, seed, prefetch if dataset.remote else None)
 
 
-class Pictures(Windows):
+class Images(Windows):
     """Every frame of one camera. An example is `image`, uint8 (height, width, 3)."""
 
     def __init__(self, frames: Frames, **options: Any) -> None:
@@ -181,14 +181,14 @@ def windows_of(
     return Mixture(parts, corpus.weights)
 
 
-def pictures_of(corpus: Corpus, size: Size) -> Mixture:
-    """The `Pictures` of every camera of a corpus. A data set's cameras share its weight."""
+def images_of(corpus: Corpus, size: Size) -> Mixture:
+    """The `Images` of every camera of a corpus. A data set's cameras share its weight."""
     parts, weights = [], []
     for number, dataset in enumerate(corpus.datasets):
         if not dataset.cameras:
             raise DataError(f"{dataset.source} has no cameras. `etude inspect` lists its keys.")
         for camera in dataset.cameras:
-            parts.append(Pictures(Frames(dataset, camera, size), **_reading(corpus)))
+            parts.append(Images(Frames(dataset, camera, size), **_reading(corpus)))
             if corpus.weights:
                 weights.append(corpus.weights[number] / len(dataset.cameras))
     return Mixture(parts, weights)

@@ -33,7 +33,7 @@ _BURST_SECONDS = 0.008
 
 class Microbatch(NamedTuple):
     number: int
-    """Its place within the step, across all processes."""
+    """Its position within the step, across all processes."""
     examples: list[int]
     """Indices into the data set."""
     batch: Batch

@@ -85,7 +85,7 @@ class Recipe(nn.Module):
         return self(batch, next(iter(self.phases())), 0)
 
     def report(self, batch: Batch) -> Mapping[str, Picture | Video | float]:
-        """Pictures, videos and scores for one held-out batch, at each validation."""
+        """Images, videos and scores for one held-out batch, at each validation."""
         return {}
 
     def blocks(self) -> Sequence[nn.Module]:

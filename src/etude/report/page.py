@@ -116,7 +116,7 @@ def _media(index: Path) -> list[Exhibit]:
     try:
         captions = dict(json.loads(index.read_bytes()))
     except (ValueError, TypeError):
-        raise RunError(f"{index} is damaged. Delete it to leave those pictures out.") from None
+        raise RunError(f"{index} is damaged. Delete it to leave those images out.") from None
     # Only files that lie in the folder, whatever the index names.
     present = {path.name: path for path in index.parent.iterdir() if path.suffix in _TYPES}
     return [

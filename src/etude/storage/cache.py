@@ -43,7 +43,7 @@ _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _MOST_VERIFIED = 2**20
 
 _verified: set[int] = set()
-"""A hash of the name and `_mark` of each entry that this process has verified."""
+"""A hash of the name and `_stamp` of each entry that this process has verified."""
 
 
 class Entry(NamedTuple):
@@ -57,11 +57,11 @@ class Content(io.RawIOBase):
     """An open entry, without its checksum."""
 
     def __init__(self, descriptor: int, status: os.stat_result) -> None:
-        self.descriptor, self.mark, self.position = descriptor, _mark(status), 0
+        self.descriptor, self.stamp, self.position = descriptor, _stamp(status), 0
         self.size = status.st_size - _CHECKSUM_BYTES
 
     def has_changed(self) -> bool:
-        return _mark(os.fstat(self.descriptor)) != self.mark
+        return _stamp(os.fstat(self.descriptor)) != self.stamp
 
     def readinto(self, buffer: Any) -> int:
         part = memoryview(buffer)[: max(self.size - self.position, 0)]
@@ -196,7 +196,7 @@ def _open(kind: str, name: str) -> tuple[int, os.stat_result] | None:
     except OSError:
         return None
     status = os.fstat(descriptor)
-    if hash((name, _mark(status))) not in _verified and not _verify(descriptor, status, name):
+    if hash((name, _stamp(status))) not in _verified and not _verify(descriptor, status, name):
         os.close(descriptor)
         return None
     if time.time() - status.st_atime > _TOUCH_SECONDS:  # Most disks do not keep this up to date.
@@ -213,12 +213,12 @@ def _verify(descriptor: int, status: os.stat_result, name: str) -> bool:
         if quick_checksum(content, name) == stored:
             if len(_verified) > _MOST_VERIFIED:
                 _verified.clear()
-            _verified.add(hash((name, _mark(status))))
+            _verified.add(hash((name, _stamp(status))))
             return True
     return False
 
 
-def _mark(status: os.stat_result) -> tuple[int, int, int]:
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 

@@ -33,15 +33,15 @@ class PinnedEntry:
     """Makes the content. It may read entries of other kinds only, since a kind shares locks."""
 
     def read(self, start: int, size: int) -> bytes:
-        place = (self.kind, self.name)
+        key = (self.kind, self.name)
         with _state.lock:
-            file, _ = _state.files.pop(place, (None, 0))
+            file, _ = _state.files.pop(key, (None, 0))
             if file and not _has_changed(file):
-                return _use(place, file, start, size)
+                return _use(key, file, start, size)
         file = self.open()
         with _state.lock:
             _close_idle()
-            return _use(place, file, start, size)
+            return _use(key, file, start, size)
 
     def open(self) -> BinaryIO:
         """The whole entry, for the caller to close."""
@@ -113,8 +113,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _State.__init__(_state))
 
 
-def _use(place: tuple[str, str], file: BinaryIO, start: int, size: int) -> bytes:
-    _state.files[place] = (file, next(_state.reads))
+def _use(key: tuple[str, str], file: BinaryIO, start: int, size: int) -> bytes:
+    _state.files[key] = (file, next(_state.reads))
     file.seek(start)
     return file.read(size)
 
@@ -126,10 +126,10 @@ def _has_changed(file: BinaryIO) -> bool:
 
 def _close_idle() -> None:
     now = next(_state.reads)
-    for place, (file, used) in list(_state.files.items()):
+    for key, (file, used) in list(_state.files.items()):
         if len(_state.files) < _MOST_OPEN and now - used < _IDLE_READS:
             return
-        del _state.files[place]
+        del _state.files[key]
         file.close()
 
 

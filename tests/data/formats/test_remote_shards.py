@@ -15,7 +15,7 @@ import etude
 from etude.data.config import DataConfig
 from etude.data.formats import open_dataset
 from etude.data.split import open_corpus
-from etude.data.windows import pictures_of
+from etude.data.windows import images_of
 from etude.errors import ConfigError, DataError, RemoteError
 from etude.storage import cache, pinned, remote
 from tests.data.shard_writers import numbers_in, one_epoch, write_parquet, write_shard
@@ -114,7 +114,7 @@ def test_a_shard_is_downloaded_once_for_all_runs(server):
 
 def test_declared_sizes_spare_a_scan_and_the_next_window_is_prefetched(server):
     config = DataConfig(data=("s3://bucket/index.json",), shuffle_window=1)
-    pictures = pictures_of(open_corpus(config), 8)
+    pictures = images_of(open_corpus(config), 8)
     assert set(server.downloads) == {"/bucket/index.json", "/bucket/tars/0.tar"}
 
     order = pictures.order(0)
@@ -174,7 +174,7 @@ def test_a_mixture_resumes_exactly_with_more_workers_than_shards(tmp_path):
         run = etude.TrainConfig(
             out=tmp_path / out, steps=6, batch_size=8, tracking=quiet, **settings
         )
-        etude.train(recipe, pictures_of(open_corpus(config), 8), run)
+        etude.train(recipe, images_of(open_corpus(config), 8), run)
         return recipe.level.item()
 
     straight = train("straight")

@@ -120,7 +120,7 @@ def test_a_field_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
         open_dataset(path)[0]["txt.gz"][:]
 
 
-def test_pictures_of_mixed_formats_and_sizes_are_one_camera(tmp_path):
+def test_images_of_mixed_formats_and_sizes_are_one_camera(tmp_path):
     members = {"0.png": picture(0), "1.bmp": picture(1, (20, 6), "BMP"), "2.png": picture(2)}
     dataset = open_dataset(write_tar(tmp_path / "a.tar", members))
     assert (dataset.cameras, numbers_in(dataset)) == (["image"], [0, 1, 2])

@@ -93,7 +93,7 @@ def test_one_unreadable_file_does_not_lose_the_other_answers(cli, box_run, model
     assert [answer["path"] for answer in answers] == list(map(str, paths))
     assert [answer["degrees"] is None for answer in answers] == [True, False, True, True]
     assert answers[1]["degrees"] == pytest.approx(model.predict(good).degrees[0], abs=1e-3)
-    assert (done.code, "3 of 4 pictures" in done.err, "absent.png" in done.err) == (2, True, True)
+    assert (done.code, "3 of 4 images" in done.err, "absent.png" in done.err) == (2, True, True)
     with pytest.raises(DataError, match=r"torn\.png is damaged"):
         model.predict(paths)
 
@@ -131,5 +131,5 @@ def test_shapes_of_answers(model):
         found = model.predict(images)
         assert (found.degrees.shape, found.interval.shape) == ((count,), (count, 2))
         assert np.isfinite(found.interval).all()
-    with pytest.raises(DataError, match="could be one picture"):
+    with pytest.raises(DataError, match="could be one image"):
         model.predict(np.zeros((3, 9, 9)))

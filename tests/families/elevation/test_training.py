@@ -192,7 +192,7 @@ def test_augmentation_keeps_the_top_above_the_bottom():
         (["--backbone.layers", 5], "has only 2"),
         (["--backbone.name", "."], "Cannot load the backbone"),
         (["--head.range", 85, 90], "Widen it"),
-        (["--val-data", "."], "no pictures with their elevations"),
+        (["--val-data", "."], "no images with their elevations"),
     ],
 )
 def test_mistakes_are_named_before_anything_is_written(

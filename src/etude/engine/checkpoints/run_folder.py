@@ -76,8 +76,8 @@ def locked(folder: Path) -> Iterator[None]:
             f"Another run is using {folder}. Wait for it to end, or choose a new --out."
         ) from None
     try:
-        for place in (folder, *(folder / name for name in _FOLDERS), *folder.glob("media/step-*")):
-            atomic.sweep(place)
+        for each in (folder, *(folder / name for name in _FOLDERS), *folder.glob("media/step-*")):
+            atomic.sweep(each)
         yield
     finally:
         lock.release()

@@ -53,9 +53,9 @@ class CheckpointWriter:
         with (self.folder / METRICS).open("a") as metrics:
             os.fsync(metrics.fileno())
         models.write_model(self.folder / "model", snapshot.model, snapshot.description, step)
-        place = self.folder / CHECKPOINTS
-        checkpoint.write(place / checkpoint.folder_name(step), snapshot)
-        for old in self.expired(checkpoint.steps_in(path.name for path in place.iterdir())):
-            atomic.remove(place / checkpoint.folder_name(old))
+        saved = self.folder / CHECKPOINTS
+        checkpoint.write(saved / checkpoint.folder_name(step), snapshot)
+        for old in self.expired(checkpoint.steps_in(path.name for path in saved.iterdir())):
+            atomic.remove(saved / checkpoint.folder_name(old))
         if self.mirror:
             self.mirror.request()

@@ -1,1 +1,1 @@
-"""How far above the horizontal the camera sits, from one picture of an upright object."""
+"""How far above the horizontal the camera sits, from one image of an upright object."""

@@ -1,4 +1,4 @@
-"""Changes to a picture that leave its camera's elevation as it was.
+"""Changes to an image that leave its camera's elevation as it was.
 
 So there is no vertical flip, no rotation and no stretching.
 """

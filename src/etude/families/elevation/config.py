@@ -21,14 +21,14 @@ Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
 
 @dataclass(frozen=True, kw_only=True)
 class BackboneConfig(Settings):
-    """The network that looks at the picture."""
+    """The network that looks at the image."""
 
     name: str = "facebook/dinov2-small"
     """A DINOv2, with or without registers: a hub id or a folder. `none` is a tiny random one."""
     layers: int | None = 8
     """How many of its layers to run, or None for all. The middle ones know most about shape."""
     fine_tune: bool = False
-    """Train it too. Otherwise it is frozen, and each picture's features are computed once."""
+    """Train it too. Otherwise it is frozen, and each image's features are computed once."""
     lr_factor: float = 0.1
     """When fine-tuning: its learning rate, as a share of --lr."""
 
@@ -73,16 +73,16 @@ class HeadConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ElevationConfig(PresetConfig):
-    """Train a model that tells from one picture how far above the horizontal the camera sits."""
+    """Train a model that tells from one image how far above the horizontal the camera sits."""
 
     backbone: BackboneConfig = BackboneConfig()
     head: HeadConfig = HeadConfig()
     size: int = 112
-    """The side of the square that pictures are brought to: a multiple of 14."""
+    """The side of the square that images are brought to: a multiple of 14."""
     trim: bool = True
     """Cut away white margins, so that every object fills that square."""
     augment: bool = True
-    """When fine-tuning: mirror, shrink, shift and recolour the pictures."""
+    """When fine-tuning: mirror, shrink, shift and recolour the images."""
     built_in_views: int = 0
     """Also train on so many views of built-in objects, over the data's range of elevations."""
     calibration_fraction: float = 0.15
@@ -125,7 +125,7 @@ def _require_whole_patches(settings: Settings, size: int) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class ViewsConfig(Settings):
-    """Render objects from known elevations, as pictures with a CSV of their angles."""
+    """Render objects from known elevations, as images with a CSV of their angles."""
 
     out: Path
     """The folder to create."""
@@ -140,7 +140,7 @@ class ViewsConfig(Settings):
     elevations: tuple[float, float] = (-30, 80)
     """The lowest and the highest camera, in degrees above the horizontal."""
     size: int = 224
-    """The side of a picture, in pixels."""
+    """The side of an image, in pixels."""
     seed: int = 0
     """Decides the angles, lights and colours, and the built-in objects."""
     threads: int | None = None

@@ -45,12 +45,12 @@ class Squares(CachedField):
 
     def __init__(self, dataset: Dataset, size: int, trim: bool) -> None:
         self.camera, self.size, self.trim = dataset.cameras[0], size, trim
-        super().__init__(dataset, "pictures", (self.camera, trim), (3, size, size), np.float32)
+        super().__init__(dataset, "images", (self.camera, trim), (3, size, size), np.float32)
 
     def compute(self, index: int, start: int, stop: int) -> np.ndarray:
         column = self.dataset[index][self.camera]
-        pictures = (column[step] for step in range(start, stop))  # Each has its own size.
-        return np.stack([square(picture, self.size, trim=self.trim) for picture in pictures])
+        images = (column[step] for step in range(start, stop))  # Each has its own size.
+        return np.stack([square(image, self.size, trim=self.trim) for image in images])
 
     def read(self, index: int, start: int, stop: int) -> np.ndarray:
         return self.compute(index, start, stop)
@@ -106,7 +106,7 @@ class Views(Windows):
         episode, view = self.locate(index)
         return self.elevations.read(episode, view, view + 1).item()
 
-    def picture(self, index: int, size: int) -> np.ndarray:
+    def image(self, index: int, size: int) -> np.ndarray:
         """Uint8 (size, size, 3), framed as the model sees it."""
         episode, view = self.locate(index)
         stored = self.dataset[episode][self.squares.camera][view]
@@ -127,12 +127,12 @@ class AllViews(Mixture):
         """Other views whose features are cached whenever these are."""
 
     def find(self, index: int) -> tuple[Views, int]:
-        number, place = self._locate(index)
-        return self.parts[number], place
+        number, position = self._locate(index)
+        return self.parts[number], position
 
     def object_of(self, index: int) -> Episode:
-        part, place = self.find(index)
-        return part.dataset[part.locate(place)[0]]
+        part, position = self.find(index)
+        return part.dataset[part.locate(position)[0]]
 
     def prepare(self) -> None:
         super().prepare()
@@ -144,16 +144,16 @@ def check_views(dataset: Dataset) -> None:
     """Refuse data without elevations, or whose episodes are not objects."""
     columns = typical_columns(dataset)
     remedy = (
-        "Put a CSV with the columns file_name, elevation and object beside the pictures, or render "
+        "Put a CSV with the columns file_name, elevation and object beside the images, or render "
         "some: etude collect views --out DATA"
     )
     if not dataset.cameras or ELEVATION not in columns:
-        raise DataError(f"{dataset.source} has no pictures with their elevations. {remedy}")
+        raise DataError(f"{dataset.source} has no images with their elevations. {remedy}")
     column = columns[ELEVATION]
     if column.dtype.kind not in "iuf" or column.shape[1:] not in ((), (1,)):
-        raise DataError(f"The {ELEVATION} in {dataset.source} is not one number for each picture.")
+        raise DataError(f"The {ELEVATION} in {dataset.source} is not one number for each image.")
     if dataset.stills and dataset.format not in ("views", "g-objaverse") and "json" not in columns:
-        raise DataError(f"{dataset.source} does not say which pictures show one object. {remedy}")
+        raise DataError(f"{dataset.source} does not say which images show one object. {remedy}")
 
 
 def set_aside(corpus: Corpus, fraction: float) -> tuple[Corpus, Corpus | None]:

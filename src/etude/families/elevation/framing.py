@@ -1,4 +1,4 @@
-"""Pictures as people have them, and the squares that a backbone takes."""
+"""Images as people have them, and the squares that a backbone takes."""
 
 import os
 from pathlib import Path
@@ -23,11 +23,11 @@ _FAINT = 12
 _FILL = 0.94
 """The share of the square that the longer side of a trimmed object takes."""
 _LARGE = 1024
-"""Pictures with a side of twice this are reduced by a whole factor before anything is padded."""
+"""Images with a side of twice this are reduced by a whole factor before anything is padded."""
 
 
 def each_of(images: Any) -> list[Any]:
-    """The pictures in a list or an array, or a lone one."""
+    """The images in a list or an array, or a lone one."""
     if isinstance(images, str | bytes | os.PathLike | Image.Image):
         return [images]
     shape = tuple(getattr(images, "shape", ()))
@@ -35,13 +35,15 @@ def each_of(images: Any) -> list[Any]:
         return [images]
     if len(shape) == 3 and shape[0] in (3, 4):
         raise DataError(
-            f"images of shape {shape} could be one picture with its channels first, or "
-            f"{shape[0]} grey ones. Give a list of pictures."
+            f"images of shape {shape} could be one image with its channels first, or "
+            f"{shape[0]} grey ones. Give a list of images."
         )
     try:
         return list(images)
     except TypeError:
-        raise DataError(f"images must be pictures or paths, not {images!r:.60}.") from None
+        raise DataError(
+            f"images must be arrays, Pillow images or paths, not {images!r:.60}."
+        ) from None
 
 
 def as_rgb(image: Any, name: str) -> np.ndarray:
@@ -74,7 +76,7 @@ def as_rgb(image: Any, name: str) -> np.ndarray:
     return judge_pixels(name, [values], choices).convert(values)[0]
 
 
-def square(picture: np.ndarray, size: int, *, trim: bool) -> Tensor:
+def square(image: np.ndarray, size: int, *, trim: bool) -> Tensor:
     """Uint8 (height, width, 3) as float32 (3, size, size), from 0 to 1.
 
     It is padded with white, never stretched: that would change the very angles to be read.
@@ -83,21 +85,21 @@ def square(picture: np.ndarray, size: int, *, trim: bool) -> Tensor:
         trim: Cut away white margins first, so that it matters little how the object was framed.
     """
     if trim:
-        picture = _trimmed(picture)
-    if (factor := max(picture.shape) // max(_LARGE, size)) > 1:
-        picture = np.asarray(Image.fromarray(picture).reduce(factor))
-    height, width, _ = picture.shape
+        image = _trimmed(image)
+    if (factor := max(image.shape) // max(_LARGE, size)) > 1:
+        image = np.asarray(Image.fromarray(image).reduce(factor))
+    height, width, _ = image.shape
     side = round(max(height, width) / (_FILL if trim else 1))
     top, left = (side - height) // 2, (side - width) // 2
     canvas = np.full((3, side, side), BACKGROUND, np.float32)
-    canvas[:, top : top + height, left : left + width] = np.moveaxis(picture, -1, 0)
+    canvas[:, top : top + height, left : left + width] = np.moveaxis(image, -1, 0)
     pixels = torch.from_numpy(canvas)[None]
     return F.interpolate(pixels, (size, size), mode="bilinear", antialias=True)[0] / 255
 
 
 def _read(path: Path) -> np.ndarray:
     if os.path.isdir(path):  # noqa: PTH112
-        raise DataError(f"{path} is a folder, not a picture. Name the pictures in it, if any.")
+        raise DataError(f"{path} is a folder, not an image. Name the images in it, if any.")
     if not os.path.lexists(path):
         raise DataError(f"There is no file {path}. Check the path.")
     if fault := file_fault(path):
@@ -105,8 +107,8 @@ def _read(path: Path) -> np.ndarray:
     return decode_image(path, str(path))
 
 
-def _trimmed(picture: np.ndarray) -> np.ndarray:
-    lines = picture.reshape(len(picture), -1)
+def _trimmed(image: np.ndarray) -> np.ndarray:
+    lines = image.reshape(len(image), -1)
     rows = np.flatnonzero(lines.min(axis=1) < BACKGROUND - _FAINT)
     columns = np.flatnonzero(lines.min(axis=0) < BACKGROUND - _FAINT) // 3
-    return picture[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if len(rows) else picture
+    return image[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if len(rows) else image

@@ -1,7 +1,7 @@
 """From a head's distribution to an interval that holds the truth as often as it says.
 
 A head is too sure of itself on objects that it never saw. One temperature mends that, fitted on
-objects that were set aside. A picture that tells little keeps its wider distribution.
+objects that were set aside. An image that tells little keeps its wider distribution.
 """
 
 import torch
@@ -23,7 +23,7 @@ class Calibration(nn.Module):
     typical: Tensor
     """The median elevation in training: the baseline's answer."""
     half_width: Tensor
-    """Of the baseline's interval, which is the same for every picture, and fitted like ours."""
+    """Of the baseline's interval, which is the same for every image, and fitted like ours."""
 
     def __init__(self, span: tuple[float, float]) -> None:
         super().__init__()

@@ -27,9 +27,9 @@ class Prediction:
     degrees: np.ndarray
     """(n,)."""
     interval: np.ndarray
-    """(n, 2): for 90% of pictures like the training data's, the truth lies between these."""
+    """(n, 2): for 90% of images like the training data's, the truth lies between these."""
     errors: dict[int, str] = field(default_factory=dict)
-    """Why each skipped picture could not be read, by its place. Its values are NaN."""
+    """Why each skipped image could not be read, by its index. Its values are NaN."""
 
     @property
     def ambiguous(self) -> np.ndarray:
@@ -38,7 +38,7 @@ class Prediction:
 
 
 class ElevationModel(Model):
-    """Tells from one picture of an upright object how high the camera sits."""
+    """Tells from one image of an upright object how high the camera sits."""
 
     kind = "elevation"
     spec: ElevationSpec
@@ -53,24 +53,24 @@ class ElevationModel(Model):
 
     @torch.no_grad()
     def predict(self, images: Any, *, skip_unreadable: bool = False) -> Prediction:
-        """The elevation of each picture, with its interval.
+        """The elevation of each image, with its interval.
 
         Args:
             images: An array (n, height, width, channels), or a list of arrays, paths or Pillow
-                images of any sizes. A lone picture counts as a list of one.
-            skip_unreadable: Give NaN for a picture that cannot be read, instead of raising.
+                images of any sizes. A lone image counts as a list of one.
+            skip_unreadable: Give NaN for an image that cannot be read, instead of raising.
         """
-        pictures, errors = each_of(images), {}
-        values = np.full((len(pictures), 3), np.nan, np.float32)
-        for first in range(0, len(pictures), _AT_ONCE):
+        images, errors = each_of(images), {}
+        values = np.full((len(images), 3), np.nan, np.float32)
+        for first in range(0, len(images), _AT_ONCE):
             squares = {}
-            for place, picture in enumerate(pictures[first : first + _AT_ONCE], first):
+            for index, image in enumerate(images[first : first + _AT_ONCE], first):
                 try:
-                    squares[place] = self.square(as_rgb(picture, f"images[{place}]"))
+                    squares[index] = self.square(as_rgb(image, f"images[{index}]"))
                 except DataError as error:
                     if not skip_unreadable:
                         raise
-                    errors[place] = str(error)
+                    errors[index] = str(error)
             if squares:
                 with plain_float32(self.device):
                     answer = self(torch.stack([*squares.values()]).to(self.device))
@@ -78,9 +78,9 @@ class ElevationModel(Model):
                 values[[*squares]] = found.cpu().numpy()
         return Prediction(values[:, 0].copy(), values[:, 1:].copy(), errors)
 
-    def square(self, picture: np.ndarray) -> Tensor:
+    def square(self, image: np.ndarray) -> Tensor:
         """Uint8 (height, width, 3) as the backbone takes it."""
-        return square(picture, self.spec.size, trim=self.spec.trim)
+        return square(image, self.spec.size, trim=self.spec.trim)
 
     def features(self, pixels: Tensor) -> Tensor:
         """From squares (batch, 3, size, size) to what the head reads, (batch, tokens, width)."""

@@ -1,4 +1,4 @@
-"""The pictures of a report."""
+"""The images of a report."""
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -46,10 +46,13 @@ def worst_cases(scored: Scored, intervals: Tensor) -> Picture:
     rows = -(-len(shown) // _COLUMNS)
     sheet = Image.new("RGB", (_COLUMNS * (_SIDE + 8), rows * (_SIDE + _CAPTION + 8)), "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
-    for place, row in enumerate(shown):
-        left, top = place % _COLUMNS * (_SIDE + 8) + 4, place // _COLUMNS * (_SIDE + _CAPTION + 8)
+    for position, row in enumerate(shown):
+        left, top = (
+            position % _COLUMNS * (_SIDE + 8) + 4,
+            position // _COLUMNS * (_SIDE + _CAPTION + 8),
+        )
         views, index = scored.views.find(scored.indices[row])
-        sheet.paste(Image.fromarray(views.picture(index, _SIDE)), (left, top))
+        sheet.paste(Image.fromarray(views.image(index, _SIDE)), (left, top))
         name = names[owners[row]][-22:].encode("ascii", "replace").decode().replace("\n", " ")
         low, high = intervals[row].tolist()
         text = (

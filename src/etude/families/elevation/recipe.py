@@ -109,9 +109,9 @@ def _some_labels(views: AllViews) -> np.ndarray:
     is_remote = any(getattr(part.dataset, "remote", False) for part in views.parts)
     count, labels, fault = len(views), [], ""
     for index in spread(min(count, _LABELS_SAMPLED) if is_remote else count, _LABELS_SAMPLED):
-        part, place = views.find(index)
+        part, position = views.find(index)
         try:
-            labels.append(part.elevation(place))
+            labels.append(part.elevation(position))
         except BadSampleError as error:
             fault = str(error)
     if not labels:

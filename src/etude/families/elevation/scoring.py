@@ -34,7 +34,7 @@ class Scored:
         return (self.answer.degrees - self.labels).abs()
 
     def objects(self) -> tuple[list[str], Tensor]:
-        """The objects' names, and the place among them of each view's."""
+        """The objects' names, and the index among them of each view's."""
         return self._numbered(self.views.object_of(index).id for index in self.indices)
 
     def groups(self) -> Tensor:
@@ -43,9 +43,9 @@ class Scored:
         return self._numbered(each.group or each.id for each in objects)[1]
 
     def _numbered(self, names: Iterable[str]) -> tuple[list[str], Tensor]:
-        places: dict[str, int] = {}
-        owners = [places.setdefault(name, len(places)) for name in names]
-        return list(places), torch.tensor(owners, device=self.labels.device)
+        indices: dict[str, int] = {}
+        owners = [indices.setdefault(name, len(indices)) for name in names]
+        return list(indices), torch.tensor(owners, device=self.labels.device)
 
 
 @torch.no_grad()

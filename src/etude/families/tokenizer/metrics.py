@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from etude.data.corpus import Corpus
-from etude.data.windows import pictures_of
+from etude.data.windows import images_of
 from etude.errors import BadSampleError, DataError
 from etude.families.tokenizer.config import ImageMetrics
 from etude.families.tokenizer.model import Tokenizer, passes
@@ -65,13 +65,13 @@ def evaluate(model: Tokenizer, corpus: Corpus, options: ImageMetrics) -> Evaluat
 
 def _batches(corpus: Corpus, model: Tokenizer) -> Iterator[Tensor]:
     """Every image, but for damaged ones if the run skips those."""
-    pictures, any_read = pictures_of(corpus, model.spec.image_size), False
+    examples, any_read = images_of(corpus, model.spec.image_size), False
     skipped = (BadSampleError,) if corpus.skip_bad else ()
-    for part in passes(len(pictures), math.prod(model.spec.image_size)):
+    for part in passes(len(examples), math.prod(model.spec.image_size)):
         images = []
         for index in range(part.start, part.stop):
             with suppress(*skipped):
-                images.append(pictures[index]["image"])
+                images.append(examples[index]["image"])
         if images:
             any_read = True
             yield to_floats(np.stack(images), model.device)

@@ -191,7 +191,7 @@ class TokenizerRecipe(Recipe):
         caption = "Frames, and what their tokens decode to."
         return {
             "reconstructions": Picture(labelled_rows(rows), caption),
-            "code_usage": self.usage.picture(),
+            "code_usage": self.usage.image(),
         }
 
     def blocks(self) -> Sequence[nn.Module]:
@@ -214,17 +214,17 @@ class PatchRecipe(TokenizerRecipe):
         grid = network.cut(scene)
         patches = grid.flatten(1, 2)
         weights = patches.norm(dim=-1) / patches.shape[-1] ** 0.5 + _BACKGROUND_WEIGHT
-        places = torch.multinomial(weights, min(self.config.patches, weights.shape[1]))
-        drawn = patches[torch.arange(len(places), device=places.device)[:, None], places]
+        positions = torch.multinomial(weights, min(self.config.patches, weights.shape[1]))
+        drawn = patches[torch.arange(len(positions), device=positions.device)[:, None], positions]
 
         if network.config.context or network.config.encoder_context:
             latents, numbers = network.encode_distinct(grid)
             assignment = assign(latents)
-            codes = network.codes_around(self._noisy(assignment.codes), numbers, places)
+            codes = network.codes_around(self._noisy(assignment.codes), numbers, positions)
         else:
             assignment = assign(network.encode_patches(drawn))
             codes = self._noisy(assignment.codes)
-        decoded = network.decode_patches(codes, F.embedding(places, network.settings(backdrop)))
+        decoded = network.decode_patches(codes, F.embedding(positions, network.settings(backdrop)))
         return {"loss": self._pixel_loss(decoded.float() - drawn)}, assignment
 
 

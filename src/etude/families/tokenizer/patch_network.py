@@ -119,21 +119,21 @@ class PatchNetwork(Network):
         return torch.cat([self.mix.bias[None], mixed[differs]]), _numbered(differs)
 
     def settings(self, backdrop: Tensor) -> Tensor:
-        """What the decoder knows of each place besides its codes, (rows × columns, width)."""
+        """What the decoder knows of each position besides its codes, (rows × columns, width)."""
         if self.config.positions:
             return self.position.weight
         return self.position(2 * self.cut(backdrop[None] - backdrop.mean()).flatten(0, 2))
 
-    def codes_around(self, codes: Tensor, numbers: Tensor, places: Tensor) -> Tensor:
+    def codes_around(self, codes: Tensor, numbers: Tensor, positions: Tensor) -> Tensor:
         """The codes that some patches are decoded from, side by side, (batch, some, inputs).
 
         Args:
             codes: (count, channels).
             numbers: Which of them each patch has, (batch, rows, columns).
-            places: The patches wanted, in row-major order, (batch, some).
+            positions: The patches wanted, in row-major order, (batch, some).
         """
         around = neighbourhoods(numbers[..., None] + 1, self.config.context).flatten(1, 2)
-        around = around.take_along_dim(places[..., None], dim=1)
+        around = around.take_along_dim(positions[..., None], dim=1)
         return _look_up(_after_zeros(codes), around).flatten(2)
 
     def decode_patches(self, codes: Tensor, settings: Tensor) -> Tensor:

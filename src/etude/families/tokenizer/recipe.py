@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from etude.data.episode import Dataset
 from etude.data.split import Split
-from etude.data.windows import pictures_of
+from etude.data.windows import images_of
 from etude.engine.timeline import Timeline
 from etude.errors import BadSampleError, ConfigError, DataError
 from etude.families.family import Job, Origin
@@ -33,14 +33,14 @@ def job(config: TokenizerConfig, split: Split, origin: Origin) -> Job:
     init = origin.init.spec(TokenizerSpec) if origin.init else None
     spec = _spec(config, split.train.datasets[0], init)
     _check_suitability(config, spec)
-    train = pictures_of(split.train, spec.image_size)
+    train = images_of(split.train, spec.image_size)
     by_patch = isinstance(spec.network, PatchNetworkConfig) and config.patches
     needs_images = spec.discriminator or config.perceptual.kind != "none"
     kind = PatchRecipe if by_patch and not needs_images else TokenizerRecipe
     return Job(
         kind(Tokenizer(spec), config, Timeline(config, len(train)).steps),
         train,
-        pictures_of(split.val, spec.image_size) if split.val else None,
+        images_of(split.val, spec.image_size) if split.val else None,
     )
 
 
@@ -80,11 +80,13 @@ def _check_suitability(config: TokenizerConfig, spec: TokenizerSpec) -> None:
     if config.crop and config.crop > min(height, width):
         raise ConfigError(f"--crop {config.crop} does not fit in {height}×{width}. Lower it.")
     side, distance = config.crop or min(height, width), config.perceptual.kind
-    judges = {"--discriminator.layers": spec.discriminator}
-    for flag, judge in (judges | {"--perceptual.kind": perceptual.DISTANCES.get(distance)}).items():
-        if judge and side < judge.smallest:
+    networks = {"--discriminator.layers": spec.discriminator}
+    for flag, network in (
+        networks | {"--perceptual.kind": perceptual.DISTANCES.get(distance)}
+    ).items():
+        if network and side < network.smallest:
             raise ConfigError(
-                f"With this {flag}, images need sides of {judge.smallest} or more, not {side}. "
+                f"With this {flag}, images need sides of {network.smallest} or more, not {side}. "
                 "Change it, or raise --size or --crop."
             )
 
@@ -102,7 +104,7 @@ def _fixed_size(config: TokenizerConfig, init: TokenizerSpec) -> tuple[int, int]
 
 
 def _frame_size(dataset: Dataset) -> tuple[int, int] | None:
-    """The size of the first camera. Unrelated pictures have none in common."""
+    """The size of the first camera. Unrelated images have none in common."""
     if dataset.stills:
         return None
     for episode in dataset:

@@ -39,7 +39,7 @@ class TokenFiles:
     array: Path
     """(images, rows, columns). It has this name only once it is complete."""
     index: Path
-    """Which of its rows belong to which episode or picture."""
+    """Which of its rows belong to which episode or image."""
     manifest: Path
     """What the tokens were made from, and how many are done."""
     draft: Path
@@ -56,7 +56,7 @@ class Chunks:
 
     def __init__(self, cameras: Sequence[Frames], skip_bad: bool) -> None:
         self.cameras, self.skip_bad = cameras, skip_bad
-        self.places = np.array(
+        self.spans = np.array(
             [
                 (number, episode, start, min(start + _CHUNK, length))
                 for number, frames in enumerate(cameras)
@@ -64,17 +64,17 @@ class Chunks:
                 for start in range(0, length, _CHUNK)
             ]
         )
-        self.offsets = np.concatenate([[0], np.cumsum(self.places[:, 3] - self.places[:, 2])])
+        self.offsets = np.concatenate([[0], np.cumsum(self.spans[:, 3] - self.spans[:, 2])])
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.spans)
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray] | EtudeError:
         """The frames, and which of them could be read.
 
         An error is returned, since a worker process would wrap a raised one in its traceback.
         """
-        number, *span = self.places[index].tolist()
+        number, *span = self.spans[index].tolist()
         try:
             return self._read(self.cameras[number], *span)
         except BadSampleError as error:
@@ -214,13 +214,13 @@ def _index(cameras: Sequence[Frames]) -> Iterator[list[Any]]:
     start = 0
     for frames in cameras:
         for episode in frames.dataset:
-            place = [frames.dataset.source, frames.camera, episode.id]
+            origin = [frames.dataset.source, frames.camera, episode.id]
             for image, count in _names(frames, episode):
-                yield [*place, image, start, start := start + count]
+                yield [*origin, image, start, start := start + count]
 
 
 def _names(frames: Frames, episode: Episode) -> list[tuple[str, int]]:
-    """Each picture that has a name of its own, or else all frames together, with their number."""
+    """Each image that has a name of its own, or else all frames together, with their number."""
     name_of = getattr(episode[frames.camera], "name_of", None)
     if name_of is None or not frames.dataset.stills:
         return [("", len(episode))]

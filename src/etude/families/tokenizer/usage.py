@@ -46,7 +46,7 @@ class Usage(nn.Module):
         """The share that is in use."""
         return (self._relative() > _RARE).sum() / sum(self.sizes)
 
-    def picture(self) -> Picture:
+    def image(self) -> Picture:
         relative = self._relative().cpu().numpy()
         heat = np.log(relative.clip(_RARE, 10) / _RARE)[..., None] / math.log(10 / _RARE)
         cells = np.where(

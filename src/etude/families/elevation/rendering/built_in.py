@@ -6,7 +6,7 @@ from etude.data.columns import LazyColumn
 from etude.data.episode import Column, Dataset, Episode
 from etude.data.files.images import composite
 from etude.data.formats.views.poses import ELEVATION
-from etude.families.elevation.rendering.procedural import invent
+from etude.families.elevation.rendering.procedural import generate_mesh
 from etude.families.elevation.rendering.view import render
 from etude.storage.checksums import digest
 
@@ -48,6 +48,6 @@ class _Drawn(LazyColumn):
 
     def _draw(self, step: int) -> np.ndarray:
         number = self.first + step
-        mesh, rng = invent(number, _SEED), np.random.default_rng([_SEED, number, 1])
+        mesh, rng = generate_mesh(number, _SEED), np.random.default_rng([_SEED, number, 1])
         elevation, azimuth = self.degrees.item(step), rng.uniform(0, 360)
         return composite(render(mesh, elevation, azimuth, self.shape[1], rng))

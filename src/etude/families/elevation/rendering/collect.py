@@ -1,4 +1,4 @@
-"""Rendering objects into a folder of pictures with a CSV of their angles."""
+"""Rendering objects into a folder of images with a CSV of their angles."""
 
 import logging
 import os
@@ -22,7 +22,7 @@ from etude.errors import ConfigError, DataError
 from etude.families.elevation.config import ViewsConfig
 from etude.families.elevation.rendering.mesh import Mesh
 from etude.families.elevation.rendering.mesh_files import find_meshes, read_mesh, usual_up
-from etude.families.elevation.rendering.procedural import invent, name_of
+from etude.families.elevation.rendering.procedural import generate_mesh, name_of
 from etude.families.elevation.rendering.view import render
 from etude.storage.atomic import staged
 from etude.storage.home import expanded
@@ -40,7 +40,7 @@ _View = tuple[str, float, float]
 
 
 @dataclass(frozen=True)
-class _Subject:
+class _Object:
     name: str
     load: Callable[[], Mesh]
 
@@ -50,12 +50,12 @@ def write_views(config: ViewsConfig) -> int:
     out = expanded(config.out)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ConfigError(f"{out} exists, and nothing is overwritten. Choose a new --out.")
-    subjects = _from_files(config.meshes, config) if config.meshes else _built_in(config)
-    groups = _groups([subject.name for subject in subjects], config.together)
-    if len(subjects) > config.count:
-        left_out = counted(len(subjects) - config.count, "mesh", "meshes")
+    objects = _from_files(config.meshes, config) if config.meshes else _built_in(config)
+    groups = _groups([model.name for model in objects], config.together)
+    if len(objects) > config.count:
+        left_out = counted(len(objects) - config.count, "mesh", "meshes")
         log.warning(f"--count {config.count} leaves out {left_out}.")
-    counts = [len(range(first, config.count, len(subjects))) for first in range(len(subjects))]
+    counts = [len(range(first, config.count, len(objects))) for first in range(len(objects))]
     counts = counts[: config.count]
 
     threads = config.threads or min(os.cpu_count() or 1, _MOST_THREADS)
@@ -64,8 +64,8 @@ def write_views(config: ViewsConfig) -> int:
         pool, stop = ThreadPoolExecutor(threads), threading.Event()
         try:
             work = partial(_render_object, config, draft, stop)
-            done = pool.map(work, range(len(counts)), subjects, counts)
-            write_csv(draft / RENDERED_TABLE, _table(done, subjects[: len(counts)], groups))
+            done = pool.map(work, range(len(counts)), objects, counts)
+            write_csv(draft / RENDERED_TABLE, _table(done, objects[: len(counts)], groups))
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)
@@ -73,26 +73,26 @@ def write_views(config: ViewsConfig) -> int:
 
 
 def _table(
-    done: Iterator[list[_View]], subjects: Sequence[_Subject], groups: Sequence[str]
+    done: Iterator[list[_View]], objects: Sequence[_Object], groups: Sequence[str]
 ) -> Iterator[Sequence[object]]:
     yield RENDERED_COLUMNS
     said = time.monotonic()
     for number, views in enumerate(done):
-        yield from ([*view, subjects[number].name, groups[number]] for view in views)
+        yield from ([*view, objects[number].name, groups[number]] for view in views)
         if time.monotonic() - said > _PROGRESS_SECONDS:
-            log.info(f"Rendered {number + 1:,} of {counted(len(subjects), 'object')}")
+            log.info(f"Rendered {number + 1:,} of {counted(len(objects), 'object')}")
             said = time.monotonic()
 
 
-def _built_in(config: ViewsConfig) -> list[_Subject]:
+def _built_in(config: ViewsConfig) -> list[_Object]:
     # The seed is in the name, since objects of one name are taken for the same.
     return [
-        _Subject(name_of(number, config.seed), partial(invent, number, config.seed))
+        _Object(name_of(number, config.seed), partial(generate_mesh, number, config.seed))
         for number in range(-(-config.count // _VIEWS_OF_EACH))
     ]
 
 
-def _from_files(source: Path, config: ViewsConfig) -> list[_Subject]:
+def _from_files(source: Path, config: ViewsConfig) -> list[_Object]:
     """Each is read once beforehand, so that the readable ones share all the views."""
     files, faults = find_meshes(expanded(source)), {}
     lacking = []
@@ -117,7 +117,7 @@ def _from_files(source: Path, config: ViewsConfig) -> list[_Subject]:
         axes = sorted({f"{usual_up(path)} in {path.suffix.lower()}" for path in files.values()})
         log.info(f"Up is taken to be {', '.join(axes)} files. --up names another axis.")
     return [
-        _Subject(name, partial(read_mesh, path, config.up))
+        _Object(name, partial(read_mesh, path, config.up))
         for name, path in files.items()
         if name not in faults
     ]
@@ -139,11 +139,11 @@ def _render_object(
     root: Path,
     stop: threading.Event,
     number: int,
-    subject: _Subject,
+    model: _Object,
     count: int,
 ) -> list[_View]:
-    mesh, rng = subject.load(), np.random.default_rng([config.seed, id_hash(subject.name)])
-    folder = f"{number:05d}-{re.sub(r'[^A-Za-z0-9_-]+', '-', subject.name)[-60:]}"
+    mesh, rng = model.load(), np.random.default_rng([config.seed, id_hash(model.name)])
+    folder = f"{number:05d}-{re.sub(r'[^A-Za-z0-9_-]+', '-', model.name)[-60:]}"
     (root / folder).mkdir()
     rows = []
     for view in range(count):
@@ -151,7 +151,7 @@ def _render_object(
             break
         elevation = round(rng.uniform(*config.elevations), 2)
         azimuth, name = round(rng.uniform(0, 360), 2), f"{folder}/{view:05d}.png"
-        picture = render(mesh, elevation, azimuth, config.size, rng)
-        Image.fromarray(picture).save(root / name, compress_level=1)
+        image = render(mesh, elevation, azimuth, config.size, rng)
+        Image.fromarray(image).save(root / name, compress_level=1)
         rows.append((name, elevation, azimuth))
     return rows

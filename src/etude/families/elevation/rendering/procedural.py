@@ -16,7 +16,7 @@ _ROUND, _SQUARE = 1.0, 0.05
 _CORNERS = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
 
 
-def invent(number: int, seed: int) -> Mesh:
+def generate_mesh(number: int, seed: int) -> Mesh:
     """One of endlessly many objects. The kinds take turns."""
     solids = _KINDS[_kind_of(number)](np.random.default_rng([seed, number]))
     return Mesh([Part(solid) for solid in solids])
@@ -165,14 +165,14 @@ def _assembly(rng: Generator) -> list[np.ndarray]:
     size = np.array([1, *rng.uniform(0.15, 1, 2) * [1, 0.6]])
     solids = [_block(size, roundness=_any_roundness(rng))]
     knob, roundness = rng.uniform(0.1, 0.3, 3), _any_roundness(rng)
-    for place in rng.permutation(_CORNERS)[: rng.integers(1, 5)] * size[:2] / 4:
-        solids.append(_block(knob[[0, 0, 2]], (*place, size[2]), roundness))
+    for position in rng.permutation(_CORNERS)[: rng.integers(1, 5)] * size[:2] / 4:
+        solids.append(_block(knob[[0, 0, 2]], (*position, size[2]), roundness))
     ring = _arc(0.3, 0.05, 2 * np.pi) + np.array([0.7, 0, 0.05])
     return [*solids, ring] if rng.random() < 0.25 else solids
 
 
 def _fruit(rng: Generator) -> list[np.ndarray]:
-    """Anything from a ball to a pear on its side. It shows that some pictures tell little."""
+    """Anything from a ball to a pear on its side. It shows that some images tell little."""
     body = _lump(np.exp(rng.normal(0, rng.choice([0.01, 0.15]), 3)))
     top = body[..., 2].max()
     extras = [_block((0.03, 0.03, 0.15), (0, 0, 0.95 * top)), _lump([0.6] * 3, (0.45, 0, 0.1))]

@@ -13,7 +13,7 @@ class Hits(NamedTuple):
     """The pixels that the object covers."""
 
     pixels: np.ndarray
-    """Their places in the flattened picture."""
+    """Their indices in the flattened image."""
     triangles: np.ndarray
     weights: np.ndarray
     """Of the triangle's corners, (pixels, 3), corrected for perspective."""
@@ -23,7 +23,7 @@ def rasterise(x: np.ndarray, y: np.ndarray, nearness: np.ndarray, size: int) -> 
     """Each argument is (3 corners, triangles). Pixel centres lie at whole x and y.
 
     Args:
-        nearness: One over the depth, which unlike the depth is linear across the picture.
+        nearness: One over the depth, which unlike the depth is linear across the image.
     """
     top, bottom = np.ceil(y.min(axis=0)).clip(0), np.floor(y.max(axis=0)).clip(max=size - 1)
     left, right = np.ceil(x.min(axis=0)).clip(0), np.floor(x.max(axis=0)).clip(max=size - 1)
@@ -32,7 +32,7 @@ def rasterise(x: np.ndarray, y: np.ndarray, nearness: np.ndarray, size: int) -> 
     x, y, nearness = (values.take(shown, axis=1).astype(float) for values in (x, y, nearness))
     top, heights = top[shown].astype(int), (bottom - top + 1)[shown].astype(int)
 
-    # A corner's weight is a plane over the picture: (per x, per y or constant; corner; triangle).
+    # A corner's weight is a plane over the image: (per x, per y or constant; corner; triangle).
     x1, x2, y1, y2 = x[[1, 2, 0]], x[[2, 0, 1]], y[[1, 2, 0]], y[[2, 0, 1]]
     planes = np.stack([y1 - y2, x2 - x1, x1 * y2 - x2 * y1])
     planes *= nearness / np.copysign(np.abs(planes[2].sum(axis=0)) + 1e-30, area[shown])
@@ -54,7 +54,7 @@ def rasterise(x: np.ndarray, y: np.ndarray, nearness: np.ndarray, size: int) -> 
 
 
 def _fill(planes: np.ndarray, rows: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
-    """For each pixel within some rows of triangles: its place, its span and its nearness."""
+    """For each pixel within some rows of triangles: its index, its span and its nearness."""
     slopes, levels = planes[0], planes[1] * rows + planes[2]
     with np.errstate(divide="ignore", invalid="ignore"):
         crossings = -levels / slopes

@@ -1,4 +1,4 @@
-"""One picture of a mesh. Lens, lights and paint differ each time, so none of them can be learnt."""
+"""One image of a mesh. Lens, lights and paint differ each time, so none of them can be learnt."""
 
 import colorsys
 
@@ -44,10 +44,10 @@ def render(
     diffuse, gloss = _light(normals, towards, rng)
     colors = _paint(mesh, hits, points, rng) * diffuse[:, None] + gloss[:, None]
 
-    picture = np.zeros((size * size, 4), np.uint8)
-    picture[hits.pixels, :3] = np.rint(255 * colors.clip(0, 1))
-    picture[hits.pixels, 3] = 255
-    return picture.reshape(size, size, 4)
+    image = np.zeros((size * size, 4), np.uint8)
+    image[hits.pixels, :3] = np.rint(255 * colors.clip(0, 1))
+    image[hits.pixels, 3] = 255
+    return image.reshape(size, size, 4)
 
 
 def _light(
