@@ -2,6 +2,7 @@
 
 import io
 import json
+import struct
 from fractions import Fraction
 
 import av
@@ -81,8 +82,6 @@ def write_video(path, frames, fps=10, codec="libx264", ticks=None, audio=False, 
         encoder.pix_fmt, encoder.thread_count = "yuv420p", 1
         if ticks is not None:
             encoder.time_base = Fraction(1, 1000)
-        if turn:
-            stream.set_display_rotation(turn)
         if audio:
             sound = container.add_stream("aac", rate=8000)
             silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000), "f4"), "fltp", "mono")
@@ -94,6 +93,11 @@ def write_video(path, frames, fps=10, codec="libx264", ticks=None, audio=False, 
                 frame.pts, frame.time_base = int(ticks[i]), Fraction(1, 1000)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    if turn:  # Into the track header's matrix, which the oldest PyAV cannot write.
+        raw, angle = bytearray(path.read_bytes()), np.radians(turn)
+        cos, sin = round(65536 * np.cos(angle)), round(65536 * np.sin(angle))
+        struct.pack_into(">5i", raw, raw.rindex(b"tkhd") + 44, cos, -sin, 0, sin, cos)
+        path.write_bytes(raw)
     return path
 
 

@@ -47,7 +47,7 @@ def robot(monkeypatch):
         keys = {"cameras": ["cam"], "state_keys": [], "action_key": "act", "fps": 10}
         dataset = Dataset(source="robot", format="test", episodes=episodes, fingerprint="", **keys)
         dataset = replace(dataset, problems=list(problems), masks={"few": ["1", "2", "3"]})
-        monkeypatch.setattr(split, "open_dataset", lambda *_, views: survey(dataset))
+        monkeypatch.setattr(split, "open_dataset", lambda *_: survey(dataset))
         return open_split(DataConfig(data=("robot",), pick=PickConfig(**pick)), uses, skip_bad=skip)
 
     return open_robot
@@ -171,7 +171,7 @@ def arms(monkeypatch):
             datasets[f"set{number}"] = Dataset(
                 source=f"set{number}", format="test", episodes=episodes, **keys
             )
-        monkeypatch.setattr(split, "open_dataset", lambda source, *_, **__: datasets[source])
+        monkeypatch.setattr(split, "open_dataset", lambda source, _: datasets[source])
         sources = tuple(datasets)
         return open_split(
             DataConfig(data=sources[: len(data)], val_data=sources[len(data) :], **options)

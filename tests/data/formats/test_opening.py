@@ -110,7 +110,7 @@ def test_a_forked_worker_leaves_its_parents_files_alone(tmp_path, build):
         ({"demos.pkl": "x"}, "", "Pickles can run code"),
         ({"replay.zip": LFS_POINTER}, "replay.zip", "git lfs pull"),
         ({"a/meta/info.json": "{}", "b/meta/info.json": "{}"}, "", "holds 2 data sets"),
-        ({"meta/info.json": '{"fps": 10,,}'}, "", "line 1, column 12"),
+        ({"meta/info.json": '{"fps": 10,,}'}, "", "line 1 column 12"),
     ],
 )
 def test_what_cannot_be_opened_gets_a_short_reason(tmp_path, files, given, cause):
