@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 
 import gymnasium
 import numpy as np
@@ -10,14 +11,14 @@ import pytest
 
 import etude
 from etude.sim.config import SimConfig
-from etude.sim.rollout import rollout
+from etude.sim.rollout import Expert, rollout
 from etude.sim.simulators import Simulators
 from etude.sim.tasks import find_tasks
 from tests.families.policy.reach import record_reach, train
 
 
 class Arm(gymnasium.Env):
-    """Like gym-aloha, it declares actions of ±1, takes any, and observes more if asked to."""
+    """Like gym-aloha, it declares actions of ±1 but takes any, and needs small seeds."""
 
     action_space = gymnasium.spaces.Box(-1, 1, (3,))
 
@@ -30,6 +31,7 @@ class Arm(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        np.random.RandomState(seed)
         self.values = {"joints": np.float32([420, 580]), "target": np.float32([570, 450])}
         return self.step(np.zeros(3))[0], {}
 
@@ -91,6 +93,14 @@ def test_noise_stays_within_the_space_but_does_not_pull_an_action_into_it():
     actions = np.concatenate([episode.actions for episode in rollout(simulators, Constant())])
 
     assert (actions[:, 0].max(), actions[:, 2].min(), np.abs(actions[:, 1]).max()) == (3, -3, 1)
+
+
+def test_an_environment_that_cannot_be_copied_is_explained():
+    lock = threading.Lock()
+    gymnasium.register("Locked-v0", lambda: lock and Arm())
+    simulators = Simulators(find_tasks("Locked-v0"), 1, "scoring", SimConfig(workers=1))
+    with pytest.raises(etude.EtudeError, match="no workers"):
+        next(rollout(simulators, Expert()))
 
 
 SCRIPT = """

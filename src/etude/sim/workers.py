@@ -47,6 +47,10 @@ class Workers:
             answers = [pickle.load(process.stdout) for process in shares]
         except (EOFError, OSError, pickle.UnpicklingError):
             raise ConfigError("A simulator's process crashed. Try with no workers.") from None
+        except (TypeError, pickle.PicklingError) as error:
+            raise ConfigError(
+                f"Cannot send the simulator ({error}). Try with no workers."
+            ) from None
         for share, answer in zip(shares.values(), answers, strict=True):
             if isinstance(answer, Exception):
                 raise answer

@@ -17,7 +17,7 @@ def dream(model: str | Path | WorldModel, **flags: Any) -> Video:
     """`etude dream`, with its flags as keywords. Without `out`, nothing is written."""
     config = override(DreamConfig(), flags)
     world = load_as(WorldModel, model, config.device)
-    corpus = evaluation_data(world, config.data, config.held_out)
+    corpus = evaluation_data(world, config.data, config.held_out, rename=config.read.rename)
     sampler = Sampler(temperature=config.temperature, top_k=config.top_k)
     if config.actions:
         actions = read_actions(config.actions.expanduser(), world.spec)

@@ -44,7 +44,7 @@ class PolicyAgent:
             if (page := next((page for page in pages if row not in page), None)) is None:
                 pages.append(page := {})
             page[row] = episode
-        chunks = {}
+        chunks: dict[Episode, np.ndarray] = {}
         for page in pages:
             planned = self._plan([page.get(row) for row in range(_ROWS)])
             chunks |= {episode: planned[row] for row, episode in page.items()}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from etude.data.read_config import ReadConfig
+from etude.data.read_config import ReadConfig, RenameConfig
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
 from etude.errors import ConfigError
 from etude.families.family import Preset, PresetConfig
@@ -280,6 +280,7 @@ class DreamConfig(Settings):
     """Data to take the clips from. By default the episodes that the run held out."""
     held_out: bool = False
     """--data is where the run's own data lies now. Use only its held-out episodes."""
+    read: RenameConfig = RenameConfig()
     clips: int = 4
     """How many episodes to show side by side."""
     steps: int = 40

@@ -117,7 +117,9 @@ class ImaginedVectorEnv(VectorEnv):
         spec = self.model.spec
         steps = [first_step(self.dataset[number], self.keys, spec) for number in numbers]
         for step in steps:
-            step |= {key: resize(step[key], self.shapes[key][:2]) for key in spec.cameras}
+            for key in spec.cameras:
+                height, width, _ = self.shapes[key]
+                step[key] = resize(step[key], (height, width))
         seeds = self.np_random.integers(2**63, size=len(steps)).tolist()
         first = {key: np.stack([step[key] for step in steps]) for key in steps[0]}
         return ImaginedBatch(self.model, steps, seeds, self.sampler), first

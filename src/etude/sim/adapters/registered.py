@@ -48,7 +48,8 @@ def make(spec: EnvSpec, cameras: Cameras, /, **args: Any) -> gymnasium.Env[Any, 
         env = gymnasium.make(spec, **args)
         if "rgb_array" in env.metadata.get("render_modes", ()) and not env.render_mode:
             env.close()
-            env = gymnasium.make(spec, **{"render_mode": "rgb_array"} | args)
+            args["render_mode"] = "rgb_array"
+            env = gymnasium.make(spec, **args)
     except Exception as error:  # Each environment refuses arguments in its own way.
         raise ConfigError(f"Cannot make {spec.id}: {error!r}") from error
     if not isinstance(env.action_space, spaces.Box):
@@ -76,7 +77,10 @@ class UnderKeys(gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed)
+        try:
+            observation, info = self.env.reset(seed=seed)
+        except ValueError:  # NumPy's old generator, as in gym-aloha, takes only 32 bits.
+            observation, info = self.env.reset(seed=seed and seed % 2**32)
         return self._keyed(observation), info
 
     def step(self, action: np.ndarray) -> tuple[Observation, Any, bool, bool, dict[str, Any]]:

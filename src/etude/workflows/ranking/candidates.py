@@ -64,7 +64,7 @@ def check_policy(agent: PolicyAgent, folder: Path, env: WorldModelEnv, data: Dat
             f"world model draws only one step in {world.stride}. Train it with --stride 1."
         )
     first = env.starts[0]
-    flags = {"--cameras": own.cameras, "--read.state": own.state}
+    flags = {"--cameras": list(own.cameras), "--read.state": list(own.state)}
     needed = " ".join(f"{flag} {' '.join(keys)}" for flag, keys in flags.items() if keys)
     remedy = f"To rank {folder}, train the world model with {needed}."
     columns = as_columns(first.observation)
