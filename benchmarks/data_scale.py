@@ -4,16 +4,21 @@
 
 Each measurement is a fresh process without torch, whose memory would hide any growth. It opens and
 splits the data with an empty cache, fills the cache, and reads 2,000 shuffled examples. Opening
-includes loading the format's library.
+includes loading the format's library. Awkward layouts are only opened, after their libraries have
+loaded, so that no fixed cost hides their growth.
 """
 
 import io
+import json
 import logging
 import os
 import tarfile
 import tempfile
 import time
+import timeit
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -25,6 +30,7 @@ from PIL import Image
 
 from etude.data.cached import Actions
 from etude.data.config import DataConfig
+from etude.data.formats import open_dataset
 from etude.data.frames import Frames
 from etude.data.mixture import Mixture
 from etude.data.order import BlockShuffled, Shuffled, order_of
@@ -93,6 +99,61 @@ def write_buffer(folder: Path, count: int) -> None:
         root.create_array(f"data/{name}", data=values, chunks=(STEPS, *values.shape[1:]))
 
 
+def write_arrays_beside_mean(folder: Path, count: int) -> None:
+    for name in ("mean", *(f"{key}_{n}" for n in range(count) for key in ("state", "actions"))):
+        np.save(folder / f"{name}.npy", np.ones((10, 2), np.float32))
+
+
+def write_class_folders(folder: Path, count: int) -> None:
+    for number in range(count):
+        (own := folder / f"class{number}").mkdir()
+        write_images(own, 1)
+        (own / "metadata.csv").write_text(f"file_name,is{number}x\n0.jpg,1\n")
+
+
+def write_sparse_records(folder: Path, count: int) -> None:
+    write_images(folder, count)
+    records = ({"file_name": f"{n}.jpg", f"tag{n}x": 1} for n in range(count))
+    (folder / "metadata.jsonl").write_text("\n".join(map(json.dumps, records)))
+
+
+def write_wide_tables(folder: Path, count: int) -> None:
+    for number in range(2):
+        (own := folder / f"episode{number}").mkdir()
+        write_images(own, 3)
+        names = [f"{kind}{n}x" for n in range(count) for kind in ("action_", "sensor", "joint_")]
+        rows = [names[:: 1 - 2 * number], *[["0.5"] * len(names)] * 3]
+        (own / "steps.csv").write_text("\n".join(map(",".join, rows)))
+
+
+def time_layouts() -> None:
+    writers = {
+        "episodes beside mean.npy": write_arrays_beside_mean,
+        "class folders with tables": write_class_folders,
+        "records with keys of their own": write_sparse_records,
+        "triples of CSV columns": write_wide_tables,
+    }
+    for name, write in writers.items():
+        costs = []
+        for count in (2, 100, 1000):  # The first only loads the libraries.
+            with tempfile.TemporaryDirectory() as folder:
+                write(Path(folder), count)
+                seconds = min(
+                    timeit.repeat(
+                        partial(open_dataset, folder), timer=time.process_time, repeat=3, number=1
+                    )
+                )
+                tracemalloc.start()
+                open_dataset(folder)
+                costs.append((seconds, tracemalloc.get_traced_memory()[1] / 1e6))
+                tracemalloc.stop()
+        (quick, small), (slow, large) = costs[1:]
+        print(
+            f"From 100 to 1,000 {name}: {quick:.2f} to {slow:.2f} s ({slow / quick:.1f}×), "
+            f"peak {small:.1f} to {large:.1f} MB ({large / small:.1f}×)"
+        )
+
+
 def measure(folder: str, room: str) -> tuple[float, int, int]:
     """CPU-seconds to open, private bytes after reading, and bytes in the cache."""
     logging.disable()
@@ -142,6 +203,7 @@ def time_orders() -> None:
 
 def main() -> None:
     time_orders()
+    time_layouts()
     writers = {
         "LeRobot": write_episodes,
         "HDF5": write_demos,

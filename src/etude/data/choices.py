@@ -1,13 +1,13 @@
 """Applying a `ReadConfig` to what a reader found, in the same way for every format."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from etude.data.columns import Cast, Columns, Picked, Unreadable
+from etude.data.columns import Cast, Picked, Unreadable
 from etude.data.episode import Column, Dataset, Episode, Mapped, spread, typical_columns
 from etude.data.keys import Selection, full_name
 from etude.data.parts import are_rivals, other_parts
@@ -19,20 +19,11 @@ from etude.errors import ConfigError, DataError, suggest
 
 @dataclass(frozen=True)
 class View:
-    """Presents stored columns under other names, or converted. A place is the stored columns."""
+    """Presents stored columns under other names, or converted."""
 
     selections: Mapping[str, Selection] = field(default_factory=dict)
     hidden: frozenset[str] = frozenset()
     converters: Mapping[str, Callable[[Column], Column]] = field(default_factory=dict)
-
-    def names(self, place: Mapping[str, Column]) -> Sequence[str]:
-        stored = dict.fromkeys(place)
-        added = [n for n, part in self.selections.items() if all(k in stored for k in part.keys)]
-        return [key for key in stored if key not in self.hidden and key not in added] + added
-
-    def column(self, place: Mapping[str, Column], key: str) -> Column:
-        column = self.selections[key].take(place) if key in self.selections else place[key]
-        return self.converters[key](column) if key in self.converters else column
 
     def over(self, dataset: Dataset, **changes: Any) -> Dataset:
         dataset = replace(dataset, **changes)
@@ -47,11 +38,39 @@ class View:
 
     def _present(self, episode: Episode, action_key: str | None) -> Episode:
         changed = self.selections or self.converters
-        columns = Columns(self, episode.columns) if changed else episode.columns
+        columns = _Presented(self, episode.columns) if changed else episode.columns
         task_key = episode.task_key
         if task_key in self.hidden:
             task_key = next(new for new, part in self.selections.items() if task_key in part.keys)
         return replace(episode, columns=columns, action_key=action_key, task_key=task_key)
+
+
+@dataclass(frozen=True, eq=False)
+class _Presented(Mapping[str, Column]):
+    view: View
+    stored: Mapping[str, Column]
+
+    def __getitem__(self, key: str) -> Column:
+        if key not in self:
+            raise KeyError(key)
+        selections, converters = self.view.selections, self.view.converters
+        column = selections[key].take(self.stored) if self._is_added(key) else self.stored[key]
+        return converters[key](column) if key in converters else column
+
+    def __contains__(self, key: Any) -> bool:
+        return self._is_added(key) or (key not in self.view.hidden and key in self.stored)
+
+    def __iter__(self) -> Iterator[str]:
+        added = dict.fromkeys(filter(self._is_added, self.view.selections))
+        yield from (key for key in self.stored if key not in self.view.hidden and key not in added)
+        yield from added
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def _is_added(self, key: str) -> bool:
+        selection = self.view.selections.get(key)
+        return selection is not None and all(part in self.stored for part in selection.keys)
 
 
 def apply_choices(dataset: Dataset, options: ReadConfig) -> Dataset:
@@ -112,7 +131,7 @@ def _with_all_parts(dataset: Dataset, options: ReadConfig) -> Dataset:
 
 
 def _selected(dataset: Dataset, options: ReadConfig) -> Dataset:
-    known = all_keys(dataset)
+    known = dict.fromkeys(all_keys(dataset))
     cameras = [full_name(camera, known) for camera in options.cameras]
     for camera in cameras:
         if camera not in known:

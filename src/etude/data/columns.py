@@ -55,10 +55,10 @@ class LazyColumn:
             return np.empty((*steps.shape, *self.shape[1:]), self.dtype)
         if steps.min() < -len(self) or steps.max() >= len(self):
             raise IndexError(f"Steps {steps.min()} to {steps.max()} do not fit in {len(self)}.")
-        wanted, places = np.unique(steps % len(self), return_inverse=True)
+        wanted, inverse = np.unique(steps % len(self), return_inverse=True)
         runs = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1)
         parts = [self.read(int(run[0]), int(run[-1]) + 1) for run in runs]
-        return np.concatenate(parts)[places.reshape(steps.shape)]
+        return np.concatenate(parts)[inverse.reshape(steps.shape)]
 
 
 class Rows(LazyColumn):
@@ -131,9 +131,9 @@ class Unreadable(LazyColumn):
 class Store(Protocol):
     """What the episodes of a data set share, and make their columns from."""
 
-    def names(self, place: Any) -> Collection[str]: ...
+    def names(self, ref: Any, /) -> Collection[str]: ...
 
-    def column(self, place: Any, key: str) -> Column: ...
+    def column(self, ref: Any, key: str, /) -> Column: ...
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -141,35 +141,35 @@ class Columns(Mapping[str, Column]):
     """An episode's columns, made when asked for, so that an episode costs a few hundred bytes."""
 
     store: Store
-    place: Any
+    ref: Any
     """Whatever tells the store where this episode is."""
 
     def __getitem__(self, key: str) -> Column:
         if key not in self:
             raise KeyError(key)
-        return self.store.column(self.place, key)
+        return self.store.column(self.ref, key)
 
     def __contains__(self, key: object) -> bool:
-        return key in self.store.names(self.place)
+        return key in self.store.names(self.ref)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.store.names(self.place))
+        return iter(self.store.names(self.ref))
 
     def __len__(self) -> int:
-        return len(self.store.names(self.place))
+        return len(self.store.names(self.ref))
 
 
 @dataclass(frozen=True)
 class EndToEnd:
-    """Arrays that hold their episodes one after another. A place is (first row, length)."""
+    """Arrays that hold their episodes one after another. A ref is (first row, length)."""
 
     arrays: Mapping[str, Column]
 
-    def names(self, place: tuple[int, int]) -> Sequence[str]:
+    def names(self, ref: tuple[int, int]) -> Sequence[str]:
         return list(self.arrays)
 
-    def column(self, place: tuple[int, int], key: str) -> Column:
-        return Rows(self.arrays[key], *place)
+    def column(self, ref: tuple[int, int], key: str) -> Column:
+        return Rows(self.arrays[key], *ref)
 
 
 def read_blocks(

@@ -54,9 +54,11 @@ def may_be_color(key: str) -> bool:
 
 def full_name(name: str, known: Collection[str]) -> str:
     """The one key that ends in a name, as `observation.images.top` does in `top`, else the name."""
+    if name in known:
+        return name
     endings = (f".{name}", f"/{name}")
     matches = [key for key in known if key.endswith(endings) and not key.startswith("next_obs")]
-    return matches[0] if len(matches) == 1 and name not in known else name
+    return matches[0] if len(matches) == 1 else name
 
 
 def is_camera(key: str, shape: tuple[int, ...], dtype: np.dtype) -> bool:

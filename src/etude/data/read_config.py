@@ -23,9 +23,9 @@ class ReadConfig(Settings):
     rename: dict[str, str] = field(default_factory=dict)
     """Pairs of a key in the files and the name to give it. The other options take the new names."""
     pixel_range: PixelRange | None = None
-    """The values of black and white in image arrays. By default judged from many frames."""
+    """The values of black and white in image arrays. By default inferred from many frames."""
     layout: Literal["hwc", "chw"] | None = None
-    """Whether image arrays keep their channels last or first. By default judged from the shape."""
+    """Whether image arrays keep their channels last or first. By default inferred from shapes."""
     channel_order: Literal["rgb", "bgr"] | None = None
     """`bgr` swaps red and blue. By default `rgb`, except for ALOHA's compressed frames."""
     flip: Literal["none", "vertical", "horizontal", "both"] | None = None
@@ -38,7 +38,7 @@ class ReadConfig(Settings):
     """Whether a single column of whole numbers holds classes. By default, if stored as integers."""
     stills: bool | None = None
     """Whether a folder's images are unrelated stills, rather than frames of episodes. By default
-    judged from their names and side-car files."""
+    inferred from their names and side-car files."""
     views: bool = True
     """Read images that have elevations as views, with an episode for each object, so that no object
     is on both sides of the split. Otherwise every image file counts, as unrelated to the others."""

@@ -24,7 +24,7 @@ def decode_text(raw: bytes, name: object = "", error: type[EtudeError] | None = 
 def read_text(path: Path, *, max_bytes: int, error: type[EtudeError]) -> str:
     try:
         with path.open("rb") as file:
-            raw = file.read(max_bytes + 1)
+            raw = file.read(min(path.stat().st_size or max_bytes, max_bytes) + 1)
     except OSError as cause:
         raise error(f"Cannot read {path}: {cause.strerror}. Check the path.") from cause
     if len(raw) > max_bytes:

@@ -49,7 +49,7 @@ def claiming(side):
 @pytest.mark.parametrize(
     ("raw", "cause"),
     [
-        (b"", "not a picture"),
+        (b"", "not an image"),
         (LFS_POINTER, "git lfs pull"),
         (encoded(FRAME)[:-60], "damaged"),
         (claiming(12_000), "limit of 128,000,000 pixels"),

@@ -141,7 +141,7 @@ def test_a_damaged_picture_is_named_and_spoils_no_other(tmp_path):
     members = {f"{number}.png": picture(number) for number in range(96)} | {"4.png": b"junk"}
     frames = Frames(open_dataset(write_tar(tmp_path / "a.tar", members)), "png", 8)
     assert frames.read(1, 0, 1)[0, 0, 0, 0] == 3
-    with pytest.raises(BadSampleError, match=r"png of sample 4 in .*a\.tar is not a picture"):
+    with pytest.raises(BadSampleError, match=r"png of sample 4 in .*a\.tar is not an image"):
         frames.read(1, 1, 2)
 
 

@@ -28,8 +28,8 @@ def parse_delimited(text: str, name: str, textual: Container[str] = ()) -> dict[
             f"{name}, line {line} has more cells than headings. Quote text; remove titles."
         )
     table, numbers = dict[str, list](), dict[str, int]()
-    for place, (heading, *cells) in enumerate(zip_longest(headings, *rows.values(), fillvalue="")):
-        if (key := plain_name(heading) or f"(column {place + 1})") in table:
+    for index, (heading, *cells) in enumerate(zip_longest(headings, *rows.values(), fillvalue="")):
+        if (key := plain_name(heading) or f"(column {index + 1})") in table:
             raise DataError(f"{name} has two columns called {key}. Rename or remove one.")
         if plain_name(heading) or (any(cells) and not _counts_up(cells, int(cells[0] == "1"))):
             table[key] = cells if key in textual else list(map(_value, cells))

@@ -61,7 +61,7 @@ def release_all() -> None:
         arrow.default_memory_pool().release_unused()
 
 
-def _abandon_inherited() -> None:
+def _forget_after_fork() -> None:
     # A child shares its parent's file offsets, so it must neither use nor close those files.
     for recent in list(_in_use):
         _inherited.append(recent.values)
@@ -70,4 +70,4 @@ def _abandon_inherited() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_abandon_inherited)
+    os.register_at_fork(after_in_child=_forget_after_fork)

@@ -1,4 +1,4 @@
-"""Encoded pictures as upright RGB arrays."""
+"""Encoded images as upright RGB arrays."""
 
 import io
 import warnings
@@ -27,7 +27,7 @@ _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
 
 
 def is_image(head: bytes) -> bool:
-    """Whether a file's first 12 bytes are those of a common picture format."""
+    """Whether a file's first 12 bytes are those of a common image format."""
     return head.startswith(_SIGNATURES) or head[8:12] in (b"WEBP", b"avif")
 
 
@@ -59,7 +59,7 @@ def decode_depth(raw: bytes, name: str) -> np.ndarray:
 
 
 def decode_images(raws: Sequence[bytes], names: Sequence[str], size: tuple[int, int]) -> np.ndarray:
-    """uint8 (count, height, width, 3). Pictures of another size are resized to this one."""
+    """uint8 (count, height, width, 3). Images of another size are resized to this one."""
     frames = np.empty((len(raws), *size, 3), np.uint8)
     for i, (raw, name) in enumerate(zip(raws, names, strict=True)):
         frames[i] = resize(decode_image(raw, name), size)
@@ -98,6 +98,6 @@ def _opened(source: bytes | Path, name: str) -> Iterator[Image.Image]:
     except Image.UnidentifiedImageError:
         if not isinstance(source, Path) and source.startswith(LFS_POINTER):
             raise BadSampleError(f"{name} {LFS_FAULT}") from None
-        raise BadSampleError(f"{name} is not a picture. Replace or remove it.") from None
+        raise BadSampleError(f"{name} is not an image. Replace or remove it.") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise BadSampleError(f"{name} is damaged ({error}). Replace or remove it.") from error

@@ -80,25 +80,25 @@ class Tables:
 
         return read_blocks(group, file.starts, start, stop)
 
-    def pictures(self, path: Path, key: str, start: int, stop: int, root: Path) -> list[bytes]:
+    def images(self, path: Path, key: str, start: int, stop: int, root: Path) -> list[bytes]:
         """Encoded images, from the cells themselves or from the files under `root` they name."""
         file = self.file(path)
-        pictures = []
+        images = []
         for row in range(start, stop):
             index = int(file.starts.searchsorted(row, side="right")) - 1
             group = self._encoded[key].get((path, index), partial(file.group, index, key))
             cell = group[row - int(file.starts[index])].as_py()
-            pictures.append(_picture(cell, root, f"Row {row} of {key} in {path}"))
-        return pictures
+            images.append(_image(cell, root, f"Row {row} of {key} in {path}"))
+        return images
 
 
-def _picture(cell: Any, root: Path, name: str) -> bytes:
+def _image(cell: Any, root: Path, name: str) -> bytes:
     if isinstance(cell, dict):
         cell = cell.get("bytes") or cell.get("path")
     if isinstance(cell, bytes):
         return cell
     if not isinstance(cell, str):
-        raise BadSampleError(f"{name} holds no picture. Record or convert it again.")
+        raise BadSampleError(f"{name} holds no image. Record or convert it again.")
     try:
         return inside(root, cell, name).read_bytes()
     except OSError as error:

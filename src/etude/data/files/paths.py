@@ -18,7 +18,7 @@ LFS_FAULT = "is a Git LFS pointer, not the data. Run `git lfs pull` to fetch it.
 
 _AGAIN = "Copy or download it again."
 _NUMBER = re.compile(r"0*([0-9]+)")
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
+_JUNK = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
 _MP4_FIRST_BOXES = {b"ftyp", b"moov", b"mdat", b"wide", b"free"}
 _SAMPLE_BYTES = 4096
 _MOST_SAMPLED_FILES = 4096
@@ -31,13 +31,13 @@ def natural_key(name: str) -> str:
 
 
 def entries(folder: Path, dotted: Collection[str] = ()) -> list[str]:
-    """The names in a folder, in natural order, without litter or hidden files but for `dotted`.
+    """The names in a folder, in natural order, without junk or hidden files but for `dotted`.
 
     The names of folders end in a slash.
     """
     try:
         with os.scandir(folder) as found:
-            kept = (e for e in found if e.name in dotted or not _is_litter(e.name))
+            kept = (e for e in found if e.name in dotted or not _is_junk(e.name))
             kept = (entry for entry in kept if not _is_run(entry))
             names = sorted(f"{entry.name}/" if _is_folder(entry) else entry.name for entry in kept)
     except OSError as error:
@@ -46,12 +46,12 @@ def entries(folder: Path, dotted: Collection[str] = ()) -> list[str]:
     return names
 
 
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _LITTER
+def _is_junk(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _JUNK
 
 
 def _is_run(entry: os.DirEntry[str]) -> bool:
-    """With --out inside the data, a run's own pictures would otherwise become data."""
+    """With --out inside the data, a run's own images would otherwise become data."""
     return _is_folder(entry) and b'"fingerprints"' in first_bytes(Path(entry, "run.json"), 200)
 
 

@@ -14,7 +14,7 @@ from etude.data.files.npy import (
 )
 from etude.data.files.paths import entries, fingerprint_files, first_bytes, walk
 from etude.data.files.video import VIDEO_SUFFIXES
-from etude.data.formats.cutting import EPISODE_MARK, Cutter, described, split_mark
+from etude.data.formats.cutting import EPISODE_TAG, Cutter, described, split_tag
 from etude.data.keys import find_action, find_cameras, find_state, is_camera, words
 from etude.data.problems import DROP_REMEDY, Problem
 from etude.data.read_config import ReadConfig
@@ -106,17 +106,17 @@ def _files(path: Path) -> list[Path]:
 
 def _bundles(root: Path, files: list[Path]) -> dict[str, dict[str, Path]]:
     """Group the files that hold different keys of the same steps, as id -> key -> file."""
-    unmarked = {f.parent for f in files if f.suffix == ".npy" and not EPISODE_MARK.search(f.stem)}
+    untagged = {f.parent for f in files if f.suffix == ".npy" and not EPISODE_TAG.search(f.stem)}
     # Beside a file without a number, numbers tell episodes apart only where a name recurs.
-    names = Counter((file.parent, EPISODE_MARK.sub("", file.stem)) for file in files)
+    names = Counter((file.parent, EPISODE_TAG.sub("", file.stem)) for file in files)
     bundles: dict[str, dict[str, Path]] = defaultdict(dict)
     for file in files:
-        folder, key, mark = file.parent.relative_to(root), file.stem, ""
+        folder, key, tag = file.parent.relative_to(root), file.stem, ""
         if file.suffix.lower() == ".npz":
-            mark = key
-        elif file.parent not in unmarked or names[file.parent, EPISODE_MARK.sub("", key)] > 1:
-            mark, key = split_mark(key)
+            tag = key
+        elif file.parent not in untagged or names[file.parent, EPISODE_TAG.sub("", key)] > 1:
+            tag, key = split_tag(key)
             if not key:  # As in `actions/0001.npy`.
                 folder, key = folder.parent, folder.name or "observation"
-        bundles[(folder / mark).as_posix()][key] = file
+        bundles[(folder / tag).as_posix()][key] = file
     return bundles

@@ -1,4 +1,4 @@
-"""Cutting whole arrays into episodes: clips (N, T, ...), flat rows, or unrelated pictures."""
+"""Cutting whole arrays into episodes: clips (N, T, ...), flat rows, or unrelated images."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from etude.data.columns import Columns, LazyColumn, Rows
 from etude.data.episode import Column, Episode, as_text, spread
 from etude.data.files.metadata import read_json
 from etude.data.files.npy import pickle_refusal
-from etude.data.formats.spans import spans_from_marks, still_runs
+from etude.data.formats.spans import spans_from_boundaries, still_runs
 from etude.data.keys import (
     INSTRUCTION_KEYS,
     SUCCESS_KEYS,
@@ -27,7 +27,7 @@ from etude.data.read_config import ReadConfig
 from etude.errors import DataError
 from etude.storage.checksums import digest
 
-EPISODE_MARK = re.compile(
+EPISODE_TAG = re.compile(
     r"(?<![a-z])(?:(?:episode|ep|traj|trajectory|demo|rollout|clip|seq|part|shard)[-_ ]?)\d+"
     r"|(?<![a-z])(?:train|valid|validation|val|test)(?![a-z])"
     r"|(?<![a-z\d])(?<!cam_)(?<!camera_)\d+|(?<=[a-z])(?<!cam)(?<!camera)\d+$",
@@ -38,10 +38,10 @@ _OVERLAP_GROUPS = 20
 _NOT_OVER_STEPS = {"episode", "ep", "ends", "indices", "success", *INSTRUCTION_KEYS}
 
 
-def split_mark(name: str) -> tuple[str, str]:
+def split_tag(name: str) -> tuple[str, str]:
     """`3` and `actions`, of `actions_3`."""
-    key = re.sub(r"[-_. ]{2,}", "_", EPISODE_MARK.sub("", name)).strip("-_. ")
-    return "_".join(EPISODE_MARK.findall(name)), key
+    key = re.sub(r"[-_. ]{2,}", "_", EPISODE_TAG.sub("", name)).strip("-_. ")
+    return "_".join(EPISODE_TAG.findall(name)), key
 
 
 def described(path: Path) -> dict[str, Any]:
@@ -72,17 +72,17 @@ class _Clip(LazyColumn):
 
 @dataclass(frozen=True)
 class _Bundle:
-    """A place is (episode number, first row or None for a clip, length)."""
+    """A ref is (episode number, first row or None for a clip, length)."""
 
     arrays: Mapping[str, Array]
     longer: frozenset[str] = frozenset()
     """Flat keys with one more row in each episode."""
 
-    def names(self, place: tuple[int, int | None, int]) -> Sequence[str]:
+    def names(self, ref: tuple[int, int | None, int]) -> Sequence[str]:
         return list(self.arrays)
 
-    def column(self, place: tuple[int, int | None, int], key: str) -> Column:
-        number, first, length = place
+    def column(self, ref: tuple[int, int | None, int], key: str) -> Column:
+        number, first, length = ref
         if first is None:
             return _Clip(self.arrays[key], number, length)
         return Rows(self.arrays[key], first + number * (key in self.longer), length)
@@ -183,7 +183,7 @@ class Cutter:
         self, name: str, arrays: Mapping[str, Array], main: str, action: str | None
     ) -> Iterator[Episode]:
         rows = len(arrays[action or main])
-        spans = spans_from_marks(arrays, rows, self.origin, self.problems)
+        spans = spans_from_boundaries(arrays, rows, self.origin, self.problems)
         count = len(spans or [0])
         kept = self._agreeing(arrays, {(rows,), (rows + 1,), (rows + count,)}, main, action)
         longer = frozenset(key for key, array in kept.items() if len(array) == rows + count)

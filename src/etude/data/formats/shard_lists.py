@@ -1,6 +1,6 @@
 """From a pattern, a folder, a JSON list or a URL to the files that it names."""
 
-# A place may be a URL, which Path would mangle.
+# A URI may be a URL, which Path would mangle.
 # ruff: noqa: PTH100, PTH111, PTH112, PTH113, PTH207
 
 import glob
@@ -37,7 +37,7 @@ MAX_SHARDS = 1_000_000
 MAX_BRACE_DEPTH = 16
 
 _RANGE = re.compile(r"(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(\.\.-?\d+)?")
-_HOPELESS = 64
+_PROBED_SHARDS = 64
 _REQUESTS_AT_ONCE = 8
 _PROGRESS_SECONDS = 10
 
@@ -109,22 +109,22 @@ def expand(pattern: str, room: int = MAX_SHARDS) -> list[str]:
 
 def open_files(found: dict[str, int | None]) -> tuple[list[ShardFile], list[Problem]]:
     """The files that are there, and an error for each of the others."""
-    places = list(found)
-    states = in_parallel(_state, places[:_HOPELESS], places)
-    if len(places) > _HOPELESS and all(isinstance(state, str) for state in states):
-        raise DataError(f"{states[0]} The next {_HOPELESS - 1} shards cannot be read either.")
-    states += in_parallel(_state, places[_HOPELESS:], places)
+    uris = list(found)
+    states = in_parallel(_state, uris[:_PROBED_SHARDS], uris)
+    if len(uris) > _PROBED_SHARDS and all(isinstance(state, str) for state in states):
+        raise DataError(f"{states[0]} The next {_PROBED_SHARDS - 1} shards cannot be read either.")
+    states += in_parallel(_state, uris[_PROBED_SHARDS:], uris)
     files, problems = [], []
-    for place, name, state in zip(places, _names(places), states, strict=True):
+    for uri, name, state in zip(uris, _names(uris), states, strict=True):
         if isinstance(state, str):
             problems.append(Problem("error", state, episode=name))
         elif isinstance(state, RemoteFile):
-            key = digest(shown(place), state.size, state.version)
-            files.append(ShardFile(place, name, state.size, key, state, found[place]))
+            key = digest(shown(uri), state.size, state.version)
+            files.append(ShardFile(uri, name, state.size, key, state, found[uri]))
         else:
-            path = os.path.abspath(place)
+            path = os.path.abspath(uri)
             key = digest(path, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
-            files.append(ShardFile(path, name, state.st_size, key, None, found[place]))
+            files.append(ShardFile(path, name, state.st_size, key, None, found[uri]))
     if not files:
         raise DataError("\n".join(map(str, problems[:3])) or "The list names no shards.")
     return files, problems
@@ -137,12 +137,12 @@ def fingerprint(files: Sequence[ShardFile]) -> str:
     return digest(fingerprint_files(root, local), marks)
 
 
-def in_parallel(action: Callable[[Any], T], items: Sequence[Any], places: Iterable[str]) -> list[T]:
-    """`action` of each item, several at a time if some of `places` are URLs."""
+def in_parallel(action: Callable[[Any], T], items: Sequence[Any], uris: Iterable[str]) -> list[T]:
+    """`action` of each item, several at a time if some of `uris` are URLs."""
     results, said = [], time.monotonic()
     pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
     try:
-        for result in (pool.map if any(map(is_url, places)) else map)(action, items):
+        for result in (pool.map if any(map(is_url, uris)) else map)(action, items):
             results.append(result)
             if time.monotonic() - said > _PROGRESS_SECONDS:
                 log.info(f"Opening shards: {len(results):,} of {len(items):,}")
@@ -172,34 +172,34 @@ def _expansions(pattern: str) -> int:
     return math.prod(level[2] for level in levels)
 
 
-def _listed(place: str) -> dict[str, int | None]:
+def _listed(uri: str) -> dict[str, int | None]:
     """The shards of a JSON array of patterns, or of an indexed (wids) list."""
-    if not is_url(place):
-        entries = read_json(Path(place))
-    elif (file := remote.stat(place)) and file.size <= MAX_METADATA_BYTES:
-        entries = decode_json(file.read(0, file.size), shown(place))
+    if not is_url(uri):
+        entries = read_json(Path(uri))
+    elif (file := remote.stat(uri)) and file.size <= MAX_METADATA_BYTES:
+        entries = decode_json(file.read(0, file.size), shown(uri))
     else:
-        raise DataError(f"{shown(place)} is missing, or too large for a list. Check the URL.")
-    base = posixpath.dirname(shown(place))
+        raise DataError(f"{shown(uri)} is missing, or too large for a list. Check the URL.")
+    base = posixpath.dirname(shown(uri))
     if isinstance(entries, dict):
         base, entries = _join(base, str(entries.get("base") or "")), entries.get("shardlist")
     if not isinstance(entries, list):
         raise DataError(
-            f"{shown(place)} is no list of shards. It must hold an array of paths, or an object "
+            f"{shown(uri)} is no list of shards. It must hold an array of paths, or an object "
             "with a `shardlist`."
         )
     found: dict[str, int | None] = {}
     for entry in entries:
         pattern = entry.get("url") if isinstance(entry, dict) else entry
         if not isinstance(pattern, str) or "\0" in pattern:
-            raise DataError(f"{shown(place)} lists {entry!r:.80} in place of a path. Mend it.")
+            raise DataError(f"{shown(uri)} lists {entry!r:.80} in place of a path. Mend it.")
         names = expand(pattern, MAX_SHARDS - len(found))
         counted = isinstance(entry, dict) and len(names) == 1
         for name in names:
             path = _join(base, name)
-            if is_url(place) and _store(path) != _store(place):
+            if is_url(uri) and _store(path) != _store(uri):
                 raise DataError(
-                    f"{shown(place)} names {shown(path)}, which lies outside its own store. "
+                    f"{shown(uri)} names {shown(path)}, which lies outside its own store. "
                     "If that is intended, download the list and open the copy."
                 )
             found[_as_stored(path)] = as_count(entry.get("nsamples")) if counted else None
@@ -210,50 +210,50 @@ def _join(base: str, name: str) -> str:
     return name if is_url(name) else posixpath.join(base, name.replace("\\", "/"))
 
 
-def _as_stored(place: str) -> str:
+def _as_stored(uri: str) -> str:
     """A name from a list, spelled as the disk does: macOS and Linux compose accents differently."""
-    if place.isascii() or is_url(place):
-        return place
-    forms = (place, *(unicodedata.normalize(form, place) for form in ("NFC", "NFD")))
+    if uri.isascii() or is_url(uri):
+        return uri
+    forms = (uri, *(unicodedata.normalize(form, uri) for form in ("NFC", "NFD")))
     paths = [os.fsdecode(form.encode(errors="replace")) for form in forms]
     return next(filter(os.path.lexists, paths), paths[0])
 
 
-def _store(place: str) -> list[str]:
-    return shown(place).split("/")[:3] if is_url(place) else []
+def _store(uri: str) -> list[str]:
+    return shown(uri).split("/")[:3] if is_url(uri) else []
 
 
-def _exists(place: str) -> bool:
-    return not is_url(place) and os.path.lexists(place)
+def _exists(uri: str) -> bool:
+    return not is_url(uri) and os.path.lexists(uri)
 
 
-def _has_suffix(place: str, suffixes: tuple[str, ...]) -> bool:
-    return shown(place).lower().endswith(suffixes)
+def _has_suffix(uri: str, suffixes: tuple[str, ...]) -> bool:
+    return shown(uri).lower().endswith(suffixes)
 
 
-def _is_many(place: str) -> bool:
-    return os.path.isdir(place) or ("*" in shown(place) and not _exists(place))
+def _is_many(uri: str) -> bool:
+    return os.path.isdir(uri) or ("*" in shown(uri) and not _exists(uri))
 
 
-def _within(place: str, suffixes: tuple[str, ...]) -> list[str]:
-    if os.path.isdir(place):
-        return [str(path) for path in walk(Path(place)) if _has_suffix(path.name, suffixes)]
-    names = remote.find(place) if is_url(place) else glob.glob(place, recursive=True)
+def _within(uri: str, suffixes: tuple[str, ...]) -> list[str]:
+    if os.path.isdir(uri):
+        return [str(path) for path in walk(Path(uri)) if _has_suffix(path.name, suffixes)]
+    names = remote.find(uri) if is_url(uri) else glob.glob(uri, recursive=True)
     visible = (name for name in names if not posixpath.basename(name).startswith("."))
     return sorted((name for name in visible if _has_suffix(name, suffixes)), key=natural_key)
 
 
-def _state(place: str) -> os.stat_result | RemoteFile | str:
+def _state(uri: str) -> os.stat_result | RemoteFile | str:
     """What is known of a file, or else what is wrong with it."""
-    if is_url(place):
-        return remote.stat(place) or f"{shown(place)} is missing. Check the URL."
-    if fault := file_fault(Path(place)):
+    if is_url(uri):
+        return remote.stat(uri) or f"{shown(uri)} is missing. Check the URL."
+    if fault := file_fault(Path(uri)):
         return fault
-    return Path(place).stat()
+    return Path(uri).stat()
 
 
-def _names(places: list[str]) -> list[str]:
-    paths = [shown(place).split("/") for place in places]
+def _names(uris: list[str]) -> list[str]:
+    paths = [shown(uri).split("/") for uri in uris]
     for depth in range(1, max(map(len, paths), default=0) + 1):
         names = ["/".join(path[-depth:]) for path in paths]
         if len(set(names)) == len(names):

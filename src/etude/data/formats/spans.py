@@ -47,7 +47,7 @@ def spans_from_ends(
     return [(first, stop - first) for first, stop in pairwise([0, *kept])]
 
 
-def spans_from_marks(
+def spans_from_boundaries(
     arrays: Mapping[str, Column], rows: int, origin: str, problems: list[Problem]
 ) -> list[tuple[int, int]] | None:
     """The same, from an array such as `episode_ends` or `dones`. None if no array divides them."""

@@ -31,7 +31,7 @@ from etude.data.problems import Problem, counted
 from etude.data.read_config import ReadConfig
 from etude.errors import BadSampleError, DataError, EtudeError
 
-_ARRAY_MARKS = (".zarray", "zarr.json")
+_ARRAY_METADATA = (".zarray", "zarr.json")
 _DOT_FILES = (".zarray", ".zattrs", ".zgroup")
 _ENDS = "meta/episode_ends"
 # Some of zarr's codecs unpickle, so only those that are known to be harmless are let through.
@@ -51,13 +51,13 @@ def detect(source: str) -> bool:
     if not first_bytes(path).startswith(b"PK") or not zipfile.is_zipfile(path):
         return False
     with zipfile.ZipFile(path) as archive:
-        return any(name.endswith(_ARRAY_MARKS) for name in archive.namelist())
+        return any(name.endswith(_ARRAY_METADATA) for name in archive.namelist())
 
 
 def read(source: str, options: ReadConfig) -> Dataset:
     store = _Store(Path(source))
     names = store.list_files()
-    if not any(f"{_ENDS}/{mark}" in names for mark in _ARRAY_MARKS):
+    if not any(f"{_ENDS}/{mark}" in names for mark in _ARRAY_METADATA):
         raise DataError(
             f"{source} is a zarr store without the array {_ENDS}, which says where episodes end. "
             "If the store was copied, check that its dot files (.zarray) came along."
@@ -139,7 +139,7 @@ class _Store:
         return self.path.is_file()
 
     def list_files(self) -> set[str]:
-        """Paths from the root, without litter. Finds the root within a zip file."""
+        """Paths from the root, without junk. Finds the root within a zip file."""
         if self.is_zip:
             with zipfile.ZipFile(self.path) as archive:
                 for member in archive.infolist():
@@ -232,7 +232,9 @@ def _open_arrays(
     store: _Store, names: set[str], problems: list[Problem]
 ) -> Iterator[tuple[str, _Array]]:
     marked = (name.rpartition("/") for name in names if name.startswith("data/"))
-    for path in sorted({path for path, _, mark in marked if mark in _ARRAY_MARKS}, key=natural_key):
+    for path in sorted(
+        {path for path, _, mark in marked if mark in _ARRAY_METADATA}, key=natural_key
+    ):
         key = path.removeprefix("data/")
         try:
             description = _description(store, path, names)
@@ -243,7 +245,9 @@ def _open_arrays(
 
 
 def _description(store: _Store, path: str, names: set[str]) -> dict[str, Any]:
-    both = [store.document(f"{path}/{mark}") for mark in _ARRAY_MARKS if f"{path}/{mark}" in names]
+    both = [
+        store.document(f"{path}/{mark}") for mark in _ARRAY_METADATA if f"{path}/{mark}" in names
+    ]
     if len(both) > 1:
         raise DataError(
             f"{store.path}/{path} has both .zarray and zarr.json. Remove the stale one."

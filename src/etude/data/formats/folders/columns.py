@@ -18,7 +18,7 @@ from etude.errors import BadSampleError
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class EpisodeRef:
     tracks: Mapping[str, Track]
     length: int
     values: Mapping[str, np.ndarray]
@@ -33,22 +33,22 @@ class FolderStore:
     """Why a video file cannot be read."""
     videos: Videos = field(default_factory=Videos)
 
-    def names(self, place: Place) -> Collection[str]:
+    def names(self, ref: EpisodeRef) -> Collection[str]:
         # No list is made, since a table may have thousands of columns. The last map comes first.
-        maps: list[Any] = [{"file_name": None} if self.stills else {}, place.values, place.tracks]
+        maps: list[Any] = [{"file_name": None} if self.stills else {}, ref.values, ref.tracks]
         return ChainMap(*maps)
 
-    def column(self, place: Place, key: str) -> Column:
-        if key in place.values and key not in place.tracks:
-            return place.values[key]
-        if key not in place.tracks:
-            return np.array(list(next(iter(place.tracks.values())).files()))
-        track, size = place.tracks[key], self.sizes.get(key, (1, 1))
+    def column(self, ref: EpisodeRef, key: str) -> Column:
+        if key in ref.values and key not in ref.tracks:
+            return ref.values[key]
+        if key not in ref.tracks:
+            return np.array(list(next(iter(ref.tracks.values())).files()))
+        track, size = ref.tracks[key], self.sizes.get(key, (1, 1))
         if not track.is_video:
-            return _Images(self, track, place.length, size, is_depth(key))
+            return _Images(self, track, ref.length, size, is_depth(key))
         if reason := self.faults.get(track.file(0)):
-            return Unreadable((place.length, *size, 3), np.uint8, reason)
-        return VideoColumn(self.videos, self.root / track.file(0), place.length, size)
+            return Unreadable((ref.length, *size, 3), np.uint8, reason)
+        return VideoColumn(self.videos, self.root / track.file(0), ref.length, size)
 
 
 class _Images(LazyColumn):

@@ -24,7 +24,7 @@ EPISODE_WORDS = {
 }
 _CAMERA_WORDS = {"cam", "camera", "view", "wrist", "agentview", "rgb", "depth"}
 # These name a camera only if a name holds nothing else: `left`, but not `turn_left`.
-_PLACE_WORDS = {
+_VIEWPOINT_WORDS = {
     *("front", "back", "rear", "left", "right", "top", "bottom", "side", "high", "low"),
     *("head", "hand", "gripper", "overhead", "base", "ego", "main", "scene", "exterior"),
     *("third", "person", "color", "colour", "img", "image", "images", "frames", "video"),
@@ -67,7 +67,7 @@ class Media(NamedTuple):
     videos: list[Track]
     sidecars: list[str]
     unread: list[str]
-    """Pictures of kinds that Pillow does not decode."""
+    """Images of kinds that Pillow does not decode."""
 
 
 def kind_of(path: Path, *, look: bool = False) -> str | None:
@@ -109,11 +109,11 @@ def list_media(path: Path) -> Media:
 
 def annotation_folders(tracks: list[Track]) -> list[str]:
     """Such as `masks` or `depth` beside `images`. Anywhere else, `mask` may well be a class."""
-    places = [track.folder.rpartition("/")[::2] for track in tracks]
-    with_photos = {above for above, name in places if name.lower() in ("images", "rgb", "color")}
+    folders = [track.folder.rpartition("/")[::2] for track in tracks]
+    with_photos = {above for above, name in folders if name.lower() in ("images", "rgb", "color")}
     return [
         track.folder
-        for track, (above, name) in zip(tracks, places, strict=True)
+        for track, (above, name) in zip(tracks, folders, strict=True)
         if above in with_photos and not may_be_color(name)
     ]
 
@@ -192,7 +192,9 @@ def _divided(track: Track, number: str) -> dict[str, list[int]]:
 def _names_camera(name: str) -> bool:
     own = {*words(name)}
     return (
-        bool(own) and (bool(own & _CAMERA_WORDS) or own <= _PLACE_WORDS) and not names_episode(name)
+        bool(own)
+        and (bool(own & _CAMERA_WORDS) or own <= _VIEWPOINT_WORDS)
+        and not names_episode(name)
     )
 
 

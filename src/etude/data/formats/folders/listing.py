@@ -88,12 +88,12 @@ class Listing:
 
     def _gather(self, steps: list[list[tuple[int, int]]]) -> Sidecar:
         """Each step lists the (table, row) pairs that describe it. What none gives is NaN or ""."""
-        places = defaultdict(list)
+        by_table = defaultdict(list)
         for step, rows in enumerate(steps):
             for table, row in rows:
-                places[table].append((step, row))
+                by_table[table].append((step, row))
         gathered = Sidecar()
-        for table, pairs in places.items():
+        for table, pairs in by_table.items():
             targets, sources = np.array(pairs).T
             gathered.facts |= self.tables[table].facts
             for key, values in self.tables[table].rows.items():

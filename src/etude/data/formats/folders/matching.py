@@ -16,7 +16,17 @@ from etude.data.formats.folders.sidecars import (
 )
 from etude.data.keys import words
 
-_SAYS_NOTHING = {"data", "meta", "metadata", "log", "steps", "labels", "annotations", "json", "csv"}
+_GENERIC_NAMES = {
+    "data",
+    "meta",
+    "metadata",
+    "log",
+    "steps",
+    "labels",
+    "annotations",
+    "json",
+    "csv",
+}
 
 
 def assign(sidecars: list[str], episodes: Tracks) -> dict[str | None, list[str]]:
@@ -45,11 +55,11 @@ def assign(sidecars: list[str], episodes: Tracks) -> dict[str | None, list[str]]
 
 
 def value_name(file: str, episode: str) -> str:
-    """What a file's place says its values are, as with `ep3_state.npy` or `state/ep3.npy`."""
+    """What a file's path says its values are, as with `ep3_state.npy` or `state/ep3.npy`."""
     path, own = PurePosixPath(file), episode.rpartition("/")[2]
     for name in (path.stem, path.parent.name):
         name = re.sub(rf"(?<![a-z\d]){re.escape(own)}(?![a-z\d])", "", name) if own else name
-        if words(name) and (name := name.strip("-_. ").lower()) not in _SAYS_NOTHING:
+        if words(name) and (name := name.strip("-_. ").lower()) not in _GENERIC_NAMES:
             return name
     return "action"
 

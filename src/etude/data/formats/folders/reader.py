@@ -16,7 +16,7 @@ from etude.data.files.images import image_size
 from etude.data.files.metadata import as_number
 from etude.data.files.paths import file_fault, fingerprint_files, natural_key, require_whole, walk
 from etude.data.files.video import nominal_rate, video_size
-from etude.data.formats.folders.columns import FolderStore, Place
+from etude.data.formats.folders.columns import EpisodeRef, FolderStore
 from etude.data.formats.folders.layout import (
     DEFAULT_CAMERA,
     Track,
@@ -67,7 +67,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
     reader = _Reader(path if path.is_dir() else path.parent)
     images, videos, sidecars, unread = list_media(path)
     if unread:
-        message = f"Pictures of a kind that cannot be decoded are left out: {a_few(unread)}."
+        message = f"Images of a kind that cannot be decoded are left out: {a_few(unread)}."
         reader.problems.append(Problem("warning", message, "Convert them to PNG or JPEG."))
     count = sum(map(len, images))
     tracks = images if count > _IMAGES_PER_PREVIEW * len(videos) else videos
@@ -95,7 +95,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
     reader.report_unreadable(listing.unreadable)
     if tracks is images and options.stills is None:
         reader.notes.append(
-            "The images are taken as unrelated pictures. For frames, pass --read.stills False."
+            "The images are taken as unrelated stills. For frames, pass --read.stills False."
             if reader.store.stills
             else "The images are taken as frames of episodes. If not, pass --read.stills True."
         )
@@ -179,7 +179,9 @@ class _Reader:
             run = Track(track.folder, track.names[first : first + length])
             name = f"{track.folder}#{number}" if track.folder else str(number)
             self._check_images(name, DEFAULT_CAMERA, run)
-            columns = Columns(self.store, Place({DEFAULT_CAMERA: run}, length, listing.labels(run)))
+            columns = Columns(
+                self.store, EpisodeRef({DEFAULT_CAMERA: run}, length, listing.labels(run))
+            )
             yield Episode(name, length, columns, task=track.folder)
 
     def episode(
@@ -206,7 +208,7 @@ class _Reader:
             )
 
         sidecars = [*self._load(name, files), listing.rows_of_episode(name)]
-        sidecars += [_opened_out(listing.rows_of_files(t), t) for t in tracks.values()]
+        sidecars += [_unnested(listing.rows_of_files(t), t) for t in tracks.values()]
         values = self._values(name, sidecars, frames, None if seconds is None else seconds[:frames])
         length = min([frames, *map(len, values.values())])
         facts = _facts(sidecars)
@@ -214,9 +216,9 @@ class _Reader:
             self.rates.append(fps)
         task = next((facts[key] for key in TASK_KEYS if isinstance(facts.get(key), str)), "")
         success = as_success(facts.get("success", values.get("success")))
-        place = Place(tracks, length, {key: rows[:length] for key, rows in values.items()})
-        columns = Columns(self.store, place)
-        changing = (key for key in INSTRUCTION_KEYS if is_changing_text(place.values.get(key)))
+        ref = EpisodeRef(tracks, length, {key: rows[:length] for key, rows in values.items()})
+        columns = Columns(self.store, ref)
+        changing = (key for key in INSTRUCTION_KEYS if is_changing_text(ref.values.get(key)))
         yield Episode(name, length, columns, task, success=success, task_key=next(changing, None))
 
     def _values(
@@ -227,12 +229,12 @@ class _Reader:
         for sidecar in sidecars:
             for key, rows in sidecar.rows.items():
                 chosen, how = match_rows(sidecar, len(rows), frames, seconds) or (None, "")
-                is_vital = bool({"action", "actions", "state", "qpos"} & {*words(key)})
-                if chosen is not None and (is_vital or len(chosen) == frames):
+                is_required = bool({"action", "actions", "state", "qpos"} & {*words(key)})
+                if chosen is not None and (is_required or len(chosen) == frames):
                     values[key] = self._aligned(key, rows[chosen], sidecar.parts.get(key, []))
-                    if how and is_vital:
+                    if how and is_required:
                         self.notes.append(f"Where {key} and the frames differ in number, {how}.")
-                elif is_vital:
+                elif is_required:
                     message = (
                         f"Episode {name} has {counted(frames, 'frame')}, but "
                         f"{counted(len(rows), 'row')} of {key}."
@@ -244,9 +246,9 @@ class _Reader:
     def _aligned(self, key: str, rows: np.ndarray, parts: list[str]) -> np.ndarray:
         """Columns such as x and y in the order that the first episode gave them."""
         usual = self.parts.setdefault(key, parts)
-        places = {part: place for place, part in enumerate(parts)}
-        is_shuffled = parts != usual and places.keys() == {*usual}
-        return rows[:, [places[part] for part in usual]] if is_shuffled else rows
+        order = {part: index for index, part in enumerate(parts)}
+        is_shuffled = parts != usual and order.keys() == {*usual}
+        return rows[:, [order[part] for part in usual]] if is_shuffled else rows
 
     def dimension_names(self) -> dict[str, list[str]]:
         """`x` for the heading `action_x`. Numbers alone, as in `action_0`, name nothing."""
@@ -322,7 +324,7 @@ def _facts(sidecars: list[Sidecar]) -> dict[str, Any]:
     return facts
 
 
-def _opened_out(table: Sidecar, track: Track) -> Sidecar:
+def _unnested(table: Sidecar, track: Track) -> Sidecar:
     """A video's single row holds facts about it, and lists over its steps."""
     if not track.is_video or any(len(values) != 1 for values in table.rows.values()):
         return table

@@ -32,7 +32,7 @@ class Source(NamedTuple):
     bgr: bool = False
 
 
-class Place(NamedTuple):
+class EpisodeRef(NamedTuple):
     source: Source
     group: str
     length: int
@@ -57,65 +57,65 @@ class Hdf5Store:
     def file(self, path: Path) -> h5py.File:
         return self.files.get(path, lambda: open_file(path))
 
-    def array(self, place: Place, key: str) -> h5py.Dataset:
-        path = place.source.path
-        return self.arrays.get((place, key), lambda: self.file(path)[place.group][key])
+    def array(self, ref: EpisodeRef, key: str) -> h5py.Dataset:
+        path = ref.source.path
+        return self.arrays.get((ref, key), lambda: self.file(path)[ref.group][key])
 
-    def names(self, place: Place) -> Sequence[str]:
-        return list(self._layouts(place))
+    def names(self, ref: EpisodeRef) -> Sequence[str]:
+        return list(self._layouts(ref))
 
-    def column(self, place: Place, key: str) -> Column:
-        layout = self._layouts(place)[key]
+    def column(self, ref: EpisodeRef, key: str) -> Column:
+        layout = self._layouts(ref)[key]
         if layout.rows is None:
-            return _Array(self, place, key, layout)
+            return _Array(self, ref, key, layout)
         reason = (
-            f"{_name(place, key)} has {counted(layout.rows, 'frame')} for "
-            f"{counted(place.length, 'step')}. Record or convert it again."
+            f"{_name(ref, key)} has {counted(layout.rows, 'frame')} for "
+            f"{counted(ref.length, 'step')}. Record or convert it again."
         )
-        return Unreadable((place.length, *layout.shape), layout.dtype, reason)
+        return Unreadable((ref.length, *layout.shape), layout.dtype, reason)
 
     def whole_arrays(self, path: Path) -> dict[str, "_Array"]:
         """Every array of a file at its own length, for files that hold many episodes in each."""
         arrays = {
             key.removeprefix("data/"): _Array(
-                self, Place(Source(path), "/", len(array)), key, _layout(key, array)
+                self, EpisodeRef(Source(path), "/", len(array)), key, _layout(key, array)
             )
             for key, array in arrays_in(self.file(path))
             if array.shape and len(array)
         }
         return {key: array for key, array in arrays.items() if array.dtype.kind in "buif"}
 
-    def _layouts(self, place: Place) -> dict[str, Layout]:
-        return self.layouts.get(place, lambda: dict(self._describe(place)))
+    def _layouts(self, ref: EpisodeRef) -> dict[str, Layout]:
+        return self.layouts.get(ref, lambda: dict(self._describe(ref)))
 
-    def _describe(self, place: Place) -> Iterator[tuple[str, Layout]]:
-        with explained(str(place.source.path)):
-            for key, array in arrays_in(self.file(place.source.path)[place.group]):
+    def _describe(self, ref: EpisodeRef) -> Iterator[tuple[str, Layout]]:
+        with explained(str(ref.source.path)):
+            for key, array in arrays_in(self.file(ref.source.path)[ref.group]):
                 if not array.shape or not len(array) or key == "compress_len":
                     continue
                 layout = _layout(key, array)
                 # Some recorders also keep the observation that follows the last action.
-                if len(array) - place.length in (0, 1):
+                if len(array) - ref.length in (0, 1):
                     yield key, layout
                 elif len(array) > 1 and len(layout.shape) == 3 and is_camera(key, *layout[:2]):
                     yield key, layout._replace(rows=len(array))
 
 
 class _Array(LazyColumn):
-    def __init__(self, store: Hdf5Store, place: Place, key: str, layout: Layout) -> None:
-        self.store, self.place, self.key, self.encoded = store, place, key, layout.encoded
-        self.shape, self.dtype = (place.length, *layout.shape), layout.dtype
+    def __init__(self, store: Hdf5Store, ref: EpisodeRef, key: str, layout: Layout) -> None:
+        self.store, self.ref, self.key, self.encoded = store, ref, key, layout.encoded
+        self.shape, self.dtype = (ref.length, *layout.shape), layout.dtype
 
     @property
     def name(self) -> str:
-        return _name(self.place, self.key)
+        return _name(self.ref, self.key)
 
     def take(self, index: Any) -> np.ndarray:
         with explained(self.name):
-            return self.store.array(self.place, self.key)[index]
+            return self.store.array(self.ref, self.key)[index]
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        source, values = self.place.source, self.take(slice(start, stop))
+        source, values = self.ref.source, self.take(slice(start, stop))
         if self.encoded:
             raws = [_to_bytes(row) for row in values]
             names = [f"Step {step} of {self.name}" for step in range(start, stop)]
@@ -123,14 +123,14 @@ class _Array(LazyColumn):
                 return np.stack(list(map(decode_depth, raws, names)))
             values = decode_images(raws, names, (self.shape[1], self.shape[2]))
             values = values[..., ::-1] if source.bgr else values
-        is_picture = is_camera(self.key, self.shape[1:], self.dtype) or is_depth(self.key)
-        if source.upside_down and is_picture and values.ndim == 4:
+        is_image_key = is_camera(self.key, self.shape[1:], self.dtype) or is_depth(self.key)
+        if source.upside_down and is_image_key and values.ndim == 4:
             values = np.flip(values, 1 if self.shape[-1] <= 4 else 2)
         return np.ascontiguousarray(values)
 
 
-def _name(place: Place, key: str) -> str:
-    return f"{place.group.rstrip('/')}/{key} in {place.source.path}"
+def _name(ref: EpisodeRef, key: str) -> str:
+    return f"{ref.group.rstrip('/')}/{key} in {ref.source.path}"
 
 
 def _layout(key: str, array: h5py.Dataset) -> Layout:
@@ -152,7 +152,7 @@ def _layout(key: str, array: h5py.Dataset) -> Layout:
 
 
 def _to_bytes(row: Any) -> bytes:
-    """Decoders ignore any padding after the picture."""
+    """Decoders ignore any padding after the image."""
     return row if isinstance(row, bytes) else np.asarray(row).tobytes()
 
 

@@ -17,17 +17,17 @@ from etude.data.files.images import IMAGE_SUFFIXES
 from etude.data.files.metadata import as_count, as_number
 from etude.data.files.paths import fingerprint_files, first_bytes, natural_key, walk
 from etude.data.files.video import VIDEO_SUFFIXES
-from etude.data.formats.cutting import Cutter, described, split_mark
+from etude.data.formats.cutting import Cutter, described, split_tag
 from etude.data.formats.hdf5.columns import (
+    EpisodeRef,
     Hdf5Store,
-    Place,
     Source,
     arrays_in,
     child,
     explained,
     open_file,
 )
-from etude.data.formats.spans import spans_from_marks
+from etude.data.formats.spans import spans_from_boundaries
 from etude.data.keys import (
     INSTRUCTION_KEYS,
     LIMB_WORDS,
@@ -148,8 +148,8 @@ class _Reader:
             yield from self._episode(file, Source(path, bgr=self._is_bgr(file)), name, task)
         elif bundles := _numbered(arrays):
             self.cutter.alone = False
-            for mark, own in bundles.items():
-                yield from self.cutter.cut(mark if self.alone else f"{name}/{mark}", own, {})
+            for tag, own in bundles.items():
+                yield from self.cutter.cut(tag if self.alone else f"{name}/{tag}", own, {})
         elif self.options.action in arrays or _holds_steps(arrays):
             facts = described(path) | dict(file.attrs)
             yield from self.cutter.cut(name, arrays, facts | {"task": _task(file, facts)})
@@ -200,7 +200,7 @@ class _Reader:
         if as_count(group.attrs.get("num_samples")) not in (None, length):
             message = f"num_samples of {id} says {group.attrs['num_samples']}, not {length}."
             self.problems.append(Problem("warning", message, "The rows are used.", episode=id))
-        columns = Columns(self.store, Place(source, group.name, length))
+        columns = Columns(self.store, EpisodeRef(source, group.name, length))
         key, success = _success(group)
         if success is not None and key != "success":
             self.cutter.annotations.append(success)
@@ -271,8 +271,8 @@ def _numbered(arrays: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """`states_0, actions_0, states_1, actions_1` as episodes. Empty for any other layout."""
     bundles: dict[str, dict[str, Any]] = defaultdict(dict)
     for name in sorted(arrays, key=natural_key):
-        mark, key = split_mark(name)
-        bundles[mark][key] = arrays[name]
+        tag, key = split_tag(name)
+        bundles[tag][key] = arrays[name]
     shared = bundles.pop("", {})
     are_episodes = all(len(own) > 1 and find_action(own) for own in bundles.values())
     return bundles if len(bundles) > 1 and are_episodes and not find_action(shared) else {}
@@ -282,7 +282,7 @@ def _holds_many(arrays: Mapping[str, Column], rows: int) -> bool:
     """Whether the arrays are clips of frames, or episodes end to end as in D4RL."""
     if any(len(a.shape) == 5 and is_camera(key, a.shape[2:], a.dtype) for key, a in arrays.items()):
         return True
-    return rows <= MAX_STEPS and len(spans_from_marks(arrays, rows, "", []) or []) > 1
+    return rows <= MAX_STEPS and len(spans_from_boundaries(arrays, rows, "", []) or []) > 1
 
 
 def _demos(file: h5py.File) -> tuple[h5py.Group, list[str]]:

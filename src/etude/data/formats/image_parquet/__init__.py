@@ -1,1 +1,1 @@
-"""Parquet files with pictures in their rows, as Hugging Face's `datasets` writes them."""
+"""Parquet files with images in their rows, as Hugging Face's `datasets` writes them."""

@@ -1,4 +1,4 @@
-"""Opening parquet files: finding their columns of pictures, and counting their usable rows."""
+"""Opening parquet files: finding their columns of images, and counting their usable rows."""
 
 import json
 import re
@@ -51,15 +51,15 @@ class _Counts:
 
 
 def detect(source: str) -> bool:
-    places = list(shard_lists.locations(source, SUFFIXES))[:8]
-    named = [place for place in places if shown(place).lower().endswith(SUFFIXES)]
-    for place in named or [p for p in places if first_bytes(Path(p), 4) == b"PAR1"]:
+    uris = list(shard_lists.locations(source, SUFFIXES))[:8]
+    named = [uri for uri in uris if shown(uri).lower().endswith(SUFFIXES)]
+    for uri in named or [p for p in uris if first_bytes(Path(p), 4) == b"PAR1"]:
         try:
-            if _image_columns(shard_lists.open_files({place: None})[0][0]):
+            if _image_columns(shard_lists.open_files({uri: None})[0][0]):
                 return True
         except DataError:
             # Let `read` explain, unless the file may be a mere side-car of another format.
-            if not Path(place).name.startswith("metadata."):
+            if not Path(uri).name.startswith("metadata."):
                 return True
     return False
 
@@ -83,7 +83,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
                 shards.append(RowGroup(file, number, table, edges, total))
         left_out += counts.rows - sum(map(len if table.views else sum, counts.groups))
     if not shards:
-        raise DataError(f"{shown(source)} holds no pictures. {problems[0] if problems else ''}")
+        raise DataError(f"{shown(source)} holds no images. {problems[0] if problems else ''}")
     if left_out:
         message = f"Left out {counted(left_out, 'row')} for lack of {' or '.join(cameras)}."
         problems.append(Problem("warning", message, "Choose other columns with --read.cameras."))
@@ -115,22 +115,22 @@ def read(source: str, options: ReadConfig) -> Dataset:
 def _training_split(source: str, found: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """From a folder that holds several splits, only `train`."""
     root = source.rstrip("/")
-    within = {place: place.removeprefix(root) for place in found if place.startswith(f"{root}/")}
-    splits = {place: match[1] for place, name in within.items() if (match := _SPLIT.search(name))}
-    others = [place for place, split in splits.items() if split != "train"]
+    within = {uri: uri.removeprefix(root) for uri in found if uri.startswith(f"{root}/")}
+    splits = {uri: match[1] for uri, name in within.items() if (match := _SPLIT.search(name))}
+    others = [uri for uri, split in splits.items() if split != "train"]
     if not others or "train" not in splits.values():
         return found, []
     note = (
         f"Only the train split is read, not {a_few([*map(shown, others)], 1)}. "
         "To validate on those, name them in --val-data."
     )
-    return {place: found[place] for place, split in splits.items() if split == "train"}, [note]
+    return {uri: found[uri] for uri, split in splits.items() if split == "train"}, [note]
 
 
 def _plan(
     source: str, files: list[ShardFile], options: ReadConfig
 ) -> tuple[Table, list[str], dict[str, Codec | None]]:
-    """How to read every file, judged by the first with pictures. Their codecs come later."""
+    """How to read every file, going by the first with images. Their codecs come later."""
     cause = ""
     for file in files:
         try:
@@ -139,7 +139,7 @@ def _plan(
         except BadSampleError as error:
             cause = cause or str(error)
     else:
-        raise DataError(cause or f"{shown(source)} has no column of pictures.")
+        raise DataError(cause or f"{shown(source)} has no column of images.")
     with opened(file) as parquet:
         schema = parquet.schema_arrow
     root = None if is_url(source) else str(_root(source, file))
@@ -209,7 +209,7 @@ def _image_columns(file: ShardFile) -> list[str]:
 
 
 def _find_images(parquet: pq.ParquetFile) -> list[str]:
-    """Columns of bytes, or of bytes and paths, whose first value is a picture."""
+    """Columns of bytes, or of bytes and paths, whose first value is an image."""
     names = []
     for column in parquet.schema_arrow:
         struct = pa.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0
@@ -223,10 +223,10 @@ def _find_images(parquet: pq.ParquetFile) -> list[str]:
     if not names:
         return []
     rows = next(parquet.iter_batches(32, columns=names, use_threads=False), None)
-    return [name for name in names if rows and any(map(_is_picture, rows[name].to_pylist()))]
+    return [name for name in names if rows and any(map(_is_image_cell, rows[name].to_pylist()))]
 
 
-def _is_picture(value: Any) -> bool:
+def _is_image_cell(value: Any) -> bool:
     if isinstance(value, dict) and value["bytes"] is None:
         return Path(value.get("path") or "").suffix.lower() in IMAGE_SUFFIXES
     raw = value["bytes"] if isinstance(value, dict) else value

@@ -39,7 +39,7 @@ class Table:
     """For each key, its column, or with `views` its column in each view."""
     cameras: Sequence[str]
     root: str | None
-    """The local folder that holds the pictures which rows only name."""
+    """The local folder that holds the images which rows only name."""
     views: bool = False
     """Whether a row is an object, with a sample for each view that it has."""
     posed: bool = False
@@ -101,7 +101,7 @@ class RowGroup(Shard):
 
 
 def presence(parquet: pq.ParquetFile, group: int, table: Table) -> np.ndarray:
-    """Which samples have their pictures: bool (rows, views), or (rows, 1).
+    """Which samples have their images: bool (rows, views), or (rows, 1).
 
     Raises KeyError if a camera has no column. Of posed views, any may be absent.
     """
@@ -110,18 +110,18 @@ def presence(parquet: pq.ParquetFile, group: int, table: Table) -> np.ndarray:
         chunk.path_in_schema: chunk for chunk in map(stored.column, range(stored.num_columns))
     }
     present = np.ones((stored.num_rows, len(table.needed)), bool)
-    for place, name in enumerate(table.needed):
+    for index, name in enumerate(table.needed):
         chunk = chunks.get(f"{name}.bytes") or chunks.get(name)
         if chunk is None:
             if not table.posed:
                 raise KeyError(name)
-            present[:, place] = False
+            present[:, index] = False
         elif not chunk.statistics or chunk.statistics.null_count != 0:
             values = _read(parquet, group, [name])[name]
             if pa.types.is_struct(values.type):
-                present[:, place] = np.any([part.is_valid() for part in values.flatten()], axis=0)
+                present[:, index] = np.any([part.is_valid() for part in values.flatten()], axis=0)
             else:
-                present[:, place] = values.is_valid()
+                present[:, index] = values.is_valid()
     return present if table.views else np.logical_and.reduce(present, axis=1, keepdims=True)
 
 

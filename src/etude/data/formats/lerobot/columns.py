@@ -25,7 +25,7 @@ class Clip(NamedTuple):
     end: float | None = None
 
 
-class Place(NamedTuple):
+class EpisodeRef(NamedTuple):
     number: int
     file: str
     first_row: int
@@ -47,7 +47,7 @@ class LeRobotStore:
     fps: float | None
     tasks: dict[int, str]
     video_keys: list[str]
-    """The cameras that may have videos, in the order of each place's clips."""
+    """The cameras that may have videos, in the order of each episode's clips."""
     features: dict[str, Feature] = field(default_factory=dict)
     parts: dict[str, tuple[str, slice]] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
@@ -59,44 +59,44 @@ class LeRobotStore:
     tables: Tables = field(default_factory=Tables)
     videos: Videos = field(default_factory=Videos)
 
-    def names(self, place: Place) -> Sequence[str]:
+    def names(self, ref: EpisodeRef) -> Sequence[str]:
         return [*self.features, *self.parts]
 
-    def column(self, place: Place, key: str) -> Column:
+    def column(self, ref: EpisodeRef, key: str) -> Column:
         if key not in self.features:
             whole, chosen = self.parts[key]
-            return Joined([(self.column(place, whole), chosen)])
+            return Joined([(self.column(ref, whole), chosen)])
         feature = self.features[key]
         if feature.kind == "derived" and key == "task":
-            indices = self.column(place, "task_index")[:].reshape(-1).tolist()
+            indices = self.column(ref, "task_index")[:].reshape(-1).tolist()
             return np.array([self.tasks.get(index, "") for index in indices], object)
         if feature.kind == "derived":
-            steps = np.arange(place.length)
+            steps = np.arange(ref.length)
             return {
                 "frame_index": steps,
-                "index": place.first_index + steps,
-                "episode_index": np.full_like(steps, place.number),
-                "task_index": np.full_like(steps, place.task_index),
+                "index": ref.first_index + steps,
+                "episode_index": np.full_like(steps, ref.number),
+                "task_index": np.full_like(steps, ref.task_index),
             }[key]
         if feature.kind != "video":
-            return _Stored(self, place, key)
-        clip = place.clips[self.video_keys.index(key)]
+            return _Stored(self, ref, key)
+        clip = ref.clips[self.video_keys.index(key)]
         if clip.file in self.faults:
-            return Unreadable((place.length, *feature.shape), np.uint8, self.faults[clip.file])
+            return Unreadable((ref.length, *feature.shape), np.uint8, self.faults[clip.file])
         if offset := self.video_offsets.get(clip.file):
             clip = Clip(clip.file, clip.start - offset, (clip.end or 0) - offset)
-        return EpisodeVideo(self, place, clip, (feature.shape[0], feature.shape[1]))
+        return EpisodeVideo(self, ref, clip, (feature.shape[0], feature.shape[1]))
 
 
 class _Stored(LazyColumn):
-    def __init__(self, store: LeRobotStore, place: Place, key: str) -> None:
-        self.store, self.place, self.key = store, place, key
+    def __init__(self, store: LeRobotStore, ref: EpisodeRef, key: str) -> None:
+        self.store, self.ref, self.key = store, ref, key
         self.kind, shape, self.dtype = store.features[key]
-        self.shape = (place.length, *shape)
+        self.shape = (ref.length, *shape)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         root, tables = self.store.root, self.store.tables
-        path, rows = root / self.place.file, self.place.first_row + np.array([start, stop])
+        path, rows = root / self.ref.file, self.ref.first_row + np.array([start, stop])
         if self.kind == "values":
             values = tables.values(path, self.key, *rows)
             try:
@@ -109,7 +109,7 @@ class _Stored(LazyColumn):
                     f"{self.key} in {path} is {values.dtype} of shape {values.shape[1:]}, but "
                     f"{self.dtype} of shape {self.shape[1:]} elsewhere. Record or convert it again."
                 ) from None
-        raws = tables.pictures(path, self.key, rows[0], rows[1], root)
+        raws = tables.images(path, self.key, rows[0], rows[1], root)
         names = [f"Row {row} of {self.key} in {path}" for row in range(*rows)]
         if self.kind == "depth":
             return np.stack(list(map(decode_depth, raws, names)))
@@ -120,10 +120,10 @@ class EpisodeVideo(VideoColumn):
     """Pairs steps with frames by number where their counts agree, and otherwise by time."""
 
     def __init__(
-        self, store: LeRobotStore, place: Place, clip: Clip, size: tuple[int, int]
+        self, store: LeRobotStore, ref: EpisodeRef, clip: Clip, size: tuple[int, int]
     ) -> None:
-        super().__init__(store.videos, store.root / clip.file, place.length, size)
-        self.store, self.place, self.clip = store, place, clip
+        super().__init__(store.videos, store.root / clip.file, ref.length, size)
+        self.store, self.ref, self.clip = store, ref, clip
 
     @cached_property
     def span(self) -> range:
@@ -143,7 +143,7 @@ class EpisodeVideo(VideoColumn):
         fps = self.store.fps or timeline.fps or 1
         times = np.arange(start, stop) / fps
         if "timestamp" in self.store.features:
-            stamps = self.store.column(self.place, "timestamp")[:].reshape(-1)
+            stamps = self.store.column(self.ref, "timestamp")[:].reshape(-1)
             # A clock that was running before the episode began counts from its first step.
             times = stamps[start:stop] - (stamps[0] if stamps[0] > timeline.seconds[-1] else 0)
         wanted, seconds = self.clip.start + times.astype(np.float64), timeline.seconds
@@ -154,7 +154,7 @@ class EpisodeVideo(VideoColumn):
         if not matched.all():
             raise BadSampleError(
                 f"{self.path} has {counted(len(self.span), 'frame')} for the "
-                f"{counted(len(self), 'step')} of episode {self.place.number}, and none at the "
+                f"{counted(len(self), 'step')} of episode {self.ref.number}, and none at the "
                 f"time of step {start + matched.argmin()}. Copy or record it again."
             )
         return numbers

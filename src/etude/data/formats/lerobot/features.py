@@ -13,7 +13,7 @@ from etude.data.files.metadata import as_count
 from etude.data.files.parquet import leaf_type
 from etude.data.files.paths import file_fault
 from etude.data.files.video import video_size
-from etude.data.formats.lerobot.columns import Clip, Feature, LeRobotStore, Place
+from etude.data.formats.lerobot.columns import Clip, EpisodeRef, Feature, LeRobotStore
 from etude.data.formats.lerobot.meta import Meta
 from etude.data.keys import is_depth
 from etude.data.problems import DROP_REMEDY, Problem
@@ -26,7 +26,7 @@ _BYTES = np.dtype(np.uint8)
 def describe_videos(
     meta: Meta,
     store: LeRobotStore,
-    places: list[Place],
+    refs: list[EpisodeRef],
     columns: Collection[str],
     recorded: Collection[str],
 ) -> dict[str, Feature]:
@@ -38,7 +38,7 @@ def describe_videos(
     """
     features, absent = {}, {}
     for slot, key in enumerate(store.video_keys):
-        files = list({place.clips[slot].file: None for place in places})
+        files = list({ref.clips[slot].file: None for ref in refs})
         if key in columns:
             continue
         if not any(os.path.lexists(meta.root / file) for file in files):
@@ -53,10 +53,10 @@ def describe_videos(
                     size = video_size(meta.root / file, str(meta.root / file))
                 except DataError as error:
                     store.faults[file] = str(error)
-        _find_offsets(store, [place.clips[slot] for place in places])
-        for place in places:
-            if reason := store.faults.get(place.clips[slot].file):
-                meta.problems.append(Problem("error", reason, DROP_REMEDY, key, str(place.number)))
+        _find_offsets(store, [ref.clips[slot] for ref in refs])
+        for ref in refs:
+            if reason := store.faults.get(ref.clips[slot].file):
+                meta.problems.append(Problem("error", reason, DROP_REMEDY, key, str(ref.number)))
         features[key] = Feature("video", (*_checked_size(meta, key, size), 3), _BYTES)
     for key, file in absent.items():
         is_lost = key in recorded or len(absent) == len(store.video_keys)
@@ -85,8 +85,8 @@ def _find_offsets(store: LeRobotStore, clips: list[Clip]) -> None:
             )
 
 
-def describe_columns(meta: Meta, store: LeRobotStore, places: list[Place]) -> dict[str, Feature]:
-    schema = store.tables.file(meta.root / places[0].file).schema
+def describe_columns(meta: Meta, store: LeRobotStore, refs: list[EpisodeRef]) -> dict[str, Feature]:
+    schema = store.tables.file(meta.root / refs[0].file).schema
     features = {}
     for column in schema:
         is_video = meta.declared_type(column.name) == "video" and not _is_encoded(column.type)
@@ -94,9 +94,9 @@ def describe_columns(meta: Meta, store: LeRobotStore, places: list[Place]) -> di
             continue
         faults = []
         # One damaged file must not hide a key from the whole data set.
-        for index in spread(len(places), 4):
+        for index in spread(len(refs), 4):
             try:
-                if feature := _describe(meta, store, places[index], column):
+                if feature := _describe(meta, store, refs[index], column):
                     features[column.name] = feature
                 break
             except DataError as error:
@@ -109,7 +109,7 @@ def describe_columns(meta: Meta, store: LeRobotStore, places: list[Place]) -> di
             )
     for key in meta.features:
         if key not in {*schema.names, *_INDEX_KEYS, *store.video_keys} and not meta.is_depth(key):
-            message = f"{key} is declared, but {places[0].file} has no such column."
+            message = f"{key} is declared, but {refs[0].file} has no such column."
             meta.problems.append(Problem("warning", message, "Remove it from meta/info.json.", key))
     derived = dict.fromkeys(_INDEX_KEYS, Feature("derived", (), np.dtype(np.int64)))
     if store.tasks:
@@ -123,12 +123,12 @@ def _is_encoded(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary())
 
 
-def _describe(meta: Meta, store: LeRobotStore, place: Place, column: pa.Field) -> Feature | None:
+def _describe(meta: Meta, store: LeRobotStore, ref: EpisodeRef, column: pa.Field) -> Feature | None:
     key, kind, declared = column.name, leaf_type(column.type), meta.declared_type(column.name)
-    path, rows = meta.root / place.file, (place.first_row, place.first_row + 1)
+    path, rows = meta.root / ref.file, (ref.first_row, ref.first_row + 1)
     is_text = kind in (pa.string(), pa.large_string())
     if _is_encoded(kind) or (is_text and declared == "image"):
-        raw = store.tables.pictures(path, key, *rows, meta.root)[0]
+        raw = store.tables.images(path, key, *rows, meta.root)[0]
         size = _checked_size(meta, key, image_size(raw, f"{key} in {path}"))
         if meta.is_depth(key) or is_depth(key):
             return Feature("depth", size, np.dtype(np.float32))

@@ -17,7 +17,7 @@ from etude.data.episode import Episode
 from etude.data.files.metadata import as_count, as_number
 from etude.data.files.parquet import to_numpy
 from etude.data.files.paths import require_whole, walk
-from etude.data.formats.lerobot.columns import Clip, LeRobotStore, Place
+from etude.data.formats.lerobot.columns import Clip, EpisodeRef, LeRobotStore
 from etude.data.formats.lerobot.meta import Meta
 from etude.data.problems import DROP_REMEDY, Problem, a_few, counted
 from etude.errors import DataError
@@ -42,7 +42,7 @@ class Listing:
 
     meta: Meta
     store: LeRobotStore
-    places: list[Place] = field(default_factory=list)
+    refs: list[EpisodeRef] = field(default_factory=list)
     content: Any = field(default_factory=hashlib.sha256)
     """A digest of what only the metadata says."""
     wrong_lengths: list[str] = field(default_factory=list)
@@ -75,13 +75,13 @@ class Listing:
             task, task_index = self._task(record, run)
             clips = tuple(self._clip(record, key) for key in self.store.video_keys)
             file = self._relative(path)
-            place = Place(number, file, run.first_row, run.length, steps, task_index, clips)
+            ref = EpisodeRef(number, file, run.first_row, run.length, steps, task_index, clips)
             self.content.update(
                 f"{number} {task} {[clip[1:] for clip in clips]}".encode(errors="replace")
             )
-            self.places.append(place)
+            self.refs.append(ref)
             steps += run.length
-            columns = Columns(self.store, place)
+            columns = Columns(self.store, ref)
             task_key = "task" if run.changes_task and self.store.tasks else None
             yield Episode(
                 str(number), run.length, columns, task, success=run.success, task_key=task_key
@@ -104,7 +104,7 @@ class Listing:
         if self.wrong_lengths:
             wrong.append(a_few(self.wrong_lengths, 1))
         if self.meta.major == 2:
-            listed = {place.number for place in self.places}
+            listed = {ref.number for ref in self.refs}
             if unlisted := [n for n in self.meta.numbers_on_disk() if n not in listed]:
                 wrong.append(f"the files of episodes {a_few(unlisted)} are not listed, nor read")
         if wrong and complete:

@@ -108,12 +108,12 @@ class Meta:
 
     def is_depth(self, key: str) -> bool:
         feature = self.features.get(key, {})
-        places = [feature, feature.get("info"), feature.get("video_info")]
+        sections = [feature, feature.get("info"), feature.get("video_info")]
         flags = ("is_depth_map", "video.is_depth_map")
         shape = feature["shape"] if isinstance(feature.get("shape"), list) else []
         if self.declared_type(key) == "video" and is_depth(key) and (1 in shape or len(shape) == 2):
             return True
-        return any(p.get(flag) is True for p in places if isinstance(p, dict) for flag in flags)
+        return any(p.get(flag) is True for p in sections if isinstance(p, dict) for flag in flags)
 
     def dimension_names(self, key: str) -> list[str]:
         """Writers give a list, a list within a list, or lists under headings such as `motors`."""

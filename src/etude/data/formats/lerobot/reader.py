@@ -33,22 +33,22 @@ def read(source: str, options: ReadConfig) -> Dataset:
     colored = [key for key in meta.image_keys if not meta.is_depth(key)]
     store = LeRobotStore(meta.root, meta.fps, meta.tasks(), colored)
     listing = Listing(meta, store)
-    episodes, places = list(listing.episodes()), listing.places
+    episodes, refs = list(listing.episodes()), listing.refs
     listing.report_disagreements(episodes)
 
-    if places:
-        stored = describe_columns(meta, store, places)
-        features = describe_videos(meta, store, places, stored.keys(), listing.tabled) | stored
+    if refs:
+        stored = describe_columns(meta, store, refs)
+        features = describe_videos(meta, store, refs, stored.keys(), listing.tabled) | stored
         store.features = {key: features[key] for key in [*colored, *features] if key in features}
         parts = meta.modalities()
         store.parts = {name: part for name, part in parts.items() if part[0] in store.features}
-    columns = {key: store.column(places[0], key) for key in store.features}
+    columns = {key: store.column(refs[0], key) for key in store.features}
     cameras = [
         key
         for key, (kind, shape, dtype) in store.features.items()
         if kind in ("video", "image") or (kind == "values" and is_camera(key, shape, dtype))
     ]
-    files = dict.fromkeys(f for p in places for f in (p.file, *(clip.file for clip in p.clips)))
+    files = dict.fromkeys(f for p in refs for f in (p.file, *(clip.file for clip in p.clips)))
     return Dataset(
         source=source,
         format=f"lerobot-{meta.version}",
@@ -65,7 +65,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
             *store.video_offsets.items(),
         ),
         masks={
-            name: [str(place.number) for place in places if place.number in span]
+            name: [str(ref.number) for ref in refs if ref.number in span]
             for name, span in meta.splits.items()
         },
         stated=meta.statistics(),

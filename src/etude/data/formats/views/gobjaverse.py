@@ -17,7 +17,7 @@ from etude.data.episode import Column, Dataset, Episode, spread
 from etude.data.files.images import image_size
 from etude.data.files.metadata import read_json
 from etude.data.files.paths import entries, fingerprint_files
-from etude.data.formats.folders.columns import FolderStore, Place
+from etude.data.formats.folders.columns import EpisodeRef, FolderStore
 from etude.data.formats.folders.layout import DEFAULT_CAMERA, Track
 from etude.data.formats.views.poses import (
     ELEVATION,
@@ -32,25 +32,25 @@ from etude.storage.checksums import digest
 
 _VIEW = re.compile(r"\d{5}/")
 _DEPTH = 4
-_GLANCES = 64
+_FOLDERS_PROBED = 64
 """Folders that are looked into before a data set is taken to be something else."""
 _SAMPLED_OBJECTS = 256
 
 
 @dataclass(frozen=True)
 class _Store:
-    """A place is an object's folder, and the numbers of its views."""
+    """A ref is an object's folder, and the numbers of its views."""
 
-    pictures: FolderStore
+    images: FolderStore
 
-    def names(self, place: Any) -> Sequence[str]:
+    def names(self, ref: Any) -> Sequence[str]:
         return [DEFAULT_CAMERA, ELEVATION]
 
-    def column(self, place: tuple[str, np.ndarray], key: str) -> Column:
+    def column(self, ref: tuple[str, np.ndarray], key: str) -> Column:
         if key == ELEVATION:
-            return _Elevations([self.pictures.root / file for file in _files(*place, "json")])
-        track = Track.of("", _files(*place, "png"))
-        return self.pictures.column(Place({key: track}, len(track), {}), key)
+            return _Elevations([self.images.root / file for file in _files(*ref, "json")])
+        track = Track.of("", _files(*ref, "png"))
+        return self.images.column(EpisodeRef({key: track}, len(track), {}), key)
 
 
 class _Elevations(LazyColumn):
@@ -68,7 +68,7 @@ class _Elevations(LazyColumn):
 
 def detect(source: str) -> bool:
     root = Path(source)
-    for folder, views in islice(_folders(root, ""), _GLANCES) if root.is_dir() else ():
+    for folder, views in islice(_folders(root, ""), _FOLDERS_PROBED) if root.is_dir() else ():
         for file in _files(folder, views[:3], "json"):
             try:
                 if is_pose(read_json(root / file)):
@@ -80,15 +80,15 @@ def detect(source: str) -> bool:
 
 def read(source: str, options: ReadConfig) -> Dataset:
     root = Path(source)
-    places = [place for place in _folders(root, "") if len(place[1])]
-    sampled = [places[index] for index in spread(len(places), _SAMPLED_OBJECTS)]
-    pictures, poses = (
-        [root / file for place in sampled for file in _files(*place, suffix)]
+    refs = [ref for ref in _folders(root, "") if len(ref[1])]
+    sampled = [refs[index] for index in spread(len(refs), _SAMPLED_OBJECTS)]
+    images, poses = (
+        [root / file for ref in sampled for file in _files(*ref, suffix)]
         for suffix in ("png", "json")
     )
-    store = _Store(FolderStore(root, stills=True, sizes={DEFAULT_CAMERA: _size(pictures)}))
+    store = _Store(FolderStore(root, stills=True, sizes={DEFAULT_CAMERA: _size(images)}))
     episodes = []
-    for folder, views in places:
+    for folder, views in refs:
         name = re.sub(r"(^|/)campos[^/]*$", "", folder) or "object"
         # By its own id, an object keeps its side of the split whichever folder above is named.
         columns, group = Columns(store, (folder, views)), name.rpartition("/")[2]
@@ -102,8 +102,8 @@ def read(source: str, options: ReadConfig) -> Dataset:
         action_key=None,
         fps=None,
         fingerprint=digest(
-            [(folder, views.tobytes().hex()) for folder, views in places],
-            fingerprint_files(root, pictures + poses),
+            [(folder, views.tobytes().hex()) for folder, views in refs],
+            fingerprint_files(root, images + poses),
         ),
         stills=True,
         notes=[UNUSED_NOTE],
@@ -126,10 +126,10 @@ def _files(folder: str, views: np.ndarray, suffix: str) -> list[str]:
     return [f"{folder}/{view:05d}/{view:05d}.{suffix}".lstrip("/") for view in views.tolist()]
 
 
-def _size(pictures: list[Path]) -> tuple[int, int]:
-    for path in pictures:
+def _size(images: list[Path]) -> tuple[int, int]:
+    for path in images:
         try:
             return image_size(path, str(path))
         except BadSampleError:
             continue
-    raise DataError(f"Neither {pictures[0]} nor the views after it can be read. Copy them again.")
+    raise DataError(f"Neither {images[0]} nor the views after it can be read. Copy them again.")

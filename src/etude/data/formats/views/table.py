@@ -1,4 +1,4 @@
-"""A folder of pictures with a table of their angles: `file_name,elevation,object`."""
+"""A folder of images with a table of their angles: `file_name,elevation,object`."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from etude.data.files.delimited import parse_number
 from etude.data.files.images import image_size
 from etude.data.files.paths import entries, fingerprint_files, first_bytes
 from etude.data.formats.folders import reader as folders
-from etude.data.formats.folders.columns import FolderStore, Place
+from etude.data.formats.folders.columns import EpisodeRef, FolderStore
 from etude.data.formats.folders.layout import DEFAULT_CAMERA, Track, list_media
 from etude.data.formats.folders.listing import Listing, comparable
 from etude.data.formats.folders.sidecars import OBJECT_KEYS
@@ -34,7 +34,7 @@ RENDERED_COLUMNS = ("file_name", "elevation", "azimuth", "object", "group")
 
 _RENDERED_START = f"{','.join(RENDERED_COLUMNS)}\r\n00000-".encode()
 _SUFFIXES = (".csv", ".tsv", ".jsonl")
-_HEAD_BYTES, _HEAD_LINES, _GLANCES = 8192, 12, 8
+_HEAD_BYTES, _HEAD_LINES, _FOLDERS_PROBED = 8192, 12, 8
 _ANGLE_WORDS = {"elevation", "elev"}
 _STEP_WORDS = {"action", "actions", "episode"}
 _RADIANS = {"rad", "radian", "radians"}
@@ -118,14 +118,14 @@ def _tables(path: Path) -> list[Path]:
         return found
     found = []
     for number, folder in enumerate(name for name in names if name.endswith("/")):
-        if number >= _GLANCES and not found:
+        if number >= _FOLDERS_PROBED and not found:
             break
         found += filter(_lists_angles, (path / folder / name for name in entries(path / folder)))
     return found
 
 
 def _lists_angles(path: Path) -> bool:
-    """Going by the headings. With actions or episodes, the pictures are frames."""
+    """Going by the headings. With actions or episodes, the images are frames."""
     if path.suffix.lower() not in _SUFFIXES or _STEP_WORDS & {*words(path.stem)}:
         return False
     head = first_bytes(path, _HEAD_BYTES).replace(b"\0", b"").lstrip(b"\xfe\xff")
@@ -189,7 +189,7 @@ def _with_guessed_objects(
         names = [re.sub(r"[-_. ].*|(?<=\D)\d+$", "", stem, count=1) for stem in stems]
         taken = f"the starts of the file names are taken for them: {a_few([*dict.fromkeys(names)])}"
         if len({*names}) in (1, len(views)):
-            names, taken = [view.file for view in views], "each picture is taken for one"
+            names, taken = [view.file for view in views], "each image is taken for one"
         remedy = (
             "Add a column `object`, or views of one object may land on both sides of the split."
         )
@@ -200,7 +200,7 @@ def _with_guessed_objects(
 def _episode(name: str, views: list[_View], store: FolderStore) -> Episode:
     track = Track.of("", [view.file for view in views])
     degrees = np.array([view.degrees for view in views], np.float32)
-    columns = Columns(store, Place({DEFAULT_CAMERA: track}, len(views), {ELEVATION: degrees}))
+    columns = Columns(store, EpisodeRef({DEFAULT_CAMERA: track}, len(views), {ELEVATION: degrees}))
     group = next((view.group for view in views if view.group), None)
     return Episode(name, len(views), columns, group=group)
 
@@ -209,4 +209,4 @@ def _size(root: Path, views: list[_View]) -> tuple[int, int]:
     for view in views:
         with suppress(BadSampleError):
             return image_size(root / view.file, view.file)
-    raise DataError(f"None of the pictures in {root} can be read. Copy them again.")
+    raise DataError(f"None of the images in {root} can be read. Copy them again.")

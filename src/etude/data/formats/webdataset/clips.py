@@ -39,41 +39,41 @@ class Clips(Sequence[Episode]):
         rate = first_value(shards, cameras[0], scan_video).fps
         self.fps = nominal_rate(rate) if rate else None
         tasks: dict[str, int] = {}
-        places = []
+        refs = []
         for number, shard in enumerate(shards):
             name = digest(shard.tar.file.key, shard.schema.tags, shard.count)
             with PinnedEntry("clips", name, partial(self._survey, shard)).open() as file:
                 clips = json.load(file)
             for row, (length, text) in enumerate(clips):
                 if length:
-                    places.append((number, row, length, tasks.setdefault(text, len(tasks))))
+                    refs.append((number, row, length, tasks.setdefault(text, len(tasks))))
                 else:
                     problems.append(Problem("error", text, episode=f"{shard.name}#{row}"))
-        if not places:
+        if not refs:
             raise DataError(f"No video can be read. {problems[-1]}")
-        self.places, self.tasks = np.array(places), list(tasks)
+        self.refs, self.tasks = np.array(refs), list(tasks)
 
-        number, row, length, _ = places[0]
+        number, row, length, _ = refs[0]
         arrays = dict(self._arrays(shards[number], row, length))
         self.keys = [*cameras, *arrays]
         self.action, self.state = find_action(arrays), find_state(arrays)
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.refs)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return [self[place] for place in range(len(self))[index]]
-        number, row, length, task = self.places[index].tolist()
+            return [self[i] for i in range(len(self))[index]]
+        number, row, length, task = self.refs[index].tolist()
         shard = self.shards[number]
         columns = Columns(self, (shard, row, length))
         return Episode(f"{shard.name}#{row}", length, columns, self.tasks[task], self.action)
 
-    def names(self, place: Any) -> Sequence[str]:
+    def names(self, ref: Any) -> Sequence[str]:
         return self.keys
 
-    def column(self, place: tuple[TarShard, int, int], key: str) -> Column:
-        shard, row, length = place
+    def column(self, ref: tuple[TarShard, int, int], key: str) -> Column:
+        shard, row, length = ref
         if key in self.sizes:
             return _Video(shard, key, row, (length, *self.sizes[key], 3))
         field = key if key in self.codecs else "json"

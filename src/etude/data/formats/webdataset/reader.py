@@ -103,7 +103,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
 
 
 def _is_mostly_loose(folder: Path) -> bool:
-    """Whether a folder's archives are only a backup beside its pictures."""
+    """Whether a folder's archives are only a backup beside its images."""
     names = (path.name.lower() for path in walk(folder))
     media = tuple(IMAGE_SUFFIXES | VIDEO_SUFFIXES)
     return sum(name.endswith(media) - 10 * name.endswith(SUFFIXES) for name in names) > 0
@@ -113,8 +113,8 @@ def _scan(files: list[ShardFile]) -> dict[ShardFile, Summary]:
     """Index the first shard, and each other whose size is not known well enough."""
     many = sum(file.declared or 0 for file in files) > _WORTH_COUNTING
     unknown = [f for f in files if f is files[0] or f.declared is None or not (many or f.remote)]
-    places = (file.location for file in unknown)
-    summaries = shard_lists.in_parallel(lambda file: TarFile(file).summary(), unknown, places)
+    uris = (file.location for file in unknown)
+    summaries = shard_lists.in_parallel(lambda file: TarFile(file).summary(), unknown, uris)
     return dict(zip(unknown, summaries, strict=True))
 
 

@@ -102,13 +102,13 @@ class TarShard(Shard):
 
     def cell(self, key: str, row: int) -> bytes:
         name = f"{self.tar.file.key}-{self.schema.tags[key]}"
-        place = PinnedEntry("offsets", name, partial(self._write_offsets, key)).read(16 * row, 16)
-        if len(place) < 16:
+        extent = PinnedEntry("offsets", name, partial(self._write_offsets, key)).read(16 * row, 16)
+        if len(extent) < 16:
             raise BadSampleError(
                 f"{self.tar.file} has fewer usable samples than the {self.count:,} that its list "
                 "declares. Correct or remove `nsamples`."
             )
-        offset, size = struct.unpack("2q", place)
+        offset, size = struct.unpack("2q", extent)
         if size < 0:
             raise BadSampleError(f"{self.label(KEY, row)} has no {key}.")
         raw = self._read(offset, size)
@@ -139,7 +139,7 @@ class TarShard(Shard):
         """For each sample that is kept, the offset and size of one key, or -1 if it has none."""
         names, table = self.tar.table()
 
-        def places(key: str) -> np.ndarray:
+        def extents(key: str) -> np.ndarray:
             found = np.full((table[:, 0].max(initial=-1) + 1, 2), -1, np.int64)
             if key == KEY:
                 found[table[:, 0]] = np.stack([table[:, 2], table[:, 3] - table[:, 2]], axis=1)
@@ -149,5 +149,5 @@ class TarShard(Shard):
                 found[rows[:, 0]] = rows[:, 4:]
             return found
 
-        kept = np.all([places(needed)[:, 1] >= 0 for needed in (KEY, *self.schema.required)], 0)
-        into.write(places(key)[kept].tobytes())
+        kept = np.all([extents(needed)[:, 1] >= 0 for needed in (KEY, *self.schema.required)], 0)
+        into.write(extents(key)[kept].tobytes())
