@@ -45,6 +45,8 @@ def main(argv: list[str]) -> None:
         return
     console.print(f"{model.source}\n{evaluation.method}\n")
     _print_table(evaluation)
+    for warning in evaluation.warnings:
+        console.print(f"\nWarning: {warning}")
 
 
 def _print_table(evaluation: Evaluation) -> None:

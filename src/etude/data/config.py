@@ -31,10 +31,17 @@ class PickConfig(Settings):
     """Train on only the first so many of each task. Held-out episodes do not count."""
     drop_broken: bool = False
     """Leave out episodes with missing files or NaNs, instead of stopping."""
+    trim_idle: bool = False
+    """Train without the steps before the robot first moves, and most of those after it stops."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_positive("per_task")
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        if version < 2:
+            values["trim_idle"] = False
 
 
 def _parse_mapping(text: str) -> dict[str, Any]:

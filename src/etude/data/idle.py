@@ -1,17 +1,52 @@
 """Where an episode's motion starts and ends."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from etude.data.episode import Dataset, Episode, spread
+from etude.data.columns import Rows
+from etude.data.episode import Dataset, Episode, Mapped, spread
 from etude.data.survey import CONSTANT_RANGE, numbers_of
+from etude.storage.checksums import digest
 
+log = logging.getLogger(__name__)
+
+_HOLD = 8
+"""Idle steps that trimming leaves at the end, which show that the robot is to stay there."""
 _TOLERANCE = 0.03
 """Of the usual travel of a key's larger dimensions."""
 _LOOSEST = 0.3
 """Of a dimension's own travel, since it may be small only because its unit is large."""
 _SAMPLED_EPISODES = 200
+
+
+def without_idle(dataset: Dataset) -> Dataset:
+    """Cut each episode's idle start and end. One that never moves stays whole."""
+    spans = {
+        episode.id: range(span.start, min(span.stop + _HOLD, len(episode)))
+        for episode, span in zip(dataset, moving_spans(dataset), strict=True)
+        if span and (span.start or span.stop + _HOLD < len(episode))
+    }
+    if not spans:
+        return dataset
+    episodes = Mapped(dataset.episodes, partial(_trimmed, spans=spans))
+    before, after = sum(map(len, dataset)), sum(map(len, episodes))
+    log.info(
+        f"Trimming {before - after:,} idle steps of {before:,}. --pick.no-trim-idle keeps them."
+    )
+    # Cache entries go by this, and by each episode's id.
+    fingerprint = digest(dataset.fingerprint, [(k, v.start, v.stop) for k, v in spans.items()])
+    return replace(dataset, episodes=episodes, fingerprint=fingerprint)
+
+
+def _trimmed(episode: Episode, spans: Mapping[str, range]) -> Episode:
+    if (span := spans.get(episode.id)) is None:
+        return episode
+    columns = {key: Rows(whole, span.start, len(span)) for key, whole in episode.columns.items()}
+    return replace(episode, length=len(span), columns=columns, task=episode.tasks[span.start])
 
 
 def moving_spans(dataset: Dataset) -> list[range]:

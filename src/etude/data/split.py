@@ -18,6 +18,7 @@ from etude.data.corpus import subset
 from etude.data.episode import Dataset
 from etude.data.formats import open_dataset
 from etude.data.holdout import episode_digests, held_by_content, held_by_id, units
+from etude.data.idle import without_idle
 from etude.data.problems import a_few, counted
 from etude.errors import ConfigError, DataError, suggest
 from etude.storage.checksums import digest
@@ -86,7 +87,8 @@ def open_split(
                 np.flatnonzero(is_held),
                 _first_per_task(dataset, picked & ~is_held, per_task),
             )
-            train.append(subset(dataset, kept))
+            trims = config.settings_of(number)[1].trim_idle
+            train.append(without_idle(subset(dataset, kept)) if trims else subset(dataset, kept))
             trained += [digests[place] for place in kept.tolist()]
             if fraction and not len(held):
                 log.warning(f"{dataset.source} is too small to divide, so nothing is held out.")

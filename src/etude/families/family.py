@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from etude.families.model import Model
     from etude.report.evaluation import Evaluation
     from etude.storage.external import ExternalCheckpoint
+    from etude.storage.media import Picture
 
 C = TypeVar("C", bound="PresetConfig")
 S = TypeVar("S", bound=Settings)
@@ -138,6 +139,10 @@ class Family(ABC, Generic[C, S, M]):
     @abstractmethod
     def evaluate(self, model: M, corpus: "Corpus", options: Any) -> "Evaluation":
         """Score a model on every episode of a corpus, beside its baselines."""
+
+    def plots(self, model: M, corpus: "Corpus") -> Mapping[str, "Picture"]:
+        """For the report of a finished run, from its held-out episodes."""
+        return {}
 
     def simulate(self, model: M, options: Any) -> "Evaluation":
         """Score a model in the environment or the scene that the options name."""

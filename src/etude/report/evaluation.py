@@ -12,6 +12,7 @@ from etude.storage.plain import jsonable
 
 FORMAT_VERSION = 1
 EVALUATION = "evaluation.json"
+PLOTS = "media/held-out"
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ class Evaluation:
     @property
     def series_length(self) -> int:
         return max(len(figure.series) for figure in self.figures)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Sentences that say where the figures fall short."""
+        return self.details.get("warnings", [])
 
     def headline(self) -> str:
         """The first figure and its baselines."""

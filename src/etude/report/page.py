@@ -12,7 +12,7 @@ import jinja2
 
 from etude.errors import RunError
 from etude.report.curves import Chart, Row, draw_agreement, draw_charts, read_rows
-from etude.report.evaluation import Evaluation, Figure
+from etude.report.evaluation import EVALUATION, PLOTS, Evaluation, Figure
 from etude.report.ranking import FOLDER, STILLS, Ranking
 from etude.storage import versions
 from etude.storage.atomic import write_text
@@ -35,12 +35,14 @@ def write_report(run: Path) -> Path:
     """Write `report.html` into a run folder, finished or not, and return its path."""
     config, rows = read_config(run), read_rows(run / "metrics.jsonl")
     shown = max((run / "media").glob("step-*/captions.json"), default=None)
+    plots = run / PLOTS / "captions.json"
     return render(
         "page.html",
         run / REPORT,
         name=run.resolve().name,
         facts=facts_of(run, config, rows),
         evaluation=figures_of(run, rows),
+        plots=_media(plots) if plots.exists() and (run / EVALUATION).exists() else [],
         media=_media(shown) if shown else [],
         media_step=int(shown.parent.name.removeprefix("step-")) if shown else None,
         charts=charted(draw_charts(rows)),

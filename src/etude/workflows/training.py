@@ -16,10 +16,11 @@ from etude.engine.distributed.launch import launch
 from etude.engine.randomness import reseed
 from etude.engine.run import Result, Run
 from etude.engine.tracking.logs import show_messages
+from etude.engine.tracking.trackers import save_media
 from etude.errors import ConfigError, DataError
 from etude.families.family import Origin, PresetConfig
 from etude.families.model import Model
-from etude.report.evaluation import Evaluation
+from etude.report.evaluation import PLOTS, Evaluation
 from etude.storage import hub
 from etude.storage.home import expanded
 from etude.storage.models import StoredModel
@@ -130,6 +131,8 @@ def _write_evaluation(config: PresetConfig, split: Split, run: Path) -> None:
         try:
             corpus = split.val.at_rate(model.fps)
             parts.append(family.evaluate(model, corpus, family.evaluation_options()))
+            if plots := family.plots(model, corpus):
+                save_media(run / PLOTS, plots)
         except DataError as error:
             log.warning("The held-out episodes could not be scored: %s", error)
     if not parts:
@@ -139,6 +142,8 @@ def _write_evaluation(config: PresetConfig, split: Split, run: Path) -> None:
     details = evaluation.details | {"held_out": split.val.ids if split.val else []}
     replace(evaluation, method=f"{evaluation.method} {weights}", details=details).write(run)
     log.info("Held out: %s", evaluation.headline())
+    for warning in evaluation.warnings:
+        log.warning(warning)
 
 
 def _with_absolute_paths(config: PresetConfig) -> PresetConfig:

@@ -64,14 +64,17 @@ class RunFiles:
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(values) + "\n")
         if media:
-            folder, captions = self.media / checkpoint.folder_name(step), {}
-            for name, item in media.items():
-                item.save(folder / _file_name(name, item))
-                captions[_file_name(name, item)] = item.caption
-            atomic.write_json(folder / "captions.json", captions)
+            save_media(self.media / checkpoint.folder_name(step), media)
 
     def close(self) -> None:
         """Nothing stays open."""
+
+
+def save_media(folder: Path, media: Mapping[str, Picture | Video]) -> None:
+    for name, item in media.items():
+        item.save(folder / _file_name(name, item))
+    captions = {_file_name(name, item): item.caption for name, item in media.items()}
+    atomic.write_json(folder / "captions.json", captions)
 
 
 class TensorBoard:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from etude.data.config import PickConfig
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
 from etude.families.family import EvaluationOptions, Preset, PresetConfig
 from etude.families.policy.heads.config import (
@@ -235,6 +236,7 @@ _SMALL = PolicyConfig(
     optimizer=OptimizerConfig(betas=(0.9, 0.99), weight_decay=0.1),
     ema=EmaConfig(decay=0.99, every=10),
     validation=ValidationConfig(metric="action_error", max_examples=1024),
+    pick=PickConfig(trim_idle=True),
     senses=SensesConfig(history=2),
     augment=AugmentConfig(state_noise=0.1),
 )
@@ -269,6 +271,7 @@ _BASE = PolicyConfig(
     schedule=ScheduleConfig(warmup=0, final=0.1),
     validation=ValidationConfig(metric="action_error", max_examples=4096),
     parent=_parent("skills-base"),
+    pick=PickConfig(trim_idle=True),
     text_encoder=CLIP,
     network=TransformerPriorConfig(
         width=384, layers=6, attention_heads=6, dropout=0.1, components=0

@@ -31,8 +31,8 @@ class Examples:
     """(batch, length, width), in the data's units."""
     real: Tensor
     """Bool (batch, length): False where the episode's last action repeats to fill the chunk."""
-    previous: Tensor
-    """The action before the chunk, (batch, 1, width). At an episode's start, the first one."""
+    past: Tensor
+    """The two actions before the chunk, (batch, 2, width). At an episode's start, its first."""
     tokens: Tensor | None
     """The chunk's, (batch, tokens)."""
 
@@ -43,7 +43,7 @@ class Examples:
         state = batch.get("state", actions.new_zeros(len(actions), spec.senses.history, 0))
         tokens = batch["tokens"][:, 0] if "tokens" in batch else None
         inputs = Inputs(frames, state, batch["task"][:, 0])
-        return cls(inputs, actions[:, 1:], batch["mask"][:, -length:], actions[:, :1], tokens)
+        return cls(inputs, actions[:, 2:], batch["mask"][:, -length:], actions[:, :2], tokens)
 
 
 def examples_of(
@@ -51,7 +51,7 @@ def examples_of(
 ) -> InMemoryDataset:
     """One for each step. `task` counts among `tasks`, and `tokens` come with `skills`."""
     history, length = spec.senses.history, spec.chunk.length
-    now = max(history - 1, 1)
+    now = max(history - 1, 2)
     seen, present = range(now + 1 - history, now + 1), range(now, now + 1)
 
     def fields(dataset: Dataset) -> dict[str, CachedField]:
@@ -64,7 +64,7 @@ def examples_of(
         return found | ({"tokens": _Tokens(dataset, skills)} if skills else {})
 
     steps = {f"frames/{number}": seen for number in range(len(spec.cameras))}
-    steps |= {"actions": range(now - 1, now + length), "state": seen}
+    steps |= {"actions": range(now - 2, now + length), "state": seen}
     steps |= {"task": present, "tokens": present}
     return InMemoryDataset(
         windows_of(corpus, fields, now + length, pad=(now, length - 1), steps=steps)

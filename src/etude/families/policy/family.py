@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from etude.data.split import Corpus, Split
     from etude.families.policy.model import Policy
     from etude.report.evaluation import Evaluation
+    from etude.storage.media import Picture
 
 
 class PolicyFamily(Family[PolicyConfig, PolicySpec, "Policy"]):
@@ -56,9 +57,14 @@ class PolicyFamily(Family[PolicyConfig, PolicySpec, "Policy"]):
     def evaluate(
         self, model: "Policy", corpus: "Corpus", options: PolicyEvaluation
     ) -> "Evaluation":
-        from etude.families.policy.metrics import evaluate
+        from etude.families.policy.offline.metrics import evaluate
 
         return evaluate(model, corpus, options)
+
+    def plots(self, model: "Policy", corpus: "Corpus") -> Mapping[str, "Picture"]:
+        from etude.families.policy.offline.plots import plots
+
+        return plots(model, corpus)
 
     def simulate(self, model: "Policy", options: PolicyEvaluation) -> "Evaluation":
         from etude.families.policy.rollouts import simulate

@@ -95,7 +95,7 @@ class PolicyRecipe(Recipe):
         noise = torch.rand(len(true), self.model.network.noise_size, device=true.device)
         return self(batch, "main", 0) | {
             "action_error": mean_error(self.model(examples.inputs, noise), true, real),
-            "action_error_baseline": mean_error(examples.previous, true, real),
+            "action_error_baseline": mean_error(examples.past[:, 1:], true, real),
         }
 
     def report(self, batch: Batch) -> Mapping[str, Video | float]:
@@ -144,7 +144,7 @@ def _announce(spec: PolicySpec, split: Split, start: PolicySpec | None) -> None:
         )
     if spec.skills is None:
         announce(spec.chunk)
-    taught = shapes.with_tasks_of(split.train.datasets, start.tasks if start else ())
+    taught = shapes.tasks_in(split.train.datasets, spec)
     if untaught := [t for t in spec.tasks if plain_name(t) not in map(plain_name, taught)]:
         log.warning(
             f"All episodes of {len(untaught)} task(s), such as {untaught[0]!r}, are held out, so "

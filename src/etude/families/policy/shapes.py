@@ -27,7 +27,7 @@ def policy_spec(
         spec = _continued_spec(config, datasets[0], start)
     else:
         spec = _new_spec(config, datasets[0], skills)
-    spec = replace(spec, fps=fps, tasks=with_tasks_of(datasets, spec.tasks))
+    spec = replace(spec, fps=fps, tasks=tasks_in(datasets, spec, spec.tasks))
     check_suits(datasets, spec)
     if spec.chunk.state and list(spec.chunk.state.items()) != list(spec.state.items()):
         raise DataError(
@@ -37,7 +37,9 @@ def policy_spec(
     return spec
 
 
-def with_tasks_of(datasets: Iterable[Dataset], known: Sequence[str]) -> tuple[str, ...]:
+def tasks_in(
+    datasets: Iterable[Dataset], spec: PolicySpec, known: Sequence[str] = ()
+) -> tuple[str, ...]:
     """The known tasks, and then the data's others in the order that they appear."""
     tasks = {plain_name(task): task for task in known}
     for task in dict.fromkeys(episode.task for dataset in datasets for episode in dataset):

@@ -1,0 +1,1 @@
+"""Judging a policy on held-out demonstrations, with no simulator."""
