@@ -19,6 +19,8 @@ class Arguments(ServerConfig):
     """A policy: a model folder, a checkpoint, or a run, which means its best/ or else model/."""
     device: str = "auto"
     """cpu, cuda, cuda:N or mps."""
+    ignore_prompts: bool = False
+    """A policy of one task does that, whatever its clients ask for."""
 
 
 def main(argv: list[str]) -> None:
@@ -34,6 +36,7 @@ def main(argv: list[str]) -> None:
     from etude.workflows.loading import load_as
 
     policy = load_as(Policy, arguments.model, arguments.device)
+    policy.tasks.ignore_prompts = arguments.ignore_prompts
     guard = ", to clients with the API key" if arguments.api_key else ""
     server = PolicyServer(policy, arguments)
     server.run(lambda url: console.print(f"Serving {policy.source} at {url}{guard}"))

@@ -1,6 +1,6 @@
 """Recording an expert or a policy in a simulator."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
@@ -14,7 +14,7 @@ from etude.sim.config import CollectConfig
 from etude.sim.env import Agent, Episode
 from etude.sim.rollout import Expert, rollout
 from etude.sim.simulators import Simulators
-from etude.sim.tasks import find_tasks
+from etude.sim.tasks import Task, find_tasks
 from etude.storage.home import expanded
 from etude.storage.settings import override, to_plain
 
@@ -43,7 +43,7 @@ def collect_episodes(env: str, out: str | Path, **flags: Any) -> Collected:
             made.successes += bool(episode.success)
             yield Recording(episode.task.instruction, columns_of(episode))
 
-    with closing(rollout(simulators, _agent(config), record=True)) as episodes:
+    with closing(rollout(simulators, _agent(config, tasks), record=True)) as episodes:
         first = next(episodes)
         write_lerobot(
             made.folder, recordings(chain([first], episodes)), fps=round(first.fps), robot_type=env
@@ -64,7 +64,7 @@ def columns_of(episode: Episode) -> dict[str, np.ndarray]:
     return {k: v.reshape(len(v), -1) if v.ndim == 3 else v for k, v in columns.items()}
 
 
-def _agent(config: CollectConfig) -> Agent:
+def _agent(config: CollectConfig, tasks: Sequence[Task]) -> Agent:
     if config.policy is None:
         return Expert({f"observation.images.{name}": (config.size,) * 2 for name in config.cameras})
     # An expert does not wait for torch.
@@ -72,4 +72,6 @@ def _agent(config: CollectConfig) -> Agent:
     from etude.families.policy.model import Policy
     from etude.workflows.loading import load_as
 
-    return PolicyAgent(load_as(Policy, config.policy, config.device))
+    agent = PolicyAgent(load_as(Policy, config.policy, config.device))
+    agent.check_tasks(tasks, f"The policy cannot do all of {config.env}.")
+    return agent

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import av
 import numpy as np
@@ -94,6 +95,17 @@ def test_the_baseline_repeats_the_previous_action_over_the_real_steps(single_run
     assert figures["action_error_baseline"] == pytest.approx(np.mean(errors))
 
 
+def test_a_policy_of_one_task_is_scored_on_another_only_if_told_to(single_run, cli, tmp_path):
+    data = record_reach(tmp_path / "data", ["Go opposite."], count=2)
+    [task] = find_tasks("Reach-v0")
+    suite = [replace(task, instruction=words) for words in ("Go to it.", "Go opposite.")]
+
+    assert "--ignore-prompts" in cli("eval", single_run, "--data", data).err
+    assert cli("eval", single_run, "--data", data, "--ignore-prompts").code == 0
+    with pytest.raises(etude.EtudeError, match="knows only 'Go to it"):
+        PolicyAgent(etude.load(single_run)).check_tasks(suite, "")
+
+
 def test_each_task_has_the_error_that_it_has_alone(reach_run, cli, tmp_path):
     def scored(*tasks):
         data = record_reach(tmp_path / str(tasks), tasks, count=2)
@@ -112,7 +124,7 @@ def test_a_task_full_of_html_stays_text_in_the_report(tmp_path, monkeypatch):
     run = train(record_reach(tmp_path / "data", tasks, count=20), tmp_path / "run", steps=2)
     page = Page(run / "report.html")
     assert sum(task in page.text for task in tasks) == 1
-    assert page.sources == []
+    assert all(source.startswith("data:image/") for source in page.sources)
 
 
 def test_an_environment_that_reports_no_success_gets_no_rate(single_run, cli):

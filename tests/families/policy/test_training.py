@@ -46,9 +46,22 @@ def test_a_few_demonstrations_teach_a_new_task_beyond_the_old_range(reach_run, n
     changes = {"init": str(reach_run), "steps": 200, "lr": 5e-3, "batch_size": 32}
     policy = etude.load(train(new_data, tmp_path, "policy-fewshot", **changes), "cpu")
 
-    assert policy.spec.tasks == ("Go to it.", "Go opposite.", "Go beyond.")
+    assert policy.spec.tasks == ("Go beyond.",)
+    with pytest.raises(etude.EtudeError, match="fine-tuned without 'go to it'"):
+        policy.chunk(AT, "go to it")
     assert policy.chunk({"hand": [680, 680], "mark": [590, 590]}, "Go beyond.")[-1, 0] > 720
     assert not any(name.startswith("skills") for name in changed(reach_run, tmp_path))
+
+
+def test_old_tasks_whose_data_comes_too_keep_their_rows(reach_run, tmp_path):
+    data = record_reach(tmp_path / "data", ["Go beyond.", "Go opposite."], count=2)
+    run = train(
+        data, tmp_path / "run", "policy-fewshot", init=str(reach_run / "model"), steps=1, lr=1e-9
+    )
+    old, new = (etude.load(each, "cpu") for each in (reach_run / "model", run))
+
+    assert (new.spec.tasks, new.spec.forgotten) == (("Go beyond.", "Go opposite."), ("Go to it.",))
+    torch.testing.assert_close(new.tasks.table.weight[1], old.tasks.table.weight[1])
 
 
 def test_the_decoder_loss_trains_the_decoders_layers_alone_and_resumes(
@@ -107,12 +120,20 @@ def test_an_action_that_could_never_be_given_is_refused(reach_run, flag, tmp_pat
         train(tmp_path / "data", tmp_path / "run", val_fraction=0, **{flag: str(reach_run)})
 
 
-def test_few_shot_acts_on_frames_as_the_new_data_holds_them(push_data, tmp_path):
+def test_init_brings_its_flip_unless_another_is_given(push_data, tmp_path):
     read = {"read.state": [], "val_fraction": 0, "steps": 1}
     start = train(push_data, tmp_path / "a", "policy-mlp", **read, **{"read.flip": "vertical"})
     more = train(push_data, tmp_path / "b", "policy-fewshot", init=str(start), **read)
+    upright = train(
+        push_data,
+        tmp_path / "d",
+        "policy-fewshot",
+        init=str(start),
+        **read,
+        **{"read.flip": "none"},
+    )
 
-    assert etude.load(more).spec.flip == "none"
+    assert [etude.load(run).spec.flip for run in (more, upright)] == ["vertical", "none"]
     with pytest.raises(etude.EtudeError, match="Leave out --cameras"):
         train(
             push_data, tmp_path / "c", "policy-fewshot", init=str(start), cameras=["none"], **read
@@ -174,15 +195,18 @@ def clip(tmp_path_factory):
     return folder, model
 
 
-def test_known_texts_need_no_encoder_and_new_ones_do(clip, reach_data, new_data, tmp_path):
+def test_known_texts_need_no_encoder_and_new_ones_do(clip, reach_data, tmp_path):
     encoder = shutil.copytree(clip[0], tmp_path / "clip")
     run = train(reach_data, tmp_path / "run", text_encoder=str(encoder), **BRIEF)
-    more = train(new_data, tmp_path / "more", "policy-fewshot", init=str(run), steps=1)
+    both = record_reach(tmp_path / "data", ["Go beyond.", "Go opposite."], count=2)
+    more = train(both, tmp_path / "more", "policy-fewshot", init=str(run), steps=1)
     policy = etude.load(more, "cpu")
     theirs = clip[1].text_model(input_ids=torch.tensor([[1, 5, 7]])).pooler_output
 
-    torch.testing.assert_close(policy.tasks.texts[2], clip[1].text_projection(theirs)[0])
-    assert torch.equal(policy.tasks.texts[:2], etude.load(run, "cpu").tasks.texts)
+    torch.testing.assert_close(policy.tasks.texts[0], clip[1].text_projection(theirs)[0])
+    assert torch.equal(policy.tasks.texts[1], etude.load(run, "cpu").tasks.texts[1])
+    with pytest.raises(etude.EtudeError, match="fine-tuned without"):
+        policy.act(AT, "Go to it.")
     assert policy.act(AT, "Go elsewhere.").shape == (3,)
 
     shutil.rmtree(encoder)
@@ -192,7 +216,7 @@ def test_known_texts_need_no_encoder_and_new_ones_do(clip, reach_data, new_data,
         policy.act(AT, "Go.  Go.")
 
 
-def test_a_text_policy_of_one_task_does_it_whatever_the_simulator_calls_it(
+def test_a_text_policy_of_one_task_takes_other_words_only_from_a_simulator(
     clip, new_data, tmp_path
 ):
     plain = {"text_encoder": str(clip[0]), "steps": 2, "network.width": 16}
@@ -200,8 +224,12 @@ def test_a_text_policy_of_one_task_does_it_whatever_the_simulator_calls_it(
     simulators = Simulators(find_tasks("Reach-v0"), 1, "scoring")
     [episode] = rollout(simulators, PolicyAgent(policy), max_steps=1, record=True)
 
-    own, other = (policy.chunk(episode.observations[0], p)[0] for p in ("Go beyond.", "Reach-v0"))
-    assert np.abs(episode.actions[0] - own).max() < 1e-3 < np.abs(own - other).max()
+    own = policy.chunk(episode.observations[0], "Go beyond.")
+    np.testing.assert_allclose(episode.actions[0], own[0], atol=1e-3)
+    with pytest.raises(etude.EtudeError, match=r"knows only 'Go beyond\.', not 'Go to it\.'"):
+        policy.chunk(AT, "Go to it.")
+    policy.tasks.ignore_prompts = True
+    np.testing.assert_array_equal(policy.chunk(episode.observations[0], "Go to it."), own)
 
 
 @pytest.mark.parametrize("name", ["gr1_sim_v20", "franka_stack_hdf5"])
@@ -210,7 +238,7 @@ def test_it_trains_on_public_data_and_keeps_constant_dimensions(shared, name, tm
     picked = {"pick.episodes": [episode.id for episode in etude.open_dataset(data)][:2]}
     run = train(data, tmp_path, **BRIEF, **picked, **{"read.state": []})
     policy, episode = etude.load(run), etude.open_dataset(data)[0]
-    chunk = policy.chunk({key: episode[key][9] for key in episode.columns}, episode.task)
+    chunk = policy.chunk({key: episode[key][9] for key in episode.columns}, policy.spec.tasks[0])
 
     constant = policy.demonstrated.constant.numpy()
     assert np.isfinite(chunk).all()

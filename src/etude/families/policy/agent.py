@@ -51,8 +51,10 @@ class PolicyAgent:
         return [chunks[episode] for episode in episodes]
 
     def check_tasks(self, tasks: Sequence[Task], refusal: str) -> None:
+        """Unlike a suite's, a lone task's words need not be those of a policy's only task."""
+        prompts = list(dict.fromkeys(map(self._wording, tasks)))
         try:
-            self.policy.tasks.inputs(list({self.prompt(task) for task in tasks}))
+            self.policy.tasks.inputs(prompts if len(prompts) > 1 else [self.prompt(tasks[0])])
         except DataError as error:
             raise ConfigError(f"{refusal} {error}") from None
 
@@ -70,10 +72,11 @@ class PolicyAgent:
         return [Seen.of(take(sources, observation), self.policy.spec) for observation in recent]
 
     def prompt(self, task: Task) -> str | None:
-        """An environment's words for a task, or for an only task, need not be the data's."""
+        names = self.policy.tasks.names
+        return names[0] if len(names) == 1 else self._wording(task)
+
+    def _wording(self, task: Task) -> str | None:
+        """An environment's words for a task need not be the data's."""
         tasks, names = self.policy.tasks, (task.instruction, *task.synonyms)
         prompt = next((name for name in names if plain_name(name) in tasks.numbers), names[0])
-        if len(tasks.names) == 1:
-            tasks.number(prompt)  # Which warns if they differ.
-            return tasks.names[0]
         return prompt or None

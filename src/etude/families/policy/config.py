@@ -13,7 +13,14 @@ from etude.families.policy.heads.config import (
     RegressionConfig,
     TransformerPriorConfig,
 )
-from etude.families.skills.config import STAGES, ChunkConfig, ChunkSpec, SkillsSpec, SkillsStage
+from etude.families.skills.config import (
+    STAGES,
+    ChunkConfig,
+    ChunkSpec,
+    SkillsSpec,
+    SkillsStage,
+    Wrap,
+)
 from etude.nn.vision.config import EncoderConfig, PatchConfig, ResNetConfig
 from etude.sim.config import RolloutConfig, SimConfig
 from etude.storage.settings import Settings, free
@@ -177,7 +184,14 @@ class PolicySpec(Settings):
     cameras: dict[str, CameraSpec]
     state: dict[str, int]
     """The width of each key."""
+    state_wraps: tuple[Wrap, ...] = ()
     tasks: tuple[str, ...]
+    forgotten: tuple[str, ...] = ()
+    """The tasks of --init that its own data lacked."""
+    stand_ins: dict[str, str] = field(default_factory=dict)
+    """For each task that was only held out, the known one under which its episodes are scored."""
+    subtasks: bool = True
+    """Whether it learnt the instruction of each step, and not only each episode's first."""
     text_encoder: str | None = None
     text_width: int = 0
     fps: float | None = None
@@ -185,6 +199,11 @@ class PolicySpec(Settings):
     """How the training frames were mirrored as they were read. Observations get the same."""
     rename: dict[str, str] = field(default_factory=dict)
     """The keys that were renamed as they were read. Observations may use either name."""
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        if version < 2:
+            values |= {"state_wraps": [], "forgotten": [], "stand_ins": {}, "subtasks": False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,6 +216,8 @@ class PolicyEvaluation(EvaluationOptions, SimConfig):
     """Decides those episodes or problems."""
     video: Path | None = None
     """Write the first few episodes of --env to this .mp4, .webm or .gif file."""
+    ignore_prompts: bool = False
+    """A policy of one task does that, whatever task the data or --env names."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -55,7 +55,10 @@ def examples_of(
     seen, present = range(now + 1 - history, now + 1), range(now, now + 1)
 
     def fields(dataset: Dataset) -> dict[str, CachedField]:
-        found: dict[str, CachedField] = {"actions": Actions(dataset), "task": _Task(dataset, tasks)}
+        found: dict[str, CachedField] = {
+            "actions": Actions(dataset),
+            "task": _Task(dataset, spec, tasks),
+        }
         cameras = zip(cameras_in(dataset, list(spec.cameras)), spec.cameras.values(), strict=True)
         for number, (key, camera) in enumerate(cameras):
             found[f"frames/{number}"] = Frames(dataset, key, camera.size)
@@ -74,13 +77,17 @@ def examples_of(
 class _Task(CachedField):
     """The number of each step's task. It is too quick to be worth caching."""
 
-    def __init__(self, dataset: Dataset, tasks: Sequence[str]) -> None:
+    def __init__(self, dataset: Dataset, spec: PolicySpec, tasks: Sequence[str]) -> None:
         super().__init__(dataset, "tasks", list(tasks), (), np.int64)
         numbers = {plain_name(task): number for number, task in enumerate(tasks)}
-        self.numbers = [numbers[plain_name(episode.task)] for episode in dataset]
+        others = {name: numbers.get(plain_name(task), -1) for name, task in spec.stand_ins.items()}
+        self.spec, self.numbers = spec, others | numbers
 
     def compute(self, index: int, start: int, stop: int) -> np.ndarray:
-        return np.full(stop - start, self.numbers[index])
+        episode = self.dataset[index]
+        if not (self.spec.subtasks and episode.task_key):
+            return np.full(stop - start, self.numbers[plain_name(episode.task)])
+        return np.array([self.numbers[plain_name(task)] for task in episode.tasks[start:stop]])
 
     def read(self, index: int, start: int, stop: int) -> np.ndarray:
         return self.compute(index, start, stop)

@@ -34,6 +34,8 @@ class PolicyFamily(Family[PolicyConfig, PolicySpec, "Policy"]):
         changes = super().defaults(preset, given, init)
         if given.get("rollouts.env") and "validation.metric" not in given:
             changes["validation"] = {"metric": "score", "mode": "max"}
+        if init and init.cameras and init.flip != "none":  # New recordings are of the same camera.
+            changes["read"] = {"flip": init.flip}
         if init and init.network.architecture == "transformer":
             # An imported model's state is in raw units, which the usual noise would drown.
             changes["augment"] = QUEST_AUGMENT
@@ -59,7 +61,8 @@ class PolicyFamily(Family[PolicyConfig, PolicySpec, "Policy"]):
     ) -> "Evaluation":
         from etude.families.policy.offline.metrics import evaluate
 
-        return evaluate(model, corpus, options)
+        with model.tasks.ignoring_prompts(options.ignore_prompts):
+            return evaluate(model, corpus, options)
 
     def plots(self, model: "Policy", corpus: "Corpus") -> Mapping[str, "Picture"]:
         from etude.families.policy.offline.plots import plots
@@ -69,7 +72,8 @@ class PolicyFamily(Family[PolicyConfig, PolicySpec, "Policy"]):
     def simulate(self, model: "Policy", options: PolicyEvaluation) -> "Evaluation":
         from etude.families.policy.rollouts import simulate
 
-        return simulate(model, options)
+        with model.tasks.ignoring_prompts(options.ignore_prompts):
+            return simulate(model, options)
 
     def importer(self) -> Importer:
         from etude.families.policy import importers

@@ -1,5 +1,6 @@
 """From cameras and state to one vector of features for each step that is seen."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,9 +14,12 @@ from etude.data.episode import Dataset, spread
 from etude.data.normalizer import Normalizer
 from etude.families.policy.augment import augment
 from etude.families.policy.config import AugmentConfig, PolicySpec
+from etude.families.skills.angles import Angles
 from etude.families.skills.shapes import states_for
 
 _SAMPLED_STEPS = 4096
+_COMPARED = 64
+"""Of a wider state, only so many dimensions are compared, since each meets every other."""
 _LEAST_AFFINITY = 0.05
 _CLOSEST = 12
 """Differences come closest first. So many relate a hand, two objects and a goal in 3-D."""
@@ -54,6 +58,8 @@ class Differences(nn.Module):
 
         Unused slots output zero.
         """
+        columns = _likely_columns(states, max(_COMPARED, math.isqrt(2 * len(self.gains)) + 2))
+        states = states[:, columns]
         spreads, shuffled = states.std(dim=0), torch.randperm(len(states))
         floor = 0.02 * torch.minimum(spreads[:, None], spreads)
 
@@ -73,8 +79,9 @@ class Differences(nn.Module):
             within[tasks == task] = shuffled[tasks[shuffled] == task]
         order = affinity(within)[indices].argsort(descending=True, stable=True)
         best, indices = best[order], indices[order]
-        self.pairs.copy_(torch.stack(torch.unravel_index(indices, floor.shape)))
-        sizes = (states[:, self.pairs[0]] - states[:, self.pairs[1]]).std(dim=0)
+        pairs = torch.stack(torch.unravel_index(indices, floor.shape))
+        self.pairs.copy_(columns[pairs])
+        sizes = (states[:, pairs[0]] - states[:, pairs[1]]).std(dim=0)
         self.gains.copy_((1 / (_FINE * sizes)).where((best > _LEAST_AFFINITY) & (sizes > 1e-6), 0))
 
     def forward(self, state: Tensor) -> Tensor:
@@ -107,9 +114,9 @@ class ObservationEncoder(nn.Module):
         self.cameras: Any = nn.ModuleList(
             senses.encoder.build(c.size) for c in spec.cameras.values()
         )
-        self.normalizer = Normalizer(width)
+        self.normalizer, self.angles = Normalizer(width), Angles(spec.state_wraps, width)
         self.motion = Motion(width) if senses.motion and senses.history > 1 else None
-        pairs = min(senses.differences, width * (width - 1) // 2)
+        pairs = min(senses.differences, math.comb(width, 2))
         self.differences = Differences(pairs)
         embedded = spec.state.values() if senses.state_embedding else ()
         self.embeddings = nn.ModuleList(nn.Linear(n, senses.state_embedding) for n in embedded)
@@ -120,20 +127,30 @@ class ObservationEncoder(nn.Module):
         if not self.spec.state:
             return
         fields = [states_for(dataset, self.spec.state) for dataset in datasets]
-        self.normalizer.fit(episode for field in fields for episode in field.episodes())
+
+        def unwrapped() -> Iterator[np.ndarray]:
+            episodes = (torch.from_numpy(each) for field in fields for each in field.episodes())
+            return (self.angles.unwrap(episode).numpy() for episode in episodes)
+
+        self.normalizer.fit(unwrapped())
+        for wrap in self.spec.state_wraps:  # The range is that of the states as they come.
+            self.normalizer.low[wrap.index] = wrap.start
+            self.normalizer.high[wrap.index] = wrap.start + wrap.turn
         if self.motion:
-            self.motion.fit(episode for field in fields for episode in field.episodes())
+            self.motion.fit(unwrapped())
         if len(self.differences.gains):
             sample = [each for field in fields for each in _some_steps(field)]
             names = [task for task, steps in sample for _ in steps]
             self.differences.fit(
-                torch.from_numpy(np.concatenate([steps for _, steps in sample])),
+                self.angles.unwrap(
+                    torch.from_numpy(np.concatenate([steps for _, steps in sample]))
+                ),
                 torch.from_numpy(np.unique(names, return_inverse=True)[1]),
             )
 
     def forward(self, inputs: Inputs, augmentation: AugmentConfig | None = None) -> Tensor:
         """(batch, history, features)."""
-        parts, state = [], inputs.state
+        parts, state = [], self.angles.unwrap(inputs.state)
         for encoder, frames in zip(self.cameras, inputs.frames, strict=True):
             images = frames.flatten(0, 1) / 255
             images = augment(images, augmentation) if augmentation else images
@@ -156,6 +173,26 @@ class ObservationEncoder(nn.Module):
         if len(self.differences.gains):
             parts.append(_noisy(self.differences(state), fine, coarse))
         return torch.cat(parts, dim=2)
+
+
+def _likely_columns(states: Tensor, most: int) -> Tensor:
+    """Those that are most often next to one other in value, beyond what their ranges explain."""
+    width, some = states.shape[1], states[:: max(len(states) // 512, 1)]
+    if width <= most:
+        return torch.arange(width)
+
+    def neighbours(values: Tensor) -> Tensor:
+        pairs = values.argsort(dim=1, stable=True).unfold(1, 2, 1)
+        return (pairs.amin(dim=2) * width + pairs.amax(dim=2)).flatten()
+
+    shuffled = some.gather(0, torch.rand(some.shape).argsort(dim=0))
+    pairs, which = torch.cat([neighbours(some), neighbours(shuffled)]).unique(return_inverse=True)
+    real, unrelated = (half.bincount(minlength=len(pairs)) for half in which.chunk(2))
+    excess = (real - unrelated) / (real + unrelated).sqrt()
+    scores = torch.zeros(width)
+    for members in (pairs // width, pairs % width):
+        scores.scatter_reduce_(0, members, excess, "amax")
+    return scores.topk(most).indices.sort().values
 
 
 def _compressed(values: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from etude.data.cached import Actions
+from etude.data.problems import a_few
 from etude.data.split import Split
 from etude.data.survey import CONSTANT_RANGE
 from etude.engine.recipe import Batch, Phase, Recipe
@@ -19,8 +20,6 @@ from etude.families.policy.examples import Examples, examples_of
 from etude.families.policy.heads.head import Targets
 from etude.families.policy.model import Policy
 from etude.families.policy.rollouts import check_environment, validate
-from etude.families.policy.tasks import plain_name
-from etude.families.skills.chunks import mean_error
 from etude.families.skills.shapes import announce
 from etude.storage.media import Video
 
@@ -28,8 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class PolicyRecipe(Recipe):
-    def __init__(self, model: Policy, config: PolicyConfig, known_tasks: int) -> None:
-        """`known_tasks` of the model's tasks come with --init."""
+    def __init__(self, model: Policy, config: PolicyConfig, known_tasks: Sequence[str]) -> None:
+        """`known_tasks` are those of --init."""
         super().__init__()
         self.model, self.config, self.known_tasks = model, config, known_tasks
 
@@ -63,19 +62,14 @@ class PolicyRecipe(Recipe):
 
     def inherit(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """Make room for new tasks, and for actions beyond the old range. The scales stay."""
-        own, known = self.model.state_dict(), self.known_tasks
+        own = self.model.state_dict()
         if self.config.init_partial:
             kept = ("skills.", "demonstrated.", "tasks.texts")
             theirs = {name: value for name, value in weights.items() if not name.startswith(kept)}
             return theirs | {name: value for name, value in own.items() if name.startswith(kept)}
         weights = weights | {name: t for name, t in own.items() if name.startswith("skills.")}
         self._check_can_express(weights)
-        if self.model.tasks.encoder:
-            weights["tasks.texts"] = torch.cat([weights["tasks.texts"], own["tasks.texts"][known:]])
-        else:
-            table = weights["tasks.table.weight"]
-            new = table.mean(dim=0).expand(len(self.model.spec.tasks) - known, -1)
-            weights["tasks.table.weight"] = torch.cat([table, new])
+        self.model.tasks.inherit(self.known_tasks, weights)
         for name, wider in {"low": torch.minimum, "high": torch.maximum}.items():
             name = f"demonstrated.{name}"
             weights[name] = wider(weights[name], own[name].cpu())
@@ -92,10 +86,11 @@ class PolicyRecipe(Recipe):
     def evaluate(self, batch: Batch) -> dict[str, Tensor]:
         examples = Examples.of(batch, self.model.spec)
         true, real = examples.actions, examples.real
+        error = self.model.chunk_scale.error
         noise = torch.rand(len(true), self.model.network.noise_size, device=true.device)
         return self(batch, "main", 0) | {
-            "action_error": mean_error(self.model(examples.inputs, noise), true, real),
-            "action_error_baseline": mean_error(examples.past[:, 1:], true, real),
+            "action_error": error(self.model(examples.inputs, noise), true, real),
+            "action_error_baseline": error(examples.past[:, 1:], true, real),
         }
 
     def report(self, batch: Batch) -> Mapping[str, Video | float]:
@@ -118,15 +113,15 @@ def check(config: PolicyConfig, split: Split, origin: Origin) -> None:
         raise ConfigError("--init has another text encoder, or none. Leave out --text-encoder.")
     if config.uses_parent and not (config.skills or config.init or origin.checkpoint):
         config.network.check_skills(config.parent.quantizer)
-    spec = shapes.policy_spec(config, split, None, start)
+    spec = shapes.policy_spec(config, split, origin)
     if config.rollouts.env:
         check_environment(spec, config.rollouts.env, config.rollouts)
 
 
 def job(config: PolicyConfig, split: Split, origin: Origin) -> Job:
     parent, start = origin.parent, origin.init.spec(PolicySpec) if origin.init else None
-    spec = shapes.policy_spec(config, split, parent.spec if parent else None, start)
-    _announce(spec, split, start)
+    spec = shapes.policy_spec(config, split, origin)
+    _announce(spec)
     model, split = Policy(spec), split.at_rate(spec.fps)
     if parent:
         model.skills.load_state_dict(parent.state_dict())
@@ -134,19 +129,16 @@ def job(config: PolicyConfig, split: Split, origin: Origin) -> Job:
         encoder.load_pretrained()
     train = examples_of(split.train, spec, spec.tasks, parent)
     val = examples_of(split.val, spec, spec.tasks, parent) if split.val else None
-    return Job(PolicyRecipe(model, config, len(start.tasks) if start else 0), train, val)
+    return Job(PolicyRecipe(model, config, start.tasks if start else ()), train, val)
 
 
-def _announce(spec: PolicySpec, split: Split, start: PolicySpec | None) -> None:
-    if start and start.cameras and start.flip != spec.flip:
-        log.warning(
-            f"--init read its data with --read.flip {start.flip}, and this run {spec.flip}."
-        )
+def _announce(spec: PolicySpec) -> None:
     if spec.skills is None:
         announce(spec.chunk)
-    taught = shapes.tasks_in(split.train.datasets, spec)
-    if untaught := [t for t in spec.tasks if plain_name(t) not in map(plain_name, taught)]:
-        log.warning(
-            f"All episodes of {len(untaught)} task(s), such as {untaught[0]!r}, are held out, so "
-            "they are not learned. Lower --val-fraction, or record more."
+    if spec.cameras and spec.flip != "none":
+        log.info(f"Frames are mirrored (--read.flip {spec.flip}), as observations will be.")
+    if spec.forgotten:
+        log.info(
+            f"The new policy will not offer {a_few(spec.forgotten)}. To keep old tasks, add their "
+            "demonstrations to --data."
         )

@@ -12,6 +12,7 @@ from etude.data.episode import Dataset
 from etude.data.in_memory import InMemoryDataset
 from etude.data.normalizer import Normalizer
 from etude.data.windows import windows_of
+from etude.families.skills.angles import Angles
 from etude.families.skills.config import ChunkSpec
 from etude.families.skills.shapes import states_for
 
@@ -28,17 +29,30 @@ class ChunkScale(nn.Module):
         super().__init__()
         self.spec = spec
         self.normalizer = Normalizer(spec.width, spec.scaling)
+        self.angles = Angles(spec.wraps, spec.width)
         anchors = torch.tensor(spec.anchors, dtype=torch.int64)
         self.register_buffer("anchors", anchors, persistent=False)
 
     def fit(self, datasets: Sequence[Dataset]) -> None:
-        self.normalizer.fit(part for dataset in datasets for part in self._offsets(dataset))
+        offsets = (part for dataset in datasets for part in self._offsets(dataset))
+        self.normalizer.fit(self._unwrap(torch.from_numpy(part)).numpy() for part in offsets)
 
     def forward(self, actions: Tensor, state: Tensor | None) -> Tensor:
-        return self.normalizer(actions - self._origin(state))
+        return self.normalizer(self._unwrap(actions - self._origin(state)))
 
     def restore(self, scaled: Tensor, state: Tensor | None) -> Tensor:
-        return self.normalizer.restore(scaled.float()) + self._origin(state)
+        return self.angles.wrap(self.normalizer.restore(scaled.float()) + self._origin(state))
+
+    def error(self, chunks: Tensor, true: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The `mean_error` of chunks in the data's units, for angles the short way round."""
+        return mean_error(self.angles.nearest(chunks, true), true, mask)
+
+    def _unwrap(self, offsets: Tensor) -> Tensor:
+        """An offset from the state is the short way round, so a joint may turn for ever."""
+        means = self.angles.means
+        return self.angles.nearest(
+            offsets, means * (self.anchors < 0) if self.spec.anchors else means
+        )
 
     def _origin(self, state: Tensor | None) -> Tensor | float:
         if not self.spec.anchors:

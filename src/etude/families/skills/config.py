@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from etude.engine.config import (
     EmaConfig,
@@ -132,6 +132,16 @@ class SkillsConfig(SkillsStage, PresetConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Wrap(Settings):
+    """A dimension that is an angle from `start` to `start + turn`, and crosses between the two."""
+
+    index: int
+    turn: float
+    start: float
+    mean: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class ChunkSpec(Settings):
     length: int
     width: int
@@ -140,6 +150,12 @@ class ChunkSpec(Settings):
     """For each dimension, the index in the state that it is relative to, or −1. Or else empty."""
     state: dict[str, int] = field(default_factory=dict)
     """If there are anchors, the width of each key of that state."""
+    wraps: tuple[Wrap, ...] = ()
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        if version < 2:
+            values["wraps"] = []
 
 
 @dataclass(frozen=True, kw_only=True)

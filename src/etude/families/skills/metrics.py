@@ -1,11 +1,13 @@
 """How well chunks of actions survive being tokens."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
 from etude.data.corpus import Corpus
 from etude.engine.validation import spread
-from etude.families.skills.chunks import chunks_of, mean_error
+from etude.families.skills.chunks import chunks_of
 from etude.families.skills.model import Skills
 from etude.families.skills.shapes import check_suits
 from etude.report.evaluation import Evaluation, Figure
@@ -23,9 +25,12 @@ def evaluate(model: Skills, corpus: Corpus) -> Evaluation:
         batch = examples.read_batch(indices[first : first + _AT_ONCE])
         true, state = batch["actions"], batch["state"][:, 0] if "state" in batch else None
         found.append(model.encode(true, state))
-        guesses = torch.tensor(np.stack([model.decode(found[-1], state), true[:, :1] + 0 * true]))
-        mask = torch.from_numpy(batch["mask"]) if "mask" in batch else None
-        errors.append(torch.stack([mean_error(g, torch.tensor(true), mask) for g in guesses]))
+        guesses = np.stack([model.decode(found[-1], state), true[:, :1] + 0 * true])
+        tensors = {name: torch.tensor(part, device=model.device) for name, part in batch.items()}
+        error_of = partial(model.scale.error, true=tensors["actions"], mask=tensors.get("mask"))
+        errors.append(
+            torch.stack([*map(error_of, torch.tensor(guesses, device=model.device))]).cpu()
+        )
     error, baseline = torch.cat(errors, dim=1).double().mean(dim=1).tolist()
     used, distinct = usage(np.concatenate(found), model.vocabulary)
     return Evaluation(

@@ -74,6 +74,8 @@ def job(config: SkillsConfig, split: Split, origin: Origin) -> Job:
 
 
 def _spec(config: SkillsConfig, split: Split, origin: Origin) -> SkillsSpec:
+    if origin.checkpoint:
+        return origin.checkpoint.spec(SkillsSpec)
     start = origin.init.spec(SkillsSpec) if origin.init else None
     if start and (start.chunk.length, start.chunk.scaling) != (
         config.chunk.length,

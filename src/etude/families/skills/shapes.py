@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from etude.data.cached import States, state_of
-from etude.data.episode import Dataset, spread
+from etude.data.episode import Dataset, Episode, spread
 from etude.data.keys import full_name
 from etude.errors import ConfigError, DataError, suggest
 from etude.families.inputs import state_keys_in
+from etude.families.skills.angles import find_wraps
 from etude.families.skills.config import ChunkConfig, ChunkSpec
 
 log = logging.getLogger(__name__)
@@ -23,16 +24,23 @@ _CLOSELY = 0.4
 def chunk_spec(config: ChunkConfig, dataset: Dataset) -> ChunkSpec:
     width = action_width(dataset)
     anchors = _anchors(config.relative_to, dataset, width)
-    spec = ChunkSpec(length=config.length, width=width, scaling=config.scaling)
+    wraps = find_wraps([episode.actions for episode in sample_of(dataset)])
+    spec = ChunkSpec(length=config.length, width=width, scaling=config.scaling, wraps=wraps)
     if max(anchors, default=-1) < 0:
         return spec
     return replace(spec, anchors=tuple(anchors), state=dataset.state_widths)
+
+
+def sample_of(dataset: Dataset, most: int = 1000) -> list[Episode]:
+    return [dataset[index] for index in spread(len(dataset), most)]
 
 
 def announce(spec: ChunkSpec) -> None:
     if spec.anchors:
         count = sum(index >= 0 for index in spec.anchors)
         log.info(f"{count} of {spec.width} action dimensions are taken relative to the state.")
+    for wrap in spec.wraps:
+        log.info(f"Action dimension {wrap.index} is an angle that wraps around at {wrap.start:g}.")
 
 
 def action_width(dataset: Dataset) -> int:
@@ -75,7 +83,7 @@ def _anchors(key: str | None, dataset: Dataset, width: int) -> list[int]:
 
 def _followers(dataset: Dataset) -> list[int]:
     """For each action dimension, the part of the state that is nearest to it, if any is near."""
-    sample = [dataset[index] for index in spread(len(dataset), _SAMPLED_EPISODES)]
+    sample = sample_of(dataset, _SAMPLED_EPISODES)
     actions = np.concatenate([episode.actions for episode in sample])
     states = np.concatenate([state_of(episode, dataset.state_keys) for episode in sample])
     anchors = []

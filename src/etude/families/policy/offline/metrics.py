@@ -14,7 +14,6 @@ from etude.families.policy.config import PolicyEvaluation
 from etude.families.policy.model import Policy
 from etude.families.policy.offline.replay import AT_ONCE, Replay
 from etude.families.policy.offline.starts import SECONDS, starts_from_rest
-from etude.families.skills.chunks import mean_error
 from etude.report.evaluation import Evaluation, Figure
 
 _MOST_CHUNKS = 4096
@@ -44,6 +43,8 @@ def evaluate(policy: Policy, corpus: Corpus, options: PolicyEvaluation) -> Evalu
     if len(by_task) > 1:
         worst = max(by_task, key=by_task.__getitem__)
         method += f" Of {len(by_task):,} tasks, “{worst}” has the largest, {by_task[worst]:#.4g}."
+    if untaught := len({*replay.tasks} - {*replay.told}):
+        method += f" For {counted(untaught, 'task')} not trained on, it is told a similar wording."
     if math.isnan(starts := starts_from_rest(replay)):
         method += " No state follows the actions, so whether it starts from rest is unknown."
     damping = _DAMPINGS[np.argmin(mean["extrapolated"])]
@@ -71,23 +72,24 @@ def _errors(
     replay: Replay, steps: np.ndarray, swapped: np.ndarray, noise: Tensor
 ) -> dict[str, Tensor]:
     """A row for each step. It is NaN where the episode ends before the next chunk."""
-    examples, execute = replay.read(steps), replay.policy.execute
+    examples, execute, scale = replay.read(steps), replay.policy.execute, replay.policy.chunk_scale
     inputs, true, real, past = examples.inputs, examples.actions, examples.real, examples.past
 
     def error(guess: Tensor, count: int | None = None) -> Tensor:
-        return mean_error(guess[:, :count], true[:, :count], real[:, :count])
+        return scale.error(guess[:, :count], true[:, :count], real[:, :count])
 
     chunks = blind = replay.predict(inputs, noise)
     if inputs.frames:
         blind = replay.predict(inputs._replace(frames=replay.read(swapped).inputs.frames), noise)
     ahead = torch.arange(1, execute + 1, device=true.device)[:, None]
-    extrapolated = (past[:, 1:] + past.diff(dim=1) * (d**ahead).cumsum(dim=0) for d in _DAMPINGS)
+    velocity = scale.angles.nearest(past, past[:, 1:]).diff(dim=1)
+    extrapolated = (past[:, 1:] + velocity * (d**ahead).cumsum(dim=0) for d in _DAMPINGS)
 
     ends = (replay.firsts + replay.lengths)[replay.firsts.searchsorted(steps, "right") - 1]
     later = replay.read(np.minimum(steps + execute, ends - 1))
     goes_on = torch.tensor(steps + execute < ends, device=true.device)
     last = slice(execute - 1, execute)
-    jump = mean_error(replay.predict(later.inputs)[:, :1], chunks[:, last])
+    jump = scale.error(replay.predict(later.inputs)[:, :1], chunks[:, last])
     return {
         "task": inputs.task,
         "error": error(chunks),
@@ -96,7 +98,7 @@ def _errors(
         "executed": error(chunks, execute),
         "extrapolated": torch.stack([error(guess, execute) for guess in extrapolated], dim=1),
         "jump": jump.where(goes_on, math.nan),
-        "step": mean_error(later.actions[:, :1], true[:, last]).where(goes_on, math.nan),
+        "step": scale.error(later.actions[:, :1], true[:, last]).where(goes_on, math.nan),
     }
 
 

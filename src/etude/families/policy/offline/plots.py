@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 from einops import rearrange
-from matplotlib import colormaps
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -16,12 +15,14 @@ from etude.families.policy.offline.replay import Replay
 from etude.storage.media import Picture
 
 _DIMENSIONS, _CHUNKS = 8, 48
+_RED = np.array([255, 30, 0])
 _MOMENTS, _CELLS, _HEIGHT = 5, 8, 160
 
 
 def plots(policy: Policy, corpus: Corpus) -> dict[str, Picture]:
     """Of the first data set's episode of median length."""
-    replay, count = Replay(policy, corpus), len(corpus.datasets[0])
+    replay = Replay(policy, corpus)
+    count = len(replay.datasets[0])
     index = np.argsort(replay.lengths[:count])[count // 2]
     found = {"actions": _actions(replay, index)}
     return found | ({"occlusion": _occlusion(replay, index)} if policy.spec.cameras else {})
@@ -64,21 +65,22 @@ def _occlusion(replay: Replay, index: int) -> Picture:
     moments = [replay.read(np.array([step])).inputs for step in steps]
     cameras = range(len(replay.policy.spec.cameras))
     effects = [np.stack([_effects(replay, each, camera) for each in moments]) for camera in cameras]
-    largest, strips = max(effect.max() for effect in effects), []
+    largest, strips = np.max(effects, axis=(0, 2, 3)), []
     for camera, effect in enumerate(effects):
         frames = torch.cat([each.frames[camera][:, -1] for each in moments]).cpu().numpy()
         size = (_HEIGHT, _HEIGHT * frames.shape[2] // frames.shape[1])
-        strength = effect / (largest or 1)
-        heat = resize(np.uint8(255 * colormaps["autumn"](1 - strength)[..., :3]), size)
-        opacity = resize(np.uint8(190 * strength[..., None].repeat(3, axis=3)), size) / 255
-        blended = resize(frames, size) * (1 - opacity) + heat * opacity
+        grey = resize(frames, size).mean(axis=3, keepdims=True)
+        strength = effect / largest.clip(1e-12)[:, None, None]
+        opacity = resize((200 * strength[..., None].repeat(3, 3)).astype(np.uint8), size) / 255
+        blended = grey * (1 - opacity) + _RED * opacity
         strips.append(rearrange(blended, "n height width rgb -> height (n width) rgb"))
     sheet = np.full((len(strips), _HEIGHT + 4, max(s.shape[1] for s in strips), 3), 255, np.uint8)
     for row, strip in zip(sheet, strips, strict=True):
         row[:_HEIGHT, : strip.shape[1]] = strip
     caption = (
         "Where the policy looks through that episode, at the resolution that it sees, with a row "
-        f"for each camera. Covering the reddest part changes its actions by {largest:#.3g}."
+        "for each camera. From the left, covering the reddest part changes its actions by "
+        f"{', '.join(f'{change:.2g}' for change in largest)}."
     )
     return Picture(np.concatenate(sheet), caption)
 

@@ -1,7 +1,5 @@
 """Showing a policy any steps of some demonstrations."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,6 +9,7 @@ from etude.families.policy.examples import Examples, examples_of
 from etude.families.policy.model import Policy
 from etude.families.policy.observation_encoder import Inputs
 from etude.families.policy.shapes import check_suits, tasks_in
+from etude.families.policy.tasks import plain_name
 
 AT_ONCE = 128
 
@@ -22,8 +21,9 @@ class Replay:
         check_suits(corpus.datasets, policy.spec)
         self.policy, self.datasets = policy, corpus.datasets
         self.tasks = tasks_in(corpus.datasets, policy.spec)
-        self.prompts = policy.tasks.inputs(self.tasks).to(policy.device)
-        self.examples = examples_of(replace(corpus, weights=()), policy.spec, self.tasks)
+        self.told = [policy.spec.stand_ins.get(plain_name(task), task) for task in self.tasks]
+        self.prompts = policy.tasks.inputs(self.told).to(policy.device)
+        self.examples = examples_of(corpus, policy.spec, self.tasks)
         self.lengths = np.concatenate([part.lengths for part in self.examples.parts])
         self.firsts = np.cumsum(self.lengths) - self.lengths
         self.generator = torch.Generator().manual_seed(seed)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from etude.data.cached import state_of
 from etude.data.control import Link, fit_control
@@ -39,14 +40,16 @@ def _started(replay: Replay, dataset: Dataset, offset: int) -> list[bool]:
     links = [*{link.state: _undistorted(link, actions, states) for link in by_fit}.values()]
     moved, steps = [link.state for link in links], round(SECONDS * (dataset.fps or _USUAL_FPS))
 
-    def reach(path: np.ndarray) -> float:
-        return np.linalg.norm((path - path[0])[:, moved], axis=1).max()
+    def reach(path: Tensor) -> float:
+        path = replay.policy.senses.angles.nearest(path, path[0])
+        return (path - path[0])[:, moved].norm(dim=1).max().item()
 
+    spans = moving_spans(replace(sample, action_key=None))
     paths = _paths(replay, firsts, links, steps)
     return [
         reach(path) >= _SHARE * shown
-        for path, real, span in zip(paths, states, moving_spans(sample), strict=True)
-        if span and (shown := reach(real[span.start : span.start + steps + 1]))
+        for path, real, span in zip(paths, states, spans, strict=True)
+        if span and (shown := reach(path.new_tensor(real[span.start :][: steps + 1])))
     ]
 
 
@@ -59,7 +62,7 @@ def _undistorted(link: Link, actions: list[np.ndarray], states: list[np.ndarray]
     return replace(unit, offset=np.median(np.concatenate([done - asked for asked, done in pairs])))
 
 
-def _paths(replay: Replay, firsts: np.ndarray, links: list[Link], steps: int) -> np.ndarray:
+def _paths(replay: Replay, firsts: np.ndarray, links: list[Link], steps: int) -> Tensor:
     """The states that the policy commands, (episodes, 1 + steps, state width)."""
     inputs, execute = replay.read(firsts).inputs, replay.policy.execute
     history, path = inputs.state.shape[1], list(inputs.state.unbind(dim=1))
@@ -70,4 +73,4 @@ def _paths(replay: Replay, firsts: np.ndarray, links: list[Link], steps: int) ->
         for link in links:
             command = link.gain * chunks[:, step % execute, link.action] + link.offset
             state[:, link.state] = command + (link.kind != "position") * state[:, link.state]
-    return torch.stack(path[history - 1 :], dim=1).cpu().numpy()
+    return torch.stack(path[history - 1 :], dim=1)
