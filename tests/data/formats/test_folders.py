@@ -61,6 +61,21 @@ def test_class_folders_of_mixed_sizes(tmp_path):
     )
 
 
+def test_a_folder_of_only_vast_images_names_the_limit(tmp_path):
+    write(tmp_path / "0.ppm", b"P6 30000 30000 255\n")
+    assert "over the limit of 128,000,000 pixels" in said(opened(tmp_path), "error")
+
+
+def test_keys_that_few_records_have_do_not_fill_every_row(tmp_path):
+    names = write_frames(tmp_path, "ep0/{i}.png", range(100))
+    records = [{"file_name": n, "action": [i, 0], f"tag{i}x": 1} for i, n in enumerate(names)]
+    records[-1] |= {"success": True}
+    write(tmp_path / "metadata.jsonl", json_lines(records))
+    dataset = opened(tmp_path)
+    assert_paired(dataset, [100])
+    assert ("success" in dataset[0], len(dataset[0].keys()) < 70) == (True, True)
+
+
 def test_labels_of_stills(tmp_path):
     names = write_frames(tmp_path / "train", "{i}.png", range(3))
     rows = [f"{name};{i},5;cup" for i, name in enumerate([*names[:2], "gone.png"])]

@@ -142,6 +142,17 @@ def test_a_texture_that_is_absent_or_outside_the_folder_is_named(cli, tmp_path):
     assert ("leaves out 1 mesh." in done.err, "1 view of 1 object in" in done.out) == (True, True)
 
 
+def test_a_damaged_texture_is_named_and_a_vast_mesh_refused(tmp_path):
+    path, missing = write_obj(tmp_path), []
+    (tmp_path / "maps/red.png").write_bytes(b"no image")
+    read_mesh(path, missing=missing)
+    assert missing == ["maps/red.png"]
+    with path.open("r+b") as file:
+        file.truncate(500_000_001)
+    with pytest.raises(DataError, match="limit of 500 MB"):
+        read_mesh(path)
+
+
 def test_an_stl_may_have_any_name_and_padding_but_must_be_whole(tmp_path):
     shape, path = trimesh.creation.box((1.5, 2, 3)), tmp_path / "a.stl"
     binary, text = shape.export(file_type="stl"), shape.export(file_type="stl_ascii")

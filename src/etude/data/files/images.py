@@ -42,12 +42,17 @@ def upright_rgb(image: Image.Image) -> np.ndarray:
     if image.format != "JPEG" or {"exif", "xmp"} & image.info.keys():
         ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
-        values = np.asarray(image, np.float32)
+        values = np.array(image, np.float32)
         white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-        scaled = values * (255 / white)
-        return np.repeat(np.rint(scaled).clip(0, 255).astype(np.uint8)[..., None], 3, axis=-1)
+        values *= 255 / white
+        grey = np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8)
+        return np.repeat(grey[..., None], 3, axis=-1)
     if image.has_transparency_data:
-        return composite(np.asarray(image.convert("RGBA")))
+        pixels = np.asarray(image if image.mode == "RGBA" else image.convert("RGBA"))
+        strips = np.array_split(
+            pixels, 1 + pixels.size // 2**24
+        )  # Blending takes 6 times the room.
+        return np.concatenate(list(map(composite, strips)))
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 

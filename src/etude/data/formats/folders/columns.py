@@ -43,7 +43,8 @@ class FolderStore:
             return ref.values[key]
         if key not in ref.tracks:
             return np.array(list(next(iter(ref.tracks.values())).files()))
-        track, size = ref.tracks[key], self.sizes.get(key, (1, 1))
+        # If no file could be read: a size whose sides cannot be taken for channels.
+        track, size = ref.tracks[key], self.sizes.get(key, (2, 2))
         if not track.is_video:
             return _Images(self, track, ref.length, size, is_depth(key))
         if reason := self.faults.get(track.file(0)):

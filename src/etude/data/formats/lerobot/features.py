@@ -153,7 +153,7 @@ def _checked_size(meta: Meta, key: str, size: tuple[int, int] | None) -> tuple[i
     shape = _declared_shape(meta, key)
     stated = shape[1:] if len(shape) == 3 and shape[0] in (1, 3, 4) else shape[:2]
     if size is None:
-        return (stated[0], stated[1]) if len(stated) == 2 else (1, 1)
+        return (stated[0], stated[1]) if len(stated) == 2 else (2, 2)
     if len(stated) == 2 and stated != size:
         message = f"{key} is declared as {stated[0]}×{stated[1]}, but is {size[0]}×{size[1]}."
         meta.problems.append(Problem("warning", message, "Correct meta/info.json.", key))

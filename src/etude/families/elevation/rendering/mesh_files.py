@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from etude.data.files.paths import file_fault, walk
 from etude.errors import DataError, import_extra
@@ -15,6 +16,8 @@ from etude.families.elevation.rendering.mesh_text import plain_obj, plain_stl
 from etude.storage.text import decode_text
 
 SUFFIXES = (".obj", ".glb", ".gltf", ".stl", ".ply")
+MAX_BYTES = 500_000_000
+"""About ten million triangles, each of which takes a kilobyte to prepare."""
 
 
 def find_meshes(source: Path) -> dict[str, Path]:
@@ -43,6 +46,8 @@ def read_mesh(path: Path, up: Axis | None = None, missing: list[str] | None = No
     logging.getLogger("trimesh").setLevel(logging.ERROR)  # Its warnings come with tracebacks.
     if fault := file_fault(path):
         raise DataError(fault)
+    if path.stat().st_size > MAX_BYTES:
+        raise DataError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Simplify the mesh.")
     turn = _standing_up(up or usual_up(path))
     try:
         content, resolver = _content(path, trimesh, [] if missing is None else missing)
@@ -70,10 +75,20 @@ def _content(path: Path, trimesh: Any, missing: list[str]) -> tuple[bytes, Any]:
     if suffix == ".stl":
         return plain_stl(path), None
     if suffix == ".obj":
-        return plain_obj(path, missing)
+        text, assets = plain_obj(path, missing)
+        missing += [name for name, raw in assets.items() if name != "all" and not _opens(raw)]
+        return text, assets
     raw = path.read_bytes()
     content = decode_text(raw).encode() if suffix == ".gltf" else raw
     return content, trimesh.resolvers.FilePathResolver(path)
+
+
+def _opens(texture: bytes) -> bool:
+    """trimesh passes over one that is damaged or vast without a word."""
+    try:
+        return bool(Image.open(io.BytesIO(texture)))
+    except (OSError, Image.DecompressionBombError):
+        return False
 
 
 def _standing_up(up: Axis) -> np.ndarray:
