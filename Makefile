@@ -13,7 +13,8 @@ test: .venv/dev
 # The tests that need no extra, with each of pyproject.toml's dependencies at its lower bound.
 CORE_TESTS := tests/cli tests/data tests/engine tests/nn tests/released tests/report tests/storage \
 	tests/families/skills tests/families/tokenizer tests/families/world \
-	--ignore tests/data/formats/test_remote_shards.py -k 'not (wandb or s3)'
+	--ignore tests/data/formats/test_remote_shards.py \
+	-k 'not (wandb or s3 or elevation or outage or stays_down)'
 MINIMUM := build/minimum
 
 test-minimum:

@@ -15,6 +15,7 @@ from etude.storage.atomic import PARTIAL
 from etude.storage.quoting import shareable
 from tests.data.builders import write_lerobot
 from tests.engine.recipes import files, saved_steps
+from tests.released.test_formats import unpacked
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +76,18 @@ def test_a_refused_write_names_its_target(cli, command, run, push_data, full_dis
         assert cause in result.err
         assert PARTIAL not in result.err
     assert not list(tmp_path.rglob(f"{PARTIAL}*"))
+
+
+def test_a_plan_or_a_video_that_cannot_be_written_is_named(cli, push_data, full_disk, tmp_path):
+    planner, policy = unpacked("planner", tmp_path)[0], tmp_path / "policy"
+    etude.train_preset("policy-tiny", data=push_data, out=policy, steps=1, parent={"steps": 1})
+    ends = ["--start", -0.9, -0.9, "--goal", 0.9, 0.9]
+    for *command, name in [
+        ["plan", planner, *ends, "--out", "a.json"],
+        ["eval", policy, "--env", "push", "--count", 1, "--video", "a.mp4"],
+    ]:
+        result = full_disk(cli, *command, tmp_path / name)
+        assert f"{tmp_path / name}: the disk is full" in result.err
 
 
 def test_a_report_that_cannot_be_written_leaves_the_old_one(cli, run, full_disk):
