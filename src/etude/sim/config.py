@@ -50,7 +50,7 @@ class CollectConfig(SimConfig):
 
     env: str
     """push, pusht, metaworld/mt10, metaworld/ml45-train, metaworld/ml45-test, metaworld/TASK,
-    libero/SUITE or a Gymnasium id. Only push and MetaWorld have experts."""
+    aloha/transfer-cube, libero/SUITE or a Gymnasium id. push, MetaWorld and ALOHA have experts."""
     out: Path
     """The folder to create."""
     count: int = 200
@@ -59,11 +59,11 @@ class CollectConfig(SimConfig):
     """A trained policy to record in place of the expert, failures included."""
     noise: float | None = None
     """Added to the actions, as a share of their largest size. By default 0.3 for push's expert,
-    which fails half the time at 1; 0.2 for MetaWorld's; and none for a policy."""
+    which fails half the time at 1; 0.2 for MetaWorld's; and none for ALOHA's or a policy."""
     cameras: tuple[str, ...] = ()
-    """Cameras to draw for MetaWorld's expert, such as corner2. By default only the state."""
-    size: int = 64
-    """Their side, in pixels."""
+    """Cameras to draw for an expert, such as corner2. By default top for ALOHA, and else none."""
+    size: int | None = None
+    """Their side, in pixels. By default 64, and 120 by 160 for ALOHA."""
     seed: int = 0
     """Decides the layouts and the noise."""
     device: str = "auto"

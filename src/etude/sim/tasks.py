@@ -20,8 +20,8 @@ Cameras = Mapping[str, tuple[int, int]]
 
 gymnasium.register("etude/Push-v0", "etude.sim.push:PushEnv", max_episode_steps=push.MAX_STEPS)
 
-_ADAPTERS = {"pusht": "pusht", "metaworld": "metaworld", "libero": "libero"}
-"""The module for each first part of a name. Each has `tasks(name)`."""
+_ADAPTERS = ("pusht", "metaworld", "aloha", "libero")
+"""The first parts of names that have a module of their own. Each has `tasks(name)`."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,9 @@ class Task:
     """What is usually added to its expert's actions, as a share of their largest size."""
     noise_memory: float = 0.8
     """Correlation between the noise of successive steps. White noise mostly cancels out."""
+    cameras: tuple[str, ...] = ()
+    """Those that are drawn for a recording of its expert, unless others are named."""
+    image_size: tuple[int, int] = (64, 64)
 
     def make(self, cameras: Cameras | None = None, /, **args: Any) -> gymnasium.Env[Any, Any]:
         if args and not self.takes_args:
@@ -65,7 +68,7 @@ def find_tasks(name: str) -> list[Task]:
     """The one task, or the suite of tasks, that a name stands for."""
     if name in TASKS:
         return [TASKS[name]]
-    adapter = _ADAPTERS.get(name.partition("/")[0], "registered")
+    adapter = first if (first := name.partition("/")[0]) in _ADAPTERS else "registered"
     return import_module(f"etude.sim.adapters.{adapter}").tasks(name)
 
 

@@ -66,7 +66,9 @@ def columns_of(episode: Episode) -> dict[str, np.ndarray]:
 
 def _agent(config: CollectConfig, tasks: Sequence[Task]) -> Agent:
     if config.policy is None:
-        return Expert({f"observation.images.{name}": (config.size,) * 2 for name in config.cameras})
+        task = tasks[0]
+        size = (config.size, config.size) if config.size else task.image_size
+        return Expert({f"observation.images.{c}": size for c in config.cameras or task.cameras})
     # An expert does not wait for torch.
     from etude.families.policy.agent import PolicyAgent
     from etude.families.policy.model import Policy

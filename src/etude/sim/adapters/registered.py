@@ -16,7 +16,14 @@ from etude.data.keys import is_camera
 from etude.errors import ConfigError, suggest
 from etude.sim.tasks import Cameras, Observation, Task
 
-_OWN_NAMES = ("push", "pusht", "metaworld/mt10", "metaworld/ml45-train", "metaworld/ml45-test")
+_OWN_NAMES = (
+    "push",
+    "pusht",
+    "metaworld/mt10",
+    "metaworld/ml45-train",
+    "metaworld/ml45-test",
+    "aloha/transfer-cube",
+)
 _STEP_LIMIT = 1000
 """For environments that register none, and might never end."""
 
