@@ -40,7 +40,7 @@ class Arm(gymnasium.Env):
         return observation, self.gain * float(action[0]), False, False, {}
 
 
-gymnasium.register("Arm-v0", Arm, max_episode_steps=1, disable_env_checker=True)
+gymnasium.register("Arm-v0", Arm, max_episode_steps=1)
 ALL = ["--env", "Arm-v0", "--count", 1, "--env-args", "obs_type", "all"]
 RENAME = ["--env-rename", "joints", "hand", "target", "mark"]
 

@@ -51,6 +51,7 @@ def tasks(name: str) -> list[Task]:
 
 def make(spec: EnvSpec, cameras: Cameras, /, **args: Any) -> gymnasium.Env[Any, Any]:
     args = {name: _typed(value) for name, value in args.items()}
+    args["disable_env_checker"] = True  # It breaks after a reset that has failed.
     try:
         env = gymnasium.make(spec, **args)
         if "rgb_array" in env.metadata.get("render_modes", ()) and not env.render_mode:
