@@ -41,8 +41,13 @@ class Format(NamedTuple):
         return import_module(f"{__name__}.{self.module}")
 
 
+_RLDS = Format("rlds", "RLDS", "rlds.reader")
 # These have a root folder of their own, which may lie a few levels beneath the one given.
-STORES = [Format("lerobot", "LeRobot", "lerobot.reader"), Format("zarr", "zarr", "zarr_store")]
+STORES = [
+    Format("lerobot", "LeRobot", "lerobot.reader"),
+    Format("zarr", "zarr", "zarr_store"),
+    _RLDS,
+]
 # These also take URLs and patterns.
 SHARDS = [
     Format("webdataset", "WebDataset", "webdataset.reader"),
@@ -60,7 +65,7 @@ COLLECTIONS = [
     Format("folder", "folders of images or videos", "folders.reader"),
 ]
 _HINTS = {
-    ".tfrecord": "Convert TFRecord (RLDS) files to LeRobot first.",
+    ".tfrecord": "RLDS needs features.json and dataset_info.json beside its TFRecord files.",
     ".pkl": "Pickles can run code, so they are never opened. Save the arrays as .npz.",
     ".zip": "Unpack the zip file first.",
     ".parquet": "Parquet needs a column of images. For LeRobot, name the folder above meta/.",
@@ -112,7 +117,7 @@ def recognise(source: str, *, views: bool = True) -> tuple[Format, str]:
                 "Name one. To train on a mixture, list each after --data."
             )
         return stores[0]
-    for kind in COLLECTIONS if is_local else SHARDS:
+    for kind in COLLECTIONS if is_local else [*SHARDS, _RLDS]:
         if (views or kind is not _G_OBJAVERSE) and kind.reader().detect(location):
             return kind, location
     raise DataError(_why_unknown(Path(location)) if is_local else _why_absent(location))
@@ -129,7 +134,7 @@ def _unpaired_videos(dataset: Dataset, path: Path) -> list[str]:
 def _why_absent(location: str) -> str:
     if is_url(location):
         return (
-            f"There are no shards or parquet files at {shown(location)}. Check the URL. "
+            f"There are no shards, parquet or RLDS files at {shown(location)}. Check the URL. "
             "Other formats must be downloaded first."
         )
     path = Path(location)
