@@ -81,8 +81,8 @@ def test_every_fault_is_reported_at_once(tmp_path, inspect):
         "total_frames is 7, not 42",
         "constant in 1 of its 2 dimensions: 1",
         "drift from 10 fps by up to 4.0%",
-        "all black in 1 of 6 episodes checked (1)",
-        "frozen in 1 of 6 episodes checked (2)",
+        "all black in 1 of 4 episodes checked (1)",
+        "frozen in 1 of 4 episodes checked (2)",
         "(4: 9 for 6)",
         "statistics are stale",
     ):
@@ -98,8 +98,10 @@ def test_each_damaged_still_is_named(tmp_path, inspect):
 
 
 def test_a_large_set_is_sampled_unless_all_is_asked_for(tmp_path, inspect, monkeypatch):
-    monkeypatch.setattr("etude.data.inspection.cameras._PIXEL_BUDGET", 0)
-    assert inspect(write_lerobot(tmp_path))["images_decoded"] == 15
+    monkeypatch.setattr("etude.data.inspection.cameras._VIDEO_PIXELS", 600_000)
+    found = inspect(write_lerobot(tmp_path))
+    assert found["images_decoded"] == 13
+    assert "The videos of 1 episode; --full decodes all." in found["not_checked"]
     assert inspect(tmp_path, "--full")["images_decoded"] == 22
 
 

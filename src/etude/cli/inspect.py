@@ -17,13 +17,13 @@ from etude.data.read_config import ReadConfig
 if TYPE_CHECKING:
     from etude.data.inspection.findings import Inspection
 
-_SHOWN = 12
+_SHOWN = 20
 _LABEL_WIDTH = 10
 
 
 @dataclass(frozen=True)
 class Arguments:
-    """Say what a data set holds and what is wrong with it. Exits 1 if it has errors."""
+    """Say what a data set holds, and which episodes look wrong. Exits 1 if it has errors."""
 
     data: tyro.conf.Positional[str]
     """A folder, file, shard pattern or URL."""
@@ -31,6 +31,8 @@ class Arguments:
     """Print one JSON object."""
     sheet: Path | None = None
     """Save a contact sheet of frames here, as .png or .jpg."""
+    html: Path | None = None
+    """Save a page here with each episode's video and curves, sorted by concern."""
     full: tyro.conf.FlagCreatePairsOff[bool] = False
     """Decode every frame, even of a large data set."""
     read: ReadConfig = ReadConfig()
@@ -41,7 +43,9 @@ def main(argv: list[str]) -> int:
 
     from etude.workflows.inspection import inspect
 
-    found = inspect(flags.data, sheet=flags.sheet, full=flags.full, read=vars(flags.read))
+    found = inspect(
+        flags.data, sheet=flags.sheet, html=flags.html, full=flags.full, read=vars(flags.read)
+    )
     if flags.json:
         print_json(found.to_dict())
     else:
@@ -54,8 +58,14 @@ def _print(found: "Inspection") -> None:
     for label, lines in _facts(found):
         for i, line in enumerate(lines):
             _print_beside("" if i else label, line, "cyan")
-    for label, style in (("note", "dim"), ("warning", "yellow"), ("error", "red")):
-        messages = getattr(found, f"{label}s")
+    flagged = [f"{episode}: {' '.join(why)}" for episode, why in _audited(found).items()]
+    for label, messages, style in (
+        ("note", found.notes, "dim"),
+        ("unchecked", found.not_checked, "dim"),
+        ("flagged", flagged, "magenta"),
+        ("warning", found.warnings, "yellow"),
+        ("error", found.errors, "red"),
+    ):
         if messages:
             console.print()
         for message in messages[:_SHOWN]:
@@ -68,6 +78,19 @@ def _print(found: "Inspection") -> None:
         sampled = found.images_decoded < found.images and not found.errors
         verdict += "; --full decodes all." if sampled else "."
     console.print(f"\n{verdict}", style="bold")
+    if found.flagged_episodes:
+        count = counted(len(found.flagged_episodes), "flagged episode")
+        console.print(f"To see the {count}, add --html audit.html. To train without:")
+        console.print(_printable(found.exclusion))
+
+
+def _audited(found: "Inspection") -> dict[str, list[str]]:
+    """The reasons for each flagged episode, but for those that are listed as errors."""
+    reasons: dict[str, list[str]] = {}
+    for flag in found.flags:
+        if flag.kind != "broken":
+            reasons.setdefault(flag.episode, []).append(str(flag))
+    return reasons
 
 
 def _facts(found: "Inspection") -> Iterator[tuple[str, list[str]]]:
@@ -103,6 +126,7 @@ def _facts(found: "Inspection") -> Iterator[tuple[str, list[str]]]:
         yield "state", list(map(described, found.state_keys)) or ["none"]
         key = found.action_key
         yield "action", [described(key), *_action_lines(found)] if key else ["none"]
+    yield from ((label, [fact]) for label, fact in found.described().items())
     used = {found.action_key, *found.cameras, *found.state_keys}
     if found.elevations:
         used.add("elevation")

@@ -85,8 +85,10 @@ def rest_tolerance(episodes: Sequence[np.ndarray]) -> np.ndarray:
     tick = np.median([step.min(0, where=step > 0, initial=np.inf) for step in steps], axis=0)
     bends = [np.abs(np.diff(values, 2, axis=0)) for values in episodes if len(values) > 2]
     # For white noise, this is about six standard deviations.
-    noise = 8 * np.median([np.quantile(bend, 0.25, axis=0) for bend in bends] or [0], axis=0)
-    noise = np.maximum(noise, 3 * tick)
+    white = (
+        8 * np.median([np.quantile(bend, 0.25, axis=0) for bend in bends], axis=0) if bends else 0
+    )
+    noise = np.maximum(white, 3 * tick)
 
     large = np.maximum(np.quantile(travel, 0.75), travel)
     # A gripper may have one tick only, but it opens fully, and seldom.

@@ -81,7 +81,7 @@ def read_config(run: Path) -> dict[str, Any]:
 
 
 def charted(charts: Iterable[Chart]) -> list[Exhibit]:
-    return [Exhibit(chart.title, _data_url(chart.svg, "image/svg+xml")) for chart in charts]
+    return [Exhibit(chart.title, data_url(chart.svg, "image/svg+xml")) for chart in charts]
 
 
 def figures_of(run: Path, rows: list[Row]) -> Evaluation | None:
@@ -122,7 +122,7 @@ def _media(index: Path) -> list[Exhibit]:
     # Only files that lie in the folder, whatever the index names.
     present = {path.name: path for path in index.parent.iterdir() if path.suffix in _TYPES}
     return [
-        Exhibit(path.stem, _data_url(path.read_bytes(), _TYPES[path.suffix]), caption)
+        Exhibit(path.stem, data_url(path.read_bytes(), _TYPES[path.suffix]), caption)
         for name, caption in captions.items()
         if (path := present.get(name))
     ]
@@ -139,12 +139,12 @@ def _ranking(folder: Path) -> dict[str, Any]:
         "ranking": ranking,
         "agreement": charted(filter(None, [draw_agreement(ranking)])),
         "rollouts": [
-            Exhibit(caption, _data_url(path.read_bytes(), _TYPES[path.suffix]), caption)
+            Exhibit(caption, data_url(path.read_bytes(), _TYPES[path.suffix]), caption)
             for name, caption in files
             if (path := present.get(name))
         ],
     }
 
 
-def _data_url(content: bytes, kind: str) -> str:
+def data_url(content: bytes, kind: str) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"

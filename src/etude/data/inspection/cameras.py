@@ -1,7 +1,8 @@
-"""Decoding a camera's frames, to find those that are damaged, black or frozen."""
+"""Decoding a camera's frames, to find the damaged ones and to summarise the rest for the audit."""
 
+import logging
 import math
-from collections import defaultdict
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,22 +10,24 @@ import numpy as np
 
 from etude.data.episode import Column, Dataset, Episode, spread
 from etude.data.files.video import VideoColumn
-from etude.data.frames import resize
+from etude.data.inspection.audit.footage import Footage, thumbnails
 from etude.data.pixels import Camera
 from etude.data.problems import Problem, a_few, counted
 from etude.errors import DataError
 from etude.storage.remote import is_url
 
-_PIXEL_BUDGET = 150_000_000
-"""A camera with more than this is sampled, unless all of it is asked for."""
-_SAMPLED_EPISODES = 100
-_SAMPLED_REMOTE_EPISODES = 4
-_SAMPLED_STEPS = 5
+log = logging.getLogger(__name__)
+
+_VIDEO_PIXELS = 15 * 10**9
+"""Of a camera with more, some episodes are decoded. It is 27 minutes of 640×480 at 30 fps."""
+_FRAME_OVERHEAD = 50_000
+"""What any frame costs to decode, in pixels."""
+_STILL_PIXELS = 150_000_000
+_SAMPLED_GROUPS = 100
+_SAMPLED_STILLS = 5
+_SAMPLED_REMOTE = 8
 _RUN_PIXELS = 2**23
-_THUMBNAIL = 48
-# In grey levels. They leave room for what a lossy codec adds to a constant image.
-_BLACK = 10
-_STILL = 4
+_PROGRESS_SECONDS = 10
 _SKIP_REMEDY = "Or train around it with --bad-samples skip."
 
 
@@ -34,72 +37,88 @@ class CameraCheck:
     key: str
     decoded: int = 0
     problems: list[Problem] = field(default_factory=list)
-    affected: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
+    footage: dict[str, Footage] = field(default_factory=dict)
+    """By episode id."""
 
-    def run(self, size: Sequence[int], steps: int, everything: bool) -> None:
-        dataset, remote = self.dataset, is_url(self.dataset.source)
-        whole = everything or (steps * size[0] * size[1] <= _PIXEL_BUDGET and not remote)
-        most = _SAMPLED_REMOTE_EPISODES if remote else _SAMPLED_EPISODES
-        broken = {
-            p.episode
-            for p in dataset.problems
-            if p.severity == "error" and p.key in (None, self.key)
-        }
-        checked = 0
-        for index in spread(len(dataset), len(dataset) if whole else most):
-            episode = dataset[index]
-            if len(episode) and self.key in episode and episode.id not in broken:
-                self._check(episode, whole)
-                checked += 1
-        for (fault, remedy), ids in self.affected.items():
-            where = f"in {len(ids)} of {counted(checked, 'episode')} checked ({a_few(ids, 5)})"
-            self.problems.append(
-                Problem("warning", f"{self.key} {fault} {where}.", remedy, self.key)
+    def check_videos(self, audited: Sequence[int], share: float) -> None:
+        """Decode whole episodes: a share of those that are audited, or all if that is infinite."""
+        chosen = {audited[i] for i in spread(len(audited), math.ceil(min(share, 1) * len(audited)))}
+        indices = range(len(self.dataset)) if math.isinf(share) else sorted(chosen)
+        episodes, uneven, said = self._readable(indices), [], time.monotonic()
+        kept = {self.dataset[index].id for index in chosen}
+        for done, episode in enumerate(episodes):
+            if time.monotonic() - said > _PROGRESS_SECONDS:
+                log.info(f"Decoding {self.key}: {done:,} of {counted(len(episodes), 'episode')}")
+                said = time.monotonic()
+            if (footage := self._decode(episode)) and episode.id in kept:
+                self.footage[episode.id] = footage
+            if footage and (stored := _stored_frames(episode[self.key])) not in (
+                None,
+                len(episode),
+            ):
+                uneven.append(f"{episode.id}: {stored} for {len(episode)}")
+        if uneven:
+            message = (
+                f"{self.key} has more or fewer frames than there are steps in {len(uneven)} of "
+                f"{counted(len(episodes), 'episode')} checked ({a_few(uneven, 5)})."
             )
+            remedy = (
+                "There, frames are matched to steps by time. Check that the recorder dropped none."
+            )
+            self.problems.append(Problem("warning", message, remedy, self.key))
 
-    def _check(self, episode: Episode, whole: bool) -> None:
-        column, sampled = episode[self.key], spread(len(episode), _SAMPLED_STEPS)
-        run = 1 if self.dataset.stills else max(_RUN_PIXELS // math.prod(column.shape[1:3]), 1)
-        runs = (
-            [(s, s + run) for s in range(0, len(episode), run)]
-            if whole
-            else [(s, s + 1) for s in sampled]
-        )
-        thumbnails = []
-        for start, stop in runs:
-            try:
-                frames = column[start:stop]
-            except DataError as error:
-                where = "" if self.dataset.stills else f"Episode {episode.id}, {self.key}: "
-                self.problems.append(
-                    Problem("error", f"{where}{error}", _SKIP_REMEDY, self.key, episode.id)
-                )
-                if self.dataset.stills:
-                    continue
-                return
-            self.decoded += len(frames)
-            thumbnails += [
-                resize(frames[s - start], _THUMBNAIL) for s in sampled if start <= s < stop
-            ]
-        if not thumbnails:
-            return
-        if fault := _dead_camera(np.stack(thumbnails), moving=not self.dataset.stills):
-            remedy = "Check the camera, or leave it out with --read.cameras."
-            self.affected[fault, remedy].append(episode.id)
-        if (stored := _stored_frames(column)) not in (None, len(episode)):
-            fault = "has more or fewer frames than there are steps"
-            remedy = "Frames are matched by time. Check that the recorder dropped none."
-            self.affected[fault, remedy].append(f"{episode.id}: {stored} for {len(episode)}")
+    def check_stills(self, pixels: int, everything: bool) -> None:
+        remote = is_url(self.dataset.source)
+        whole = everything or (pixels <= _STILL_PIXELS and not remote)
+        most = len(self.dataset) if whole else _SAMPLED_REMOTE // 2 if remote else _SAMPLED_GROUPS
+        groups, blank = self._readable(spread(len(self.dataset), most)), []
+        for group in groups:
+            column, contrast = group[self.key], []
+            for step in spread(len(group), len(group) if whole else _SAMPLED_STILLS):
+                try:
+                    contrast.append(np.ptp(thumbnails(column[step : step + 1]), (0, 1, 2)).max())
+                except DataError as error:
+                    self._fail(group, str(error))
+            self.decoded += len(contrast)
+            if contrast and max(contrast) <= 4:
+                blank.append(group.id)
+        if blank:
+            message = (
+                f"{self.key} is blank in {len(blank)} of {counted(len(groups), 'group')} checked "
+                f"({a_few(blank, 5)})."
+            )
+            self.problems.append(Problem("warning", message, "Check those images.", self.key))
+
+    def _readable(self, indices: Sequence[int]) -> list[Episode]:
+        errors = (p for p in self.dataset.problems if p.severity == "error")
+        broken = {p.episode for p in errors if p.key in (None, self.key)}
+        episodes = (self.dataset[index] for index in indices)
+        return [e for e in episodes if len(e) and self.key in e and e.id not in broken]
+
+    def _decode(self, episode: Episode) -> Footage | None:
+        column = episode[self.key]
+        run = max(_RUN_PIXELS // math.prod(column.shape[1:3]), 1)
+        try:
+            footage = Footage.of(
+                thumbnails(column[start : start + run]) for start in range(0, len(episode), run)
+            )
+        except DataError as error:
+            self._fail(episode, f"Episode {episode.id}, {self.key}: {error}")
+            return None
+        self.decoded += len(episode)
+        return footage
+
+    def _fail(self, episode: Episode, message: str) -> None:
+        self.problems.append(Problem("error", message, _SKIP_REMEDY, self.key, episode.id))
 
 
-def _dead_camera(thumbnails: np.ndarray, moving: bool) -> str:
-    if thumbnails.max() <= _BLACK:
-        return "is all black"
-    if np.ptp(thumbnails, axis=(0, 1, 2)).max() <= _STILL:
-        return "is frozen on one blank colour"
-    if moving and len(thumbnails) > 2 and np.ptp(thumbnails, axis=0).max() <= _STILL:
-        return "is frozen"
-    return ""
+def affordable_share(
+    dataset: Dataset, audited: Sequence[int], sizes: Sequence[Sequence[int]]
+) -> float:
+    """Of the audited episodes, to decode. It is one for all cameras, to compare them."""
+    steps = sum(len(dataset[index]) for index in audited)
+    share = _VIDEO_PIXELS / max(steps * max([_FRAME_OVERHEAD, *map(math.prod, sizes)]), 1)
+    return min(share, _SAMPLED_REMOTE / max(len(audited), 1)) if is_url(dataset.source) else share
 
 
 def _stored_frames(column: Column) -> int | None:

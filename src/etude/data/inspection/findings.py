@@ -1,7 +1,9 @@
 """What a data set holds and what is wrong with it, as far as it can be read."""
 
+import math
+import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -10,8 +12,12 @@ from typing import Any
 import numpy as np
 
 from etude.data.episode import Dataset, spread
-from etude.data.files.paths import file_fault, walk
-from etude.data.inspection.cameras import CameraCheck
+from etude.data.files.paths import file_fault, natural_key, walk
+from etude.data.inspection.audit.facts import Facts
+from etude.data.inspection.audit.flags import Flag
+from etude.data.inspection.audit.reading import audited_episodes, read_traces, scene_keys
+from etude.data.inspection.audit.run import Audit, audit
+from etude.data.inspection.cameras import CameraCheck, affordable_share
 from etude.data.inspection.elevations import Elevations
 from etude.data.inspection.values import (
     Summary,
@@ -20,7 +26,7 @@ from etude.data.inspection.values import (
     stale_statistics,
     wrong_quantiles,
 )
-from etude.data.problems import Problem
+from etude.data.problems import Problem, a_few, counted
 from etude.data.survey import MOST_EPISODES, survey
 from etude.errors import DataError
 from etude.storage.plain import jsonable
@@ -29,8 +35,8 @@ _MOST_TASKS = 100
 _MOST_FILES = 10_000
 
 
-@dataclass
-class Inspection:
+@dataclass(kw_only=True)
+class Inspection(Facts):
     """The fields are the keys of `etude inspect --json`."""
 
     source: str
@@ -60,9 +66,19 @@ class Inspection:
     elevations: Elevations | None = None
     masks: dict[str, int] = field(default_factory=dict)
     fingerprint: str | None = None
+    flagged_episodes: dict[str, list[str]] = field(default_factory=dict)
+    """The reasons for each, those of most concern first."""
+    flags: list[Flag] = field(default_factory=list)
+    """The same, with the kind, key and steps apart."""
+    not_checked: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+
+    @property
+    def exclusion(self) -> str:
+        """The flag that leaves out the flagged episodes, quoted for a shell."""
+        return shlex.join(["--pick.exclude", *sorted(self.flagged_episodes, key=natural_key)])
 
     def to_dict(self) -> dict[str, Any]:
         return jsonable(asdict(self))
@@ -75,11 +91,13 @@ def damaged_files(folder: Path, reported: Sequence[str]) -> list[str]:
     return [fault for file in files if (fault := file_fault(file)) and fault not in known]
 
 
-def inspect_dataset(dataset: Dataset, *, decode_all: bool = False) -> Inspection:
+def inspect_dataset(
+    dataset: Dataset, *, decode_all: bool = False
+) -> tuple[Inspection, Audit | None]:
     """Count everything, read every action and state, and decode all frames or a sample of them."""
     found = Inspection(
-        dataset.source,
-        dataset.format,
+        source=dataset.source,
+        format=dataset.format,
         stills=dataset.stills,
         fps=dataset.fps,
         state_keys=dataset.state_keys,
@@ -93,15 +111,58 @@ def inspect_dataset(dataset: Dataset, *, decode_all: bool = False) -> Inspection
     _count(dataset, found)
     _describe_keys(dataset, found)
     problems = [*dataset.problems, *_summarise(dataset, found), *check_timestamps(dataset)]
-    for key, size in found.cameras.items():
-        check = CameraCheck(dataset, key)
-        check.run(size, found.steps, decode_all)
-        found.images_decoded += check.decoded
-        problems += check.problems
+    checks, audited = [CameraCheck(dataset, key) for key in found.cameras], None
+    if dataset.stills:
+        for check in checks:
+            check.check_stills(found.steps * math.prod(found.cameras[check.key]), decode_all)
+    else:
+        audited = _audit(dataset, checks, found, decode_all)
+    found.images_decoded = sum(check.decoded for check in checks)
+    problems += [problem for check in checks for problem in check.problems]
     # A file that holds many episodes is reported once for each.
     found.warnings = list({str(p): None for p in problems if p.severity == "warning"})
     found.errors = list({str(p): None for p in problems if p.severity == "error"})
-    return found
+    if not dataset.stills:
+        found.flags = list(_broken(dataset, problems))
+    if audited:
+        vars(found).update(vars(audited.facts))
+        found.warnings[:0] = audited.warnings
+        found.flags += audited.flags
+        found.not_checked += audited.not_checked
+    for flag in found.flags:
+        found.flagged_episodes.setdefault(flag.episode, []).append(str(flag))
+    return found, audited
+
+
+def _audit(
+    dataset: Dataset, checks: list[CameraCheck], found: Inspection, decode_all: bool
+) -> Audit | None:
+    indices = audited_episodes(dataset)
+    share = affordable_share(dataset, indices, list(found.cameras.values()))
+    for check in checks:
+        check.check_videos(indices, math.inf if decode_all else share)
+    if left := found.episodes - len(indices):
+        found.not_checked.append(
+            f"The content of {counted(left, 'episode')}: those with errors, and those beyond an "
+            "even spread of a very large set."
+        )
+    if checks and share < 1 and not decode_all:
+        left = len(indices) - math.ceil(share * len(indices))
+        found.not_checked.append(f"The videos of {counted(left, 'episode')}; --full decodes all.")
+    if scene := scene_keys(dataset):
+        found.not_checked.append(f"The values of {a_few(scene)}, which are not the robot's own.")
+    if not indices:
+        return None
+    traces = read_traces(dataset, indices, {check.key: check.footage for check in checks})
+    return audit(traces, found.cameras)
+
+
+def _broken(dataset: Dataset, problems: list[Problem]) -> Iterator[Flag]:
+    errors = {(p.episode, p.message): p for p in problems if p.severity == "error" and p.episode}
+    lengths = {episode.id: len(episode) for episode in dataset} if errors else {}
+    for (episode, message), error in errors.items():
+        steps = (0, max(lengths.get(episode, 0) - 1, 0))
+        yield Flag(episode, "broken", error.key, steps, message, concern=100)
 
 
 def _count(dataset: Dataset, found: Inspection) -> None:

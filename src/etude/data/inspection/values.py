@@ -101,40 +101,41 @@ def wrong_quantiles(dataset: Dataset, key: str, actions: Summary) -> Iterator[st
 
 
 def check_timestamps(dataset: Dataset) -> Iterator[Problem]:
+    """The rate is judged by the median period, so that skipped steps are not called drift too."""
     keys = dataset[0].keys() if dataset.episodes and not dataset.stills else []
     key = next((key for key in ("timestamp", "timestamps") if key in keys), None)
     if key is None or not dataset.fps:
         return
-    drifts, late, backward, gaps = {}, {}, [], []
+    drifts, backward, gaps = {}, [], {}
     for episode, values in _readable(dataset, key):
         periods = np.diff(values[:, 0]) * dataset.fps
         if not len(periods) or not np.isfinite(periods).all():
             continue
-        if abs(periods.mean() - 1) > _DRIFT:
-            drifts[episode.id] = periods.mean()
-        if 0.5 < values[0, 0] * dataset.fps < 10:
-            late[episode.id] = values[0, 0]
         if periods.min() <= 0:
             backward.append(episode.id)
-        elif periods.max() > 1.9 * np.median(periods):
-            gaps.append(episode.id)
-    paired = "Frames are paired with rows by number, not by time."
+            continue
+        usual = np.median(periods)
+        if periods.max() > 1.9 * usual:
+            gaps[episode.id] = periods.max() / dataset.fps
+        if (drift := min(abs(usual - 1), abs(periods.mean() - 1))) > _DRIFT:
+            drifts[episode.id] = drift
     if drifts:
-        worst = max(drifts.values(), key=lambda period: abs(period - 1))
         yield Problem(
             "warning",
-            f"The timestamps drift from {dataset.fps:g} fps by up to {abs(worst - 1):.1%}, in "
-            f"{_episodes(list(drifts))}.",
-            f"{paired} If the timestamps are right, give the true rate with --read.fps.",
+            f"The timestamps drift from {dataset.fps:g} fps by up to {max(drifts.values()):.1%}, "
+            f"in {_episodes(list(drifts))}.",
+            "If they are right, give the true rate with --read.fps.",
         )
-    if late:
-        start = max(late.values())
-        message = f"The timestamps start at {start:.3g} s, not 0, in {_episodes(list(late))}."
-        yield Problem("warning", message, f"{paired} Nothing needs mending.")
-    for ids, fault in ((backward, "repeat or run backwards"), (gaps, "skip steps")):
-        if ids:
-            message = f"The timestamps {fault} in {_episodes(ids)}."
-            yield Problem("warning", message, "Check the recorder, or use --pick.exclude.")
+    if gaps:
+        yield Problem(
+            "warning",
+            f"The timestamps skip steps, for up to {max(gaps.values()):.2g} s, in "
+            f"{_episodes(list(gaps))}.",
+            "Frames stay paired with rows, but motion looks faster there. Check the recorder.",
+        )
+    if backward:
+        message = f"The timestamps repeat or run backwards in {_episodes(backward)}."
+        yield Problem("warning", message, "Check the recorder's clock.")
 
 
 def _readable(dataset: Dataset, key: str) -> Iterator[tuple[Episode, np.ndarray]]:
