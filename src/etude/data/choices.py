@@ -159,10 +159,7 @@ def _selected(dataset: Dataset, options: ReadConfig) -> Dataset:
         selections[f"{action} (offset)"] = Selection.parse(action, known)
         action = f"{action} (offset)"
     return View(selections).over(
-        dataset,
-        cameras=cameras or dataset.cameras,
-        state_keys=state,
-        action_key=action,
+        dataset, cameras=cameras or dataset.cameras, state_keys=state, action_key=action
     )
 
 

@@ -159,19 +159,6 @@ class Columns(Mapping[str, Column]):
         return len(self.store.names(self.ref))
 
 
-@dataclass(frozen=True)
-class EndToEnd:
-    """Arrays that hold their episodes one after another. A ref is (first row, length)."""
-
-    arrays: Mapping[str, Column]
-
-    def names(self, ref: tuple[int, int]) -> Sequence[str]:
-        return list(self.arrays)
-
-    def column(self, ref: tuple[int, int], key: str) -> Column:
-        return Rows(self.arrays[key], *ref)
-
-
 def read_blocks(
     block: Callable[[int], np.ndarray], starts: np.ndarray, start: int, stop: int
 ) -> np.ndarray:

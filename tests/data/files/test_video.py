@@ -50,5 +50,5 @@ def test_rotation_metadata_is_applied(tmp_path, turns):
 
 def test_a_playlist_in_disguise_is_not_followed(tmp_path):
     write_video(tmp_path / "other.mp4", FRAMES[:3])
-    with pytest.raises(BadSampleError, match="cannot be decoded"):
+    with pytest.raises(BadSampleError, match="cannot be read"):
         video_size(write(tmp_path / "a.mp4", "ffconcat version 1.0\nfile other.mp4\n"), "a")

@@ -166,6 +166,15 @@ def test_outcomes_and_instructions_of_npz_episodes(tmp_path, place):
     assert opened(tmp_path).fingerprint != dataset.fingerprint
 
 
+def test_a_side_car_that_episodes_share_gives_their_task_but_no_outcome(tmp_path):
+    write(tmp_path / "metadata.json", '{"task": "wipe", "success": 0.5}')
+    write(tmp_path / "episode_1.json", '{"success": false}')
+    for number in range(2):
+        np.savez(tmp_path / f"episode_{number}.npz", actions=values(2))
+    found = [(episode.task, episode.success) for episode in opened(tmp_path)]
+    assert found == [("wipe", None), ("wipe", False)]
+
+
 def test_rollouts_of_the_imitation_library(tmp_path):
     obs = actions_of(np.array([0, 1, 2, 99, 3, 4, 99, 5, 99]))
     np.savez(tmp_path / "a.npz", obs=obs, acts=actions_of(STEPS), indices=[3, 5], terminal=[1] * 3)

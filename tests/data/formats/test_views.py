@@ -132,7 +132,7 @@ def test_a_camera_above_the_object_is_positive_in_g_objaverse(downloaded):
     assert [episode.id for episode in dataset] == ["0/10010", "0/10011", "1/15000"]
     assert angles(dataset[:1])["0/10010"] == pytest.approx({n: n - 5 for n in USED}, abs=1e-4)
     assert [each.group for each in open_dataset(downloaded / "0")] == ["10010", "10011"]
-    for view, message in {2: "Cannot read", 3: "no camera position"}.items():
+    for view, message in {2: "No such file", 3: "no camera position"}.items():
         with pytest.raises(BadSampleError, match=message):
             dataset[2]["elevation"][view]
 

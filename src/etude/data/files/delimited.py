@@ -24,9 +24,7 @@ def parse_delimited(text: str, name: str, textual: Container[str] = ()) -> dict[
     """Columns by heading, else by position. They hold text if `textual`, or if any cell does."""
     headings, rows = _headed(_rows(text, name), textual)
     for line in (line for line, row in rows.items() if any(row[len(headings) :])):
-        raise DataError(
-            f"{name}, line {line} has more cells than headings. Quote text; remove titles."
-        )
+        raise DataError(f"{name}, line {line} has more cells than headings. Put text in quotes.")
     table, numbers = dict[str, list](), dict[str, int]()
     for index, (heading, *cells) in enumerate(zip_longest(headings, *rows.values(), fillvalue="")):
         if (key := plain_name(heading) or f"(column {index + 1})") in table:
@@ -40,9 +38,7 @@ def parse_delimited(text: str, name: str, textual: Container[str] = ()) -> dict[
     unclear = dict.fromkeys(filter(_MAYBE_THOUSANDS.fullmatch, numbers))
     has_decimal_commas = any(map(_DECIMAL_COMMA.fullmatch, numbers.keys() - unclear))
     for cell in (cell for cell in unclear if ("," in cell) != has_decimal_commas):
-        cause = (
-            f"{name}, line {numbers[cell]}: the mark in {cell} could be for decimals or thousands."
-        )
+        cause = f"{name}, line {numbers[cell]}: the mark in {cell} could be a decimal one or not."
         raise DataError(f"{cause} Save the file with decimal points and no thousands separators.")
     return table
 

@@ -6,9 +6,11 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+size_in_bytes = attrgetter("nbytes")
 
 _in_use: "weakref.WeakSet[Recent[Any]]" = weakref.WeakSet()
 _inherited: list[object] = []
@@ -46,10 +48,6 @@ class Recent(Generic[T]):
 
     def clear(self) -> None:
         self.values, self.weight = OrderedDict(), 0
-
-
-def size_in_bytes(block: Any) -> int:
-    return int(block.nbytes)
 
 
 def release_all() -> None:

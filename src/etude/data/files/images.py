@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 from etude.data.files.paths import LFS_FAULT, LFS_POINTER
 from etude.data.frames import resize
 from etude.data.limits import MAX_IMAGE_PIXELS, check_pixels
-from etude.errors import BadSampleError
+from etude.errors import BadSampleError, DataError
 
 BACKGROUND = 255
 """The grey level that shows through transparent pixels."""
@@ -79,6 +79,13 @@ def image_size(source: bytes | Path, name: str) -> tuple[int, int]:
         sideways = has_exif and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         # Pillow already reports a TIFF's size as it will be once turned.
         return image.size if sideways and image.format != "TIFF" else image.size[::-1]
+
+
+def first_size(paths: Sequence[Path]) -> tuple[int, int]:
+    for path in paths:
+        with suppress(BadSampleError):
+            return image_size(path, str(path))
+    raise DataError(f"Neither {paths[0]} nor the images after it can be read. Copy them again.")
 
 
 def composite(pixels: np.ndarray) -> np.ndarray:

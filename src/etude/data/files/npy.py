@@ -3,11 +3,7 @@
 import io
 import math
 import struct
-import tokenize
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,12 +13,16 @@ import numpy as np
 
 from etude.data.columns import LazyColumn
 from etude.data.files.handles import Recent
-from etude.data.files.paths import first_bytes, require_whole
+from etude.data.files.paths import decoding, first_bytes, require_whole
 from etude.data.limits import check_unpacked_size
 from etude.errors import BadSampleError
 
 NPY_MAGIC = b"\x93NUMPY"
 ARRAY_SUFFIXES = (".npy", ".npz")
+
+
+def is_array_file(path: Path) -> bool:
+    return path.suffix.lower() in ARRAY_SUFFIXES
 
 
 def loaded_arrays() -> Recent[np.ndarray]:
@@ -57,7 +57,7 @@ class StoredArray(LazyColumn):
         return self.take(slice(start, stop))
 
     def _load(self) -> np.ndarray:
-        with _explained(self.name):
+        with decoding(self.name):
             if self.offset is not None and self.shape and 0 not in self.shape:
                 order = "F" if self.fortran else "C"
                 return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, order)  # type: ignore[call-overload]
@@ -71,7 +71,7 @@ def open_arrays(path: Path, loaded: Recent[np.ndarray]) -> dict[str, StoredArray
     """The arrays of a .npz file by name, or the one of a .npy file as "". Reads only headers."""
     require_whole(path)
     stored = partial(StoredArray, path, loaded=loaded)
-    with _explained(str(path)), path.open("rb") as raw:
+    with decoding(path), path.open("rb") as raw:
         if not first_bytes(path).startswith(b"PK"):
             header = _read_header(raw, path.stat().st_size, str(path))
             return {"": stored(None, raw.tell(), *header)}
@@ -92,7 +92,7 @@ def open_arrays(path: Path, loaded: Recent[np.ndarray]) -> dict[str, StoredArray
 
 
 def decode_array(raw: bytes, name: str) -> np.ndarray:
-    with _explained(name):
+    with decoding(name):
         # Numpy would allocate whatever the header claims, before it reads a value.
         _, _, dtype = _read_header(io.BytesIO(raw), len(raw), name)
         if dtype.hasobject:
@@ -121,14 +121,3 @@ def _data_offset(archive: IO[bytes], member: zipfile.ZipInfo) -> int:
     """Past the member's local header: 30 bytes that end with the lengths of two more fields."""
     archive.seek(member.header_offset + 26)
     return member.header_offset + 30 + sum(struct.unpack("<HH", archive.read(4)))
-
-
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    damage = (OSError, ValueError, EOFError, SyntaxError, TypeError, RuntimeError)
-    try:
-        yield
-    except (*damage, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
-        raise BadSampleError(
-            f"{name} is truncated or damaged ({error!s:.100}). Copy or download it again."
-        ) from error

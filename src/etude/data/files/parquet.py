@@ -1,8 +1,6 @@
 """Parquet columns as arrays, read a row group at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,7 @@ import pyarrow.parquet as pq
 
 from etude.data.columns import read_blocks
 from etude.data.files.handles import Recent, size_in_bytes
-from etude.data.files.paths import inside
+from etude.data.files.paths import decoding, inside, read_sample
 from etude.data.limits import check_unpacked_size
 from etude.errors import BadSampleError
 
@@ -21,7 +19,7 @@ from etude.errors import BadSampleError
 class ParquetFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._explained():
+        with decoding(self.path):
             self.file = pq.ParquetFile(path, pre_buffer=False)
             self.schema = self.file.schema_arrow
         metadata = self.file.metadata
@@ -38,23 +36,13 @@ class ParquetFile:
     def group(self, index: int, key: str) -> pa.Array:
         if key not in self.schema.names:
             raise BadSampleError(f"{self.path} has no column {key}. Record or convert it again.")
-        with self._explained():
+        with decoding(self.path):
             table = self.file.read_row_group(index, [key], use_threads=False)
             return table[key].combine_chunks()
 
     def whole(self, keys: list[str]) -> pa.Table:
-        with self._explained():
+        with decoding(self.path):
             return self.file.read([k for k in keys if k in self.schema.names], use_threads=False)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            cause = str(error).strip().splitlines()[0]
-            raise BadSampleError(
-                f"{self.path} cannot be read as parquet ({cause:.100}). Copy or download it again."
-            ) from error
 
 
 class Tables:
@@ -99,10 +87,7 @@ def _image(cell: Any, root: Path, name: str) -> bytes:
         return cell
     if not isinstance(cell, str):
         raise BadSampleError(f"{name} holds no image. Record or convert it again.")
-    try:
-        return inside(root, cell, name).read_bytes()
-    except OSError as error:
-        raise BadSampleError(f"{name} names {cell}: {error.strerror}. Copy it again.") from error
+    return read_sample(inside(root, cell, name))
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -7,11 +7,12 @@ import stat
 import struct
 import zipfile
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from etude.data.files.contents import watch
-from etude.errors import DataError
+from etude.errors import BadSampleError, DataError, EtudeError
 
 LFS_POINTER = b"version https://git-lfs"
 LFS_FAULT = "is a Git LFS pointer, not the data. Run `git lfs pull` to fetch it."
@@ -125,6 +126,23 @@ def file_fault(path: Path) -> str | None:
 def require_whole(path: Path) -> None:
     if fault := file_fault(path):
         raise DataError(fault)
+
+
+@contextmanager
+def decoding(name: object) -> Iterator[None]:
+    """Blame a file for whatever its library raises, since each codec has errors of its own."""
+    try:
+        yield
+    except (EtudeError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(getattr(error, "strerror", None) or error).strip().partition("\n")[0]
+        raise BadSampleError(f"{name} cannot be read ({cause:.100}). {_AGAIN}") from error
+
+
+def read_sample(path: Path) -> bytes:
+    with decoding(path):
+        return path.read_bytes()
 
 
 def _incompleteness(file: BinaryIO, head: bytes, size: int) -> str | None:

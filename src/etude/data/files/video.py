@@ -2,8 +2,7 @@
 
 import io
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from av.video.reformatter import VideoReformatter
 
 from etude.data.columns import LazyColumn
 from etude.data.files.handles import Recent, size_in_bytes
+from etude.data.files.paths import decoding
 from etude.data.frames import resize
 from etude.data.limits import check_pixels
 from etude.data.problems import counted
@@ -116,7 +116,7 @@ class VideoColumn(LazyColumn):
 
 def video_size(source: bytes | Path, name: str) -> tuple[int, int]:
     """The upright height and width of the first frame."""
-    with _explained(name), _open(source, name) as container:
+    with decoding(name), _open(source, name) as container:
         for frame in container.decode(container.streams.video[0]):
             sideways = _quarter_turns(frame) % 2
             return (frame.width, frame.height) if sideways else (frame.height, frame.width)
@@ -134,13 +134,13 @@ class Decoder:
         self.lock = threading.Lock()
         # Each frame would otherwise build its own converter, which costs more than decoding it.
         self.converter = VideoReformatter()
-        with _explained(name):
+        with decoding(name):
             self._rewind()
 
     def read(self, numbers: Sequence[int], size: tuple[int, int]) -> np.ndarray:
         """uint8 (len(numbers), height, width, 3)."""
         frames = np.empty((len(numbers), *size, 3), np.uint8)
-        with self.lock, _explained(self.name):
+        with self.lock, decoding(self.name):
             for i, number in enumerate(numbers):
                 frames[i] = resize(self._frame(number), size)
         return frames
@@ -204,7 +204,7 @@ class Decoder:
 
 def scan_video(source: bytes | Path, name: str) -> Timeline:
     """Count packets, since a container's own frame count may be absent or wrong."""
-    with _explained(name), _open(source, name) as container:
+    with decoding(name), _open(source, name) as container:
         stream = container.streams.video[0]
         # AVI keeps only the decoding order, and MPEG streams stamp only some frames.
         stamped = container.format.name not in ("avi", "mpeg")
@@ -237,13 +237,3 @@ def _open(source: bytes | Path, name: str) -> av.container.InputContainer:
 
 def _quarter_turns(frame: av.VideoFrame) -> int:
     return round(frame.rotation / 90) % 4
-
-
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    try:
-        yield
-    except av.FFmpegError as error:
-        raise BadSampleError(
-            f"{name} cannot be decoded ({error.strerror}). Copy or download it again."
-        ) from error

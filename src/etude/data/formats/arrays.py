@@ -6,15 +6,10 @@ from pathlib import Path
 
 from etude.data.episode import Dataset, Episode, typical_columns
 from etude.data.files.images import IMAGE_SUFFIXES
-from etude.data.files.npy import (
-    ARRAY_SUFFIXES,
-    NPY_MAGIC,
-    loaded_arrays,
-    open_arrays,
-)
+from etude.data.files.npy import NPY_MAGIC, is_array_file, loaded_arrays, open_arrays
 from etude.data.files.paths import entries, fingerprint_files, first_bytes, walk
 from etude.data.files.video import VIDEO_SUFFIXES
-from etude.data.formats.cutting import EPISODE_TAG, Cutter, described, split_tag
+from etude.data.formats.cutting import EPISODE_TAG, Cutter, split_tag
 from etude.data.keys import find_action, find_cameras, find_state, is_camera, words
 from etude.data.problems import DROP_REMEDY, Problem
 from etude.data.read_config import ReadConfig
@@ -26,8 +21,8 @@ _STATISTICS = {"mean", "std", "min", "max", "stats", "statistics", "norm"}
 def detect(source: str) -> bool:
     path = Path(source)
     if not path.is_dir():
-        return path.suffix.lower() in ARRAY_SUFFIXES or first_bytes(path).startswith(NPY_MAGIC)
-    files = list(islice(filter(_is_array_file, walk(path)), 8))
+        return is_array_file(path) or first_bytes(path).startswith(NPY_MAGIC)
+    files = list(islice(filter(is_array_file, walk(path)), 8))
     if not files or any(map(_holds_frames, files)):
         return bool(files)
     # Arrays without frames that lie beside images are those images' side-cars.
@@ -57,7 +52,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
                 for key, file in files.items()
                 for member, array in open_arrays(file, loaded).items()
             }
-            episodes += cutter.cut(name, arrays, described(next(iter(files.values()))))
+            episodes += cutter.cut(name, arrays, cutter.described(next(iter(files.values()))))
         except DataError as error:
             if len(bundles) == 1:
                 raise
@@ -78,10 +73,6 @@ def read(source: str, options: ReadConfig) -> Dataset:
     )
 
 
-def _is_array_file(path: Path) -> bool:
-    return path.suffix.lower() in ARRAY_SUFFIXES
-
-
 def _holds_frames(path: Path) -> bool:
     try:
         arrays = open_arrays(path, loaded_arrays())
@@ -96,7 +87,7 @@ def _holds_frames(path: Path) -> bool:
 
 def _files(path: Path) -> list[Path]:
     if path.is_dir():
-        return list(filter(_is_array_file, walk(path)))
+        return list(filter(is_array_file, walk(path)))
     if first_bytes(path).startswith(b"PK"):
         return [path]
     # One file of a pair brings the other with it.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -44,14 +45,6 @@ def split_tag(name: str) -> tuple[str, str]:
     return "_".join(EPISODE_TAG.findall(name)), key
 
 
-def described(path: Path) -> dict[str, Any]:
-    """What the JSON side-cars of an episode's file say of it."""
-    names = ("metadata", "meta", "info", path.stem)
-    files = filter(Path.is_file, (path.with_name(f"{name}.json") for name in names))
-    objects = (value for value in map(read_json, files) if isinstance(value, dict))
-    return {key: value for values in objects for key, value in values.items()}
-
-
 class Array(Column, Protocol):
     @property
     def name(self) -> str:
@@ -71,10 +64,10 @@ class _Clip(LazyColumn):
 
 
 @dataclass(frozen=True)
-class _Bundle:
+class Bundle:
     """A ref is (episode number, first row or None for a clip, length)."""
 
-    arrays: Mapping[str, Array]
+    arrays: Mapping[str, Any]
     longer: frozenset[str] = frozenset()
     """Flat keys with one more row in each episode."""
 
@@ -103,6 +96,19 @@ class Cutter:
         self.notes: list[str] = []
         self.annotations: list[Any] = []
         """What is read besides the arrays, such as a side-car's task. It joins the fingerprint."""
+        self._read_json = cache(read_json)
+
+    def described(self, path: Path) -> dict[str, Any]:
+        """What the JSON side-cars of an episode's file say of it."""
+        facts: dict[str, Any] = {}
+        for name in ("metadata", "meta", "info", path.stem):
+            file = path.with_name(f"{name}.json")
+            if file.is_file() and isinstance(values := self._read_json(file), dict):
+                facts |= {key: values[key] for key in INSTRUCTION_KEYS if key in values}
+                # A file that numbered episodes share cannot tell each one's outcome.
+                if "success" in values and (name == path.stem or not split_tag(path.stem)[0]):
+                    facts["success"] = values["success"]
+        return facts
 
     def fingerprint(self, of_files: str) -> str:
         return digest(of_files, self.annotations) if self.annotations else of_files
@@ -132,19 +138,14 @@ class Cutter:
         texts += [as_text(a.take(()).item()) for k, a in arrays.items() if _is_task(k, a, "S")]
         told = task or next(filter(None, texts), "")
         key = next((key for key in SUCCESS_KEYS if key in arrays), "")
-        outcomes = [as_success(facts.get("success")) if len(episodes) == 1 else None] * len(
-            episodes
-        )
+        outcomes = [None if episodes[1:] else as_success(facts.get("success"))] * len(episodes)
         if key and np.prod(arrays[key].shape) == len(episodes):
             outcomes = list(map(as_success, arrays[key].take(()).reshape(-1)))
         if (is_marked := bool({*outcomes} - {None})) or told != task:
             self.annotations.append((told, outcomes))
         if key and not is_marked:
             outcomes = [as_success(each[key][:]) if key in each else None for each in episodes]
-        return [
-            replace(episode, task=told, success=success)
-            for episode, success in zip(episodes, outcomes, strict=True)
-        ]
+        return [replace(e, task=told, success=s) for e, s in zip(episodes, outcomes, strict=True)]
 
     def _action(self, arrays: Mapping[str, Array], main: str) -> str | None:
         # Whether the arrays are flat is not known yet, so any number of axes may be actions.
@@ -168,7 +169,7 @@ class Cutter:
         if action and arrays[action].shape[:2] == (count, length - 1):
             length -= 1
         kept = self._agreeing(arrays, {(count, length), (count, length + 1)}, main, action)
-        bundle, size = _Bundle(kept), -(-count // _OVERLAP_GROUPS)
+        bundle, size = Bundle(kept), -(-count // _OVERLAP_GROUPS)
         if overlap := _clips_overlap(arrays[main]):
             message = f"The clips in {arrays[main].name} overlap, so a split by clip would leak."
             remedy = "Runs of clips are held out together. For no leak at all, use --val-data."
@@ -190,7 +191,7 @@ class Cutter:
         if spans is None and self.options.stills is not False:
             self.stills = self.options.stills or (self.alone and not action)
             spans = still_runs(rows) if self.stills else None
-        bundle = _Bundle(kept, longer)
+        bundle = Bundle(kept, longer)
         for i, (first, length) in enumerate(spans or [(0, rows)]):
             label = self._id(name, i) if spans or name == "." else name
             if length:

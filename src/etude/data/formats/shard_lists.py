@@ -61,7 +61,7 @@ class ShardFile:
         if self.remote:
             return self.remote.read(start, count)
         try:
-            with Path(self.location).open("rb", buffering=0) as file:
+            with Path(self.location).open("rb") as file:
                 file.seek(start)
                 return file.read(count)
         except OSError as error:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from etude.data.episode import Column, Dataset, Episode
-from etude.data.files.npy import ARRAY_SUFFIXES, StoredArray, loaded_arrays, open_arrays
+from etude.data.files.npy import StoredArray, is_array_file, loaded_arrays, open_arrays
 from etude.data.files.paths import entries, fingerprint_files, require_whole, walk
 from etude.data.keys import find_action, is_camera
 from etude.data.problems import DROP_REMEDY, Problem, counted
@@ -60,7 +60,7 @@ def detect(source: str) -> bool:
             return False
     arrays = [file for file in files if file.suffix.lower() not in (".yaml", ".md", ".txt")]
     try:
-        return bool(arrays) and all(_is_array_file(file) and _arrays(file) for file in arrays)
+        return bool(arrays) and all(is_array_file(file) and _arrays(file) for file in arrays)
     except DataError:
         return False
 
@@ -69,19 +69,18 @@ def read(source: str, options: ReadConfig) -> Dataset:
     path = Path(source)
     root = path if path.is_dir() else path.parent
     files = [file for file in walk(path) if file.name == REFERENCE_FILE]
-    files = files or list(filter(_is_array_file, walk(path)))
+    files = files or list(filter(is_array_file, walk(path)))
     episodes: list[Episode] = []
     problems = _unfinished(path) if (path / INDEX).is_file() else []
     for file in files:
-        name = (file.parent if file.name == REFERENCE_FILE else file.with_suffix("")).relative_to(
-            root
-        )
+        stem = file.parent if file.name == REFERENCE_FILE else file.with_suffix("")
+        name = stem.relative_to(root).as_posix()
         try:
-            episodes += _episodes(name.as_posix(), _load(file))
+            episodes += _episodes(name, _load(file))
         except DataError as error:
             if len(files) == 1:
                 raise
-            problems.append(Problem("error", str(error), DROP_REMEDY, episode=name.as_posix()))
+            problems.append(Problem("error", str(error), DROP_REMEDY, episode=name))
     return Dataset(
         source=source,
         format="trajectories",
@@ -97,10 +96,10 @@ def read(source: str, options: ReadConfig) -> Dataset:
 
 def _episodes(name: str, columns: dict[str, np.ndarray]) -> Iterator[Episode]:
     positions = columns["positions"]
+    if not positions.size:
+        return
     # In either direction, and without the sign of a zero.
-    ends = (
-        (positions[:, [0, -1]].astype(np.float64).round(3) + 0.0).tolist() if positions.size else []
-    )
+    ends = (positions[:, [0, -1]].astype(np.float64).round(3) + 0.0).tolist()
     for number, pair in enumerate(ends):
         own: dict[str, Column] = {key: values[number] for key, values in columns.items()}
         yield Episode(f"{name}#{number}", positions.shape[1], own, group=digest(sorted(pair)))
@@ -149,10 +148,6 @@ def _arrays(file: Path) -> dict[str, StoredArray]:
     velocities = arrays["velocities"]
     agree = velocities.shape == shape and velocities.dtype.kind == "f"
     return {"positions": positions, "velocities": velocities} if agree else {}
-
-
-def _is_array_file(path: Path) -> bool:
-    return path.suffix.lower() in ARRAY_SUFFIXES
 
 
 def _unfinished(folder: Path) -> list[Problem]:

@@ -5,7 +5,6 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,23 +12,25 @@ from typing import Any
 import numpy as np
 
 from etude.data.choices import View
-from etude.data.columns import Columns, EndToEnd, LazyColumn, read_blocks
+from etude.data.columns import Columns, LazyColumn, read_blocks
 from etude.data.episode import Dataset, Episode
 from etude.data.files.handles import Recent, size_in_bytes
 from etude.data.files.metadata import as_number, decode_json, read_json
 from etude.data.files.paths import (
+    decoding,
     file_fault,
     fingerprint_files,
     first_bytes,
     natural_key,
     walk,
 )
+from etude.data.formats.cutting import Bundle
 from etude.data.formats.spans import spans_from_ends
 from etude.data.keys import Selection, find_action, find_cameras, find_state
 from etude.data.limits import MAX_METADATA_BYTES, MAX_STEPS, check_unpacked_size
 from etude.data.problems import Problem, counted
 from etude.data.read_config import ReadConfig
-from etude.errors import BadSampleError, DataError, EtudeError
+from etude.errors import BadSampleError, DataError
 
 _ARRAY_METADATA = (".zarray", "zarr.json")
 _DOT_FILES = (".zarray", ".zattrs", ".zgroup")
@@ -80,13 +81,13 @@ def read(source: str, options: ReadConfig) -> Dataset:
         else:
             problems += _check_chunks(key, array, names, rows)
 
-    whole = EndToEnd(arrays)
+    whole = Bundle(arrays)
     fingerprinted = [store.path] if store.is_zip else [store.path / name for name in sorted(names)]
     dataset = Dataset(
         source=source,
         format="zarr",
         episodes=[
-            Episode(str(i), span[1], Columns(whole, span))
+            Episode(str(i), span[1], Columns(whole, (i, *span)))
             for i, span in enumerate(spans)
             if span[1]
         ],
@@ -103,9 +104,8 @@ def read(source: str, options: ReadConfig) -> Dataset:
 def _without_block_pose(dataset: Dataset, arrays: dict[str, Any], options: ReadConfig) -> Dataset:
     """PushT's state also holds the block's pose, which a policy should have to see for itself."""
     shapes = {key: array.shape[1:] for key, array in arrays.items()}
-    if not (dataset.cameras and shapes.get("state") == (5,) and shapes.get("action") == (2,)):
-        return dataset
-    if not _in_pusht_units(arrays["state"], arrays["action"]):
+    fits = dataset.cameras and shapes.get("state") == (5,) and shapes.get("action") == (2,)
+    if not fits or not _in_pusht_units(arrays["state"], arrays["action"]):
         return dataset
     note = (
         "This looks like PushT, so the state is agent_pos, the first two dimensions of `state`. "
@@ -211,11 +211,11 @@ class _Array(LazyColumn):
         self.block_rows = chunk_rows * max(_SMALLEST_BLOCK_BYTES // (chunk_rows * row_bytes), 1)
 
     def opened(self) -> Any:
-        with _explained(self.name):
+        with decoding(self.name):
             return self.handle.get(0, lambda: self.store.open_array(self.path))
 
     def _block(self, first: int) -> np.ndarray:
-        with _explained(f"The chunk at row {first:,} of {self.name}"):
+        with decoding(f"The chunk at row {first:,} of {self.name}"):
             return self.opened()[first : first + self.block_rows]
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -292,15 +292,3 @@ def _check_chunks(key: str, array: _Array, names: set[str], rows: int) -> Iterat
             if fault := file_fault(array.store.path / name):
                 yield Problem("error", fault, key=key)
                 break
-
-
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    try:
-        yield
-    except EtudeError:
-        raise
-    except Exception as error:  # Each codec raises errors of its own.
-        raise BadSampleError(
-            f"{name} cannot be read ({error!s:.100}). Copy or download it again."
-        ) from error

@@ -11,6 +11,7 @@ import numpy as np
 from etude.data.columns import LazyColumn, Unreadable
 from etude.data.episode import Column
 from etude.data.files.images import decode_depth, decode_image, decode_images
+from etude.data.files.paths import read_sample
 from etude.data.files.video import VideoColumn, Videos
 from etude.data.formats.folders.layout import Track
 from etude.data.keys import is_depth
@@ -84,7 +85,4 @@ class _Images(LazyColumn):
             folder = self.store.root / self.track.folder
             raise BadSampleError(f"{folder} has no image for step {step}. Copy it again.")
         path = self.store.root / self.track.file(step)
-        try:
-            return path.read_bytes(), str(path)
-        except OSError as error:
-            raise BadSampleError(f"Cannot read {path}: {error.strerror}. Copy it again.") from error
+        return read_sample(path), str(path)

@@ -203,10 +203,8 @@ class Listing:
 
 
 def _blank(like: np.ndarray, count: int) -> np.ndarray:
-    is_text = like.dtype.kind == "O"
-    return np.full(
-        (count, *like.shape[1:]), "" if is_text else np.nan, object if is_text else float
-    )
+    value, dtype = ("", object) if like.dtype.kind == "O" else (np.nan, float)
+    return np.full((count, *like.shape[1:]), value, dtype)
 
 
 def _names_files(key: str, values: np.ndarray) -> bool:

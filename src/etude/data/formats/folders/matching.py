@@ -9,11 +9,7 @@ import numpy as np
 from etude.data.files.metadata import as_number
 from etude.data.files.video import nearest
 from etude.data.formats.folders.layout import Tracks
-from etude.data.formats.folders.sidecars import (
-    FRAME_KEYS,
-    TIME_KEYS,
-    Sidecar,
-)
+from etude.data.formats.folders.sidecars import FRAME_KEYS, TIME_KEYS, Sidecar
 from etude.data.keys import words
 
 _GENERIC_NAMES = {

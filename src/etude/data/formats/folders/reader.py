@@ -203,9 +203,8 @@ class _Reader:
             slight = seconds is not None and max(counts.values()) - frames <= 2
             message = f"The cameras of episode {name} have unequal numbers of frames: {counts}."
             remedy = "The first frames of each are used." if slight else DROP_REMEDY
-            self.problems.append(
-                Problem("warning" if slight else "error", message, remedy, None, name)
-            )
+            problem = Problem("warning" if slight else "error", message, remedy, None, name)
+            self.problems.append(problem)
 
         sidecars = [*self._load(name, files), listing.rows_of_episode(name)]
         sidecars += [_unnested(listing.rows_of_files(t), t) for t in tracks.values()]

@@ -129,11 +129,9 @@ def _from_json(value: Any, key: str, name: str) -> Sidecar:
             rows = from_records(item, name).rows
             # "actions": [{"x": ...}] holds parts of the action; "steps": [...] holds whole steps.
             is_vector = part in _VECTOR_NAMES and not any(k.startswith(_VECTOR_NAMES) for k in rows)
-            shared = TIME_KEYS + FRAME_KEYS
             for inner, values in rows.items():
-                sidecar.rows[f"{part}.{inner}" if is_vector and inner not in shared else inner] = (
-                    values
-                )
+                is_part = is_vector and inner not in TIME_KEYS + FRAME_KEYS
+                sidecar.rows[f"{part}.{inner}" if is_part else inner] = values
         elif isinstance(item, list):
             columns[part] = item
         else:

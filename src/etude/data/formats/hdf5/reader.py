@@ -17,7 +17,7 @@ from etude.data.files.images import IMAGE_SUFFIXES
 from etude.data.files.metadata import as_count, as_number
 from etude.data.files.paths import fingerprint_files, first_bytes, natural_key, walk
 from etude.data.files.video import VIDEO_SUFFIXES
-from etude.data.formats.cutting import Cutter, described, split_tag
+from etude.data.formats.cutting import Cutter, split_tag
 from etude.data.formats.hdf5.columns import (
     EpisodeRef,
     Hdf5Store,
@@ -142,16 +142,17 @@ class _Reader:
             yield from self._demos(path, name, top, demos)
             return
         arrays = {} if "observations/qpos" in file else self.store.whole_arrays(path)
+        has_actions = self.options.action in arrays or find_action(arrays)
         if _is_episode(file) and not _holds_many(arrays, _length(file)):
             self.format = "aloha"
-            task = _task(file, described(path)) or name.rpartition("/")[0]
+            task = _task(file, self.cutter.described(path)) or name.rpartition("/")[0]
             yield from self._episode(file, Source(path, bgr=self._is_bgr(file)), name, task)
         elif bundles := _numbered(arrays):
             self.cutter.alone = False
             for tag, own in bundles.items():
                 yield from self.cutter.cut(tag if self.alone else f"{name}/{tag}", own, {})
-        elif self.options.action in arrays or _holds_steps(arrays):
-            facts = described(path) | dict(file.attrs)
+        elif has_actions or find_cameras(arrays) or _holds_many(arrays, 0):
+            facts = self.cutter.described(path) | dict(file.attrs)
             yield from self.cutter.cut(name, arrays, facts | {"task": _task(file, facts)})
         else:
             message = f"{path} holds no episodes, and is left out."
@@ -261,10 +262,6 @@ def _may_hold_episodes(path: Path) -> bool:
 
 def _is_episode(group: Any) -> bool:
     return isinstance(group, h5py.Group) and any(key in group for key in _STEP_KEYS)
-
-
-def _holds_steps(arrays: Mapping[str, Column]) -> bool:
-    return bool(find_action(arrays) or find_cameras(arrays)) or _holds_many(arrays, 0)
 
 
 def _numbered(arrays: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -173,10 +173,6 @@ class _Ranges(io.RawIOBase):
         return self.position
 
     def read(self, size: int = -1) -> bytes:
-        pieces, stop = [], self.file.size if size < 0 else min(self.position + size, self.file.size)
-        while self.position < stop and (
-            piece := self.file.read(self.position, stop - self.position)
-        ):
-            pieces.append(piece)
-            self.position += len(piece)
-        return b"".join(pieces)
+        raw = self.file.read(self.position, self.file.size if size < 0 else size)
+        self.position += len(raw)
+        return raw

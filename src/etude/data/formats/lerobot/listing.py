@@ -56,15 +56,13 @@ class Listing:
         return {text: index for index, text in self.store.tasks.items()}
 
     def episodes(self) -> Iterator[Episode]:
-        steps = 0
+        steps, problems = 0, self.meta.problems
         for record in self.meta.episodes():
             number, path = record["episode_index"], self.meta.locate(record)
             try:
                 path, run = self._find_rows(path, record)
             except DataError as error:
-                self.meta.problems.append(
-                    Problem("error", str(error), DROP_REMEDY, None, str(number))
-                )
+                problems.append(Problem("error", str(error), DROP_REMEDY, None, str(number)))
                 continue
             listed = as_count(record.get("length"))
             if listed is not None and listed != run.length:

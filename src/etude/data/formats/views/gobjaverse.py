@@ -5,6 +5,7 @@ It has ten million views, so opening it lists folders and reads almost no file.
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,9 +15,9 @@ import numpy as np
 
 from etude.data.columns import Columns, LazyColumn
 from etude.data.episode import Column, Dataset, Episode, spread
-from etude.data.files.images import image_size
+from etude.data.files.images import first_size
 from etude.data.files.metadata import read_json
-from etude.data.files.paths import entries, fingerprint_files
+from etude.data.files.paths import entries, fingerprint_files, read_sample
 from etude.data.formats.folders.columns import EpisodeRef, FolderStore
 from etude.data.formats.folders.layout import DEFAULT_CAMERA, Track
 from etude.data.formats.views.poses import (
@@ -27,7 +28,7 @@ from etude.data.formats.views.poses import (
     is_pose,
 )
 from etude.data.read_config import ReadConfig
-from etude.errors import BadSampleError, DataError
+from etude.errors import DataError
 from etude.storage.checksums import digest
 
 _VIEW = re.compile(r"\d{5}/")
@@ -59,22 +60,16 @@ class _Elevations(LazyColumn):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         paths = self.paths[start:stop]
-        try:
-            return np.array([decode_elevation(p.read_bytes(), str(p)) for p in paths], self.dtype)
-        except OSError as error:
-            cause = f"Cannot read {error.filename}: {error.strerror}."
-            raise BadSampleError(f"{cause} Copy it again.") from error
+        return np.array([decode_elevation(read_sample(p), str(p)) for p in paths], self.dtype)
 
 
 def detect(source: str) -> bool:
     root = Path(source)
     for folder, views in islice(_folders(root, ""), _FOLDERS_PROBED) if root.is_dir() else ():
         for file in _files(folder, views[:3], "json"):
-            try:
+            with suppress(DataError):
                 if is_pose(read_json(root / file)):
                     return True
-            except DataError:
-                continue
     return False
 
 
@@ -86,7 +81,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
         [root / file for ref in sampled for file in _files(*ref, suffix)]
         for suffix in ("png", "json")
     )
-    store = _Store(FolderStore(root, stills=True, sizes={DEFAULT_CAMERA: _size(images)}))
+    store = _Store(FolderStore(root, stills=True, sizes={DEFAULT_CAMERA: first_size(images)}))
     episodes = []
     for folder, views in refs:
         name = re.sub(r"(^|/)campos[^/]*$", "", folder) or "object"
@@ -124,12 +119,3 @@ def _folders(root: Path, folder: str, depth: int = _DEPTH) -> Iterator[tuple[str
 
 def _files(folder: str, views: np.ndarray, suffix: str) -> list[str]:
     return [f"{folder}/{view:05d}/{view:05d}.{suffix}".lstrip("/") for view in views.tolist()]
-
-
-def _size(images: list[Path]) -> tuple[int, int]:
-    for path in images:
-        try:
-            return image_size(path, str(path))
-        except BadSampleError:
-            continue
-    raise DataError(f"Neither {images[0]} nor the views after it can be read. Copy them again.")

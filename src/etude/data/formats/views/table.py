@@ -4,7 +4,6 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ import numpy as np
 from etude.data.columns import Columns
 from etude.data.episode import Dataset, Episode
 from etude.data.files.delimited import parse_number
-from etude.data.files.images import image_size
+from etude.data.files.images import first_size
 from etude.data.files.paths import entries, fingerprint_files, first_bytes
 from etude.data.formats.folders import reader as folders
 from etude.data.formats.folders.columns import EpisodeRef, FolderStore
@@ -25,7 +24,7 @@ from etude.data.formats.views.poses import ELEVATION
 from etude.data.keys import words
 from etude.data.problems import Problem, a_few, counted
 from etude.data.read_config import ReadConfig
-from etude.errors import BadSampleError, DataError
+from etude.errors import DataError
 from etude.storage.checksums import digest
 from etude.storage.text import decode_text
 
@@ -89,7 +88,8 @@ def read(source: str, options: ReadConfig) -> Dataset:
         message = f"{tables[0]} names no object for {a_few(unnamed)}, so each is one of its own."
         problems.append(Problem("warning", message, "Fill in every row."))
 
-    store = FolderStore(root, stills=True, sizes={DEFAULT_CAMERA: _size(root, views)})
+    files = [root / view.file for view in views]
+    store = FolderStore(root, stills=True, sizes={DEFAULT_CAMERA: first_size(files)})
     return Dataset(
         source=source,
         format="views",
@@ -98,7 +98,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
         state_keys=[],
         action_key=None,
         fps=None,
-        fingerprint=digest(views, fingerprint_files(root, [root / view.file for view in views])),
+        fingerprint=digest(views, fingerprint_files(root, files)),
         stills=True,
         problems=list(dict.fromkeys(problems)),
         notes=notes,
@@ -203,10 +203,3 @@ def _episode(name: str, views: list[_View], store: FolderStore) -> Episode:
     columns = Columns(store, EpisodeRef({DEFAULT_CAMERA: track}, len(views), {ELEVATION: degrees}))
     group = next((view.group for view in views if view.group), None)
     return Episode(name, len(views), columns, group=group)
-
-
-def _size(root: Path, views: list[_View]) -> tuple[int, int]:
-    for view in views:
-        with suppress(BadSampleError):
-            return image_size(root / view.file, view.file)
-    raise DataError(f"None of the images in {root} can be read. Copy them again.")

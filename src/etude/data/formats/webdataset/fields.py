@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from etude.data.files.images import IMAGE_SUFFIXES, decode_image, image_size, is_image
 from etude.data.files.metadata import decode_json
 from etude.data.files.npy import decode_array
+from etude.data.files.paths import decoding
 from etude.data.limits import MAX_METADATA_BYTES
 from etude.data.shards import Codec, Shard, first_value, image_codec
 from etude.errors import BadSampleError
@@ -46,10 +46,8 @@ class _Unzipped:
     decode: Callable[[bytes, str], Any]
 
     def __call__(self, raw: bytes, name: str) -> Any:
-        try:
+        with decoding(name):
             raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MAX_METADATA_BYTES + 1)
-        except (OSError, EOFError, zlib.error) as error:
-            raise BadSampleError(f"{name} is truncated or damaged. Replace it.") from error
         if len(raw) > MAX_METADATA_BYTES:
             limit = f"{MAX_METADATA_BYTES >> 20} MiB"
             raise BadSampleError(f"{name} unpacks past the limit of {limit}. Replace it.")

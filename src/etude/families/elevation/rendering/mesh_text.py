@@ -35,10 +35,8 @@ def plain_obj(path: Path, missing: list[str]) -> tuple[bytes, dict[str, bytes]]:
         """A negative index counts back from its line, but trimesh counts from the file's end."""
         seen[line[1]] += 1
         corners = [zip(c.split("/"), ("v", "vt", "vn"), strict=False) for c in line[2].split()]
-        fixed = (
-            "/".join(str(seen[k] + 1 + int(n)) if "-" in n else n for n, k in c) for c in corners
-        )
-        return f"f {' '.join(fixed)}" if line[1] == "f" else line[0]
+        fixed = ([str(seen[k] + 1 + int(n)) if "-" in n else n for n, k in c] for c in corners)
+        return " ".join(["f", *map("/".join, fixed)]) if line[1] == "f" else line[0]
 
     if re.search(r"\nf .*-", text):
         text = re.sub(r"(?m)^(v[tn]?|f) (.*)", absolute, text)
@@ -49,9 +47,7 @@ def _asset(mesh: Path, name: str, missing: list[str]) -> bytes:
     """Exporters write their own machine's paths, so any ending that lies beside the mesh counts."""
     parts = [part for part in re.split(r"[/\\:]+", name.replace('"', "")) if part.strip(".")]
     for ending in ("/".join(parts[first:]) for first in range(len(parts))):
-        any_case = "".join(
-            f"[{c}{c.swapcase()}]" if c.isalpha() or c in "[*?" else c for c in ending
-        )
+        any_case = re.sub(r"[\w[*?]", lambda c: f"[{c[0]}{c[0].swapcase()}]", ending)
         exact = mesh.parent / ending
         for file in filter(Path.is_file, [exact] if exact.exists() else mesh.parent.glob(any_case)):
             return file.read_bytes()
