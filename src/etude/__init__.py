@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from etude.storage.media import Picture as Picture
     from etude.storage.media import Video as Video
     from etude.workflows.collecting import collect_episodes as collect_episodes
+    from etude.workflows.controller import Controller as Controller
     from etude.workflows.dreaming import dream as dream
     from etude.workflows.elevation import collect_views as collect_views
     from etude.workflows.elevation import elevation as elevation
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "BadSampleError": "errors",
     "CheckpointConfig": "engine.config",
+    "Controller": "workflows.controller",
     "EmaConfig": "engine.config",
     "EtudeError": "errors",
     "Mixture": "data.mixture",

@@ -9,6 +9,7 @@ from etude.cli.parsing import parse_given
 from etude.data.read_config import RenameConfig
 from etude.families.table import FAMILIES
 from etude.report.evaluation import Evaluation
+from etude.storage.models import StoredModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +17,8 @@ class Arguments:
     """Score a model on the episodes that its run held out, beside its baselines."""
 
     model: Positional[str]
-    """A model folder, a checkpoint, or a run, which means its best/ or else its model/."""
+    """A model folder, a checkpoint, or a run, which means its best/ or else its model/.
+    With --env, also a LeRobot checkpoint, or ws://HOST:PORT of an openpi server."""
     data: tuple[str, ...] = ()
     """Score this data instead, but for the episodes that the model was trained on."""
     include_trained: bool = False
@@ -35,15 +37,18 @@ def main(argv: list[str]) -> None:
     arguments, options = parse_given(Arguments, own, argv, "etude eval")
 
     from etude.workflows.evaluation import evaluate
-    from etude.workflows.loading import load
+    from etude.workflows.policies import is_external
 
-    model = load(arguments.model, arguments.device)
     options |= {"held_out": arguments.held_out, "include_trained": arguments.include_trained}
-    evaluation = evaluate(model, arguments.data, read=vars(arguments.read), **options)
+    options |= {"device": arguments.device, "read": vars(arguments.read)}
+    evaluation = evaluate(arguments.model, arguments.data, **options)
     if arguments.json:
         print_json(evaluation.to_dict())
         return
-    console.print(f"{model.source}\n{evaluation.method}\n")
+    model = evaluation.details["model"]
+    console.print(
+        f"{model if is_external(model) else StoredModel.find(model)}\n{evaluation.method}\n"
+    )
     _print_table(evaluation)
     for warning in evaluation.warnings:
         console.print(f"\nWarning: {warning}")

@@ -13,17 +13,40 @@ from etude.storage.home import expanded
 
 @dataclass(frozen=True, kw_only=True)
 class Arguments:
-    """Write a policy and its preprocessing as one ONNX file, and check it against PyTorch."""
+    """Write a policy and its preprocessing as one ONNX file, or as a folder for LeRobot."""
 
     model: Positional[str]
     """A policy: a model folder, a checkpoint, or a run, which means its best/ or else model/."""
-    onnx: Path
-    """The file to write, such as policy.onnx."""
+    onnx: Path | None = None
+    """The file to write, such as policy.onnx. It is checked against PyTorch."""
+    lerobot: Path | None = None
+    """The folder to write, for `lerobot-rollout --policy.path`."""
 
 
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "etude export")
-    path = expanded(arguments.onnx)
+    if not (arguments.onnx or arguments.lerobot):
+        raise ConfigError("Say what to write: --onnx FILE.onnx, or --lerobot FOLDER.")
+    if arguments.onnx:
+        _onnx(arguments.model, expanded(arguments.onnx))
+    if arguments.lerobot:
+        _lerobot(arguments.model, expanded(arguments.lerobot))
+
+
+def _lerobot(model: str, folder: Path) -> None:
+    from etude.families.policy.deploy.lerobot import export_lerobot
+    from etude.families.policy.model import Policy
+    from etude.workflows.loading import load_as
+
+    policy = load_as(Policy, model, "cpu")
+    export_lerobot(policy, folder)
+    rate = f" --fps={policy.fps:g}" if policy.fps else ""
+    console.print(
+        f"Model: {policy.source}\nWrote {folder}. Give lerobot-rollout --policy.path={folder}{rate}"
+    )
+
+
+def _onnx(model: str, path: Path) -> None:
     if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx"):
         raise ConfigError(
             f"--onnx {path} exists, and is no .onnx file. Name one, like policy.onnx."
@@ -35,7 +58,7 @@ def main(argv: list[str]) -> None:
     from etude.families.policy.model import Policy
     from etude.workflows.loading import load_as
 
-    policy = load_as(Policy, arguments.model, "cpu")
+    policy = load_as(Policy, model, "cpu")
     try:
         exported = export_onnx(policy, path)
     except OSError as error:

@@ -17,7 +17,8 @@ class Arguments(RankConfig):
     """Let each policy act inside a world model, and say how often it succeeds there."""
 
     policies: Positional[tuple[str, ...]]
-    """Model or checkpoint folders. A run stands for all its checkpoints, and RUN/best for one."""
+    """Model or checkpoint folders. A run stands for all its checkpoints, and RUN/best for one.
+    Also LeRobot checkpoints, and ws://HOST:PORT of openpi servers."""
     json: bool = False
     """Print one JSON object."""
 

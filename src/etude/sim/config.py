@@ -56,7 +56,7 @@ class CollectConfig(SimConfig):
     count: int = 200
     """How many episodes of each task."""
     policy: str | None = None
-    """A trained policy to record in place of the expert, failures included."""
+    """A policy to record in place of the expert: a model, a LeRobot checkpoint or ws://HOST:PORT."""
     noise: float | None = None
     """Added to the actions, as a share of their largest size. By default 0.3 for push's expert,
     which fails half the time at 1; 0.2 for MetaWorld's; and none for ALOHA's or a policy."""

@@ -70,10 +70,9 @@ def _agent(config: CollectConfig, tasks: Sequence[Task]) -> Agent:
         size = (config.size, config.size) if config.size else task.image_size
         return Expert({f"observation.images.{c}": size for c in config.cameras or task.cameras})
     # An expert does not wait for torch.
-    from etude.families.policy.agent import PolicyAgent
-    from etude.families.policy.model import Policy
-    from etude.workflows.loading import load_as
+    from etude.families.policy.agent import agent_of
+    from etude.workflows.policies import open_policy
 
-    agent = PolicyAgent(load_as(Policy, config.policy, config.device))
+    agent = agent_of(open_policy(config.policy, config.device))
     agent.check_tasks(tasks, f"The policy cannot do all of {config.env}.")
     return agent

@@ -87,7 +87,7 @@ def _config(preset: str, changes: Mapping[str, Any], **given: Any) -> PresetConf
 
 
 def _record(
-    out: Path, count: int, noise: float | None, seed: int, policy: Path | None = None
+    out: Path, count: int, noise: float | None, seed: int, policy: Path | str | None = None
 ) -> None:
     if not out.exists():
         log.info("Recording %d episodes of push into %s", count, out)

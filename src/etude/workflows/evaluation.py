@@ -26,8 +26,10 @@ from etude.families.model import Model
 from etude.families.table import FAMILIES
 from etude.report.evaluation import Evaluation
 from etude.storage.home import Paths, listed
+from etude.storage.remote import shown
 from etude.storage.settings import Settings, from_plain, override
 from etude.workflows.loading import load
+from etude.workflows.policies import is_external, open_policy
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +50,8 @@ def evaluate(
     **options: Any,
 ) -> Evaluation:
     """`etude eval`, of a path or a loaded model, with its flags as keywords: `env="push"`."""
+    if is_external(model):
+        return _external(str(model), bool(data), device, options)
     model = model if isinstance(model, Model) else load(model, device)
     family = FAMILIES[model.kind]
     chosen, parts = options_for(model.kind, family.evaluation_options, options), []
@@ -69,6 +73,16 @@ def evaluate(
     if chosen.simulates:
         parts.insert(0, family.simulate(model, chosen))
     evaluation = reduce(Evaluation.followed_by, parts)
+    return replace(evaluation, details=evaluation.details | origin)
+
+
+def _external(name: str, has_data: bool, device: str, options: Mapping[str, Any]) -> Evaluation:
+    family = FAMILIES["policy"]
+    chosen = options_for(family.kind, family.evaluation_options, options)
+    if has_data or not chosen.simulates:
+        raise ConfigError("Another program's policy is scored by rollouts alone. Give only --env.")
+    evaluation = family.simulate(open_policy(name, device), chosen)
+    origin = {"held_out": [], "model": shown(name), "step": None}
     return replace(evaluation, details=evaluation.details | origin)
 
 

@@ -13,6 +13,7 @@ from etude.families.policy.heads.config import (
     RegressionConfig,
     TransformerPriorConfig,
 )
+from etude.families.policy.interface import RobotSpec
 from etude.families.skills.config import (
     STAGES,
     ChunkConfig,
@@ -199,11 +200,13 @@ class PolicySpec(Settings):
     """How the training frames were mirrored as they were read. Observations get the same."""
     rename: dict[str, str] = field(default_factory=dict)
     """The keys that were renamed as they were read. Observations may use either name."""
+    robot: RobotSpec | None = None
 
     @classmethod
     def migrate(cls, values: dict[str, Any], version: int) -> None:
         if version < 2:
             values |= {"state_wraps": [], "forgotten": [], "stand_ins": {}, "subtasks": False}
+            values["robot"] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,8 @@
 """A trained policy."""
 
+import warnings
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,21 +11,22 @@ from torch import Tensor
 from etude.data.normalizer import Normalizer
 from etude.errors import DataError
 from etude.families.model import Model
+from etude.families.policy import guards
 from etude.families.policy.config import AugmentConfig, PolicySpec
 from etude.families.policy.heads.head import Context, Setup
+from etude.families.policy.interface import Interface, Observation, Prediction, RobotSpec
+from etude.families.policy.novelty import Novelty
 from etude.families.policy.observation_encoder import Inputs, ObservationEncoder
 from etude.families.policy.observations import Seen, prompt_of
+from etude.families.policy.robot import completed, ranges
 from etude.families.policy.tasks import Tasks
 from etude.families.skills.chunks import ChunkScale
 from etude.families.skills.model import Skills
 from etude.nn.sampling import Sampler
 
-Observation = Mapping[str, Any]
-"""One step's values, under the keys of the training data, and perhaps a `prompt`."""
-
 
 class Policy(Model):
-    """`execute` and `sampler` start as they were trained, and may be changed."""
+    """`execute`, `sampler` and `check_state` start as they were trained, and may be changed."""
 
     kind = "policy"
     spec: PolicySpec
@@ -44,6 +45,8 @@ class Policy(Model):
         self.network = spec.network.build(setup)
         self.tasks = Tasks(spec, self.network.task_width)
         self.demonstrated = Normalizer(spec.chunk.width, "range")
+        self.novelty = Novelty(spec) if spec.robot else None
+        self.check_state = True
         self.execute = min(acting.execute, spec.chunk.length)
         self.sampler = Sampler(temperature=acting.temperature, top_k=acting.top_k)
         self._seen: deque[Seen] = deque(maxlen=spec.senses.history)
@@ -54,6 +57,26 @@ class Policy(Model):
     @property
     def fps(self) -> float | None:
         return self.spec.fps
+
+    @property
+    def interface(self) -> Interface:
+        spec, state = self.spec, self.senses.normalizer
+        interface = Interface(
+            **vars(spec.robot or RobotSpec()),
+            cameras={key: (*camera.source, 3) for key, camera in spec.cameras.items()},
+            state=spec.state,
+            rename=spec.rename,
+            history=spec.senses.history,
+            tasks=spec.tasks,
+            action_horizon=spec.chunk.length,
+            action_width=spec.chunk.width,
+            execute=self.execute,
+            fps=spec.fps,
+            state_range=ranges(state.low, state.high),
+            action_wraps=spec.chunk.wraps,
+            action_range=ranges(self.demonstrated.low, self.demonstrated.high),
+        )
+        return completed(interface, spec.chunk.anchors)
 
     def reset(self, seed: int | None = None) -> None:
         """Start an episode. A seed decides its samples, if the policy samples."""
@@ -68,6 +91,8 @@ class Policy(Model):
         Call it at every step. It plans a chunk after every `execute` steps, or on a new prompt.
         """
         seen = Seen.of(observation, self.spec)
+        if self.check_state and not self._seen:
+            guards.check_state(seen.state[-1], self.interface)
         prompt = prompt_of(observation) if prompt is None else prompt
         if prompt != self._prompt or not self._planned:
             [chunk] = self.plan([[*self._seen, seen]], [prompt], [self._generator])
@@ -87,8 +112,18 @@ class Policy(Model):
         if isinstance(observations, Mapping) or len(observations) == 0:
             raise DataError("Give a list of observations, with a dictionary for each.")
         seen = [[Seen.of(observation, self.spec)] for observation in observations]
+        if self.spec.senses.history > 1 and all(len(steps.state) == 1 for [steps] in seen):
+            # Right at an episode's start, which only the caller knows of.
+            warnings.warn("One step alone is taken for a robot at rest.", stacklevel=2)
         prompts = [prompt_of(each) if prompt is None else prompt for each in observations]
         return self.plan(seen, prompts, [self._generator] * len(seen))
+
+    def infer(
+        self, steps: Sequence[Observation | Seen], prompt: str | None, rng: np.random.Generator
+    ) -> Prediction:
+        seen = [step if isinstance(step, Seen) else Seen.of(step, self.spec) for step in steps]
+        [chunk] = self.plan([seen], [prompt], [rng])
+        return Prediction(chunk, self.novelty.score(*seen[-1]) if self.novelty else None)
 
     @torch.inference_mode()
     def plan(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from etude.families.policy.config import PolicyConfig, PolicySpec
 from etude.families.policy.examples import Examples, examples_of
 from etude.families.policy.heads.head import Targets
 from etude.families.policy.model import Policy
+from etude.families.policy.robot import robot_spec
 from etude.families.policy.rollouts import check_environment, validate
 from etude.families.skills.shapes import announce
 from etude.storage.media import Video
@@ -27,10 +29,13 @@ log = logging.getLogger(__name__)
 
 
 class PolicyRecipe(Recipe):
-    def __init__(self, model: Policy, config: PolicyConfig, known_tasks: Sequence[str]) -> None:
+    def __init__(
+        self, model: Policy, config: PolicyConfig, known_tasks: Sequence[str], split: Split
+    ) -> None:
         """`known_tasks` are those of --init."""
         super().__init__()
         self.model, self.config, self.known_tasks = model, config, known_tasks
+        self.held_out = split.val.datasets if split.val else []
 
     def phases(self) -> Mapping[str, Phase]:
         model = self.model
@@ -40,6 +45,8 @@ class PolicyRecipe(Recipe):
     def fit(self, dataset: Any) -> None:
         model, datasets = self.model, [part.dataset for part in dataset.parts]
         model.senses.fit(datasets)
+        if model.novelty:
+            model.novelty.fit(datasets, self.held_out)
         model.tasks.fit(self.known_tasks)
         model.demonstrated.fit(each for data in datasets for each in Actions(data).episodes())
         if not model.spec.skills:
@@ -64,10 +71,12 @@ class PolicyRecipe(Recipe):
         """Make room for new tasks, and for actions beyond the old range. The scales stay."""
         own = self.model.state_dict()
         if self.config.init_partial:
-            kept = ("skills.", "demonstrated.", "tasks.texts")
+            kept = ("skills.", "novelty.", "demonstrated.", "tasks.texts")
             theirs = {name: value for name, value in weights.items() if not name.startswith(kept)}
             return theirs | {name: value for name, value in own.items() if name.startswith(kept)}
-        weights = weights | {name: t for name, t in own.items() if name.startswith("skills.")}
+        weights = weights | {
+            name: t for name, t in own.items() if name.startswith(("skills.", "novelty."))
+        }
         self._check_can_express(weights)
         self.model.tasks.inherit(self.known_tasks, weights)
         for name, wider in {"low": torch.minimum, "high": torch.maximum}.items():
@@ -122,14 +131,17 @@ def job(config: PolicyConfig, split: Split, origin: Origin) -> Job:
     parent, start = origin.parent, origin.init.spec(PolicySpec) if origin.init else None
     spec = shapes.policy_spec(config, split, origin)
     _announce(spec)
-    model, split = Policy(spec), split.at_rate(spec.fps)
+    split = split.at_rate(spec.fps)
+    if not origin.checkpoint:
+        spec = replace(spec, robot=robot_spec(split.train.datasets, spec))
+    model = Policy(spec)
     if parent:
         model.skills.load_state_dict(parent.state_dict())
     for encoder in () if origin.init or origin.checkpoint else model.senses.cameras:
         encoder.load_pretrained()
     train = examples_of(split.train, spec, spec.tasks, parent)
     val = examples_of(split.val, spec, spec.tasks, parent) if split.val else None
-    return Job(PolicyRecipe(model, config, start.tasks if start else ()), train, val)
+    return Job(PolicyRecipe(model, config, start.tasks if start else (), split), train, val)
 
 
 def _announce(spec: PolicySpec) -> None:

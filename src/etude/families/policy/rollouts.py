@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from etude.data.problems import counted
-from etude.families.policy.agent import PolicyAgent
+from etude.families.policy.agent import ChunkAgent, PolicyAgent, agent_of
 from etude.families.policy.config import PolicyEvaluation, PolicySpec
 from etude.families.policy.heads.config import RegressionConfig
+from etude.families.policy.interface import ChunkPolicy
 from etude.families.policy.model import Policy
 from etude.report.evaluation import Evaluation, Figure
 from etude.report.intervals import wilson
@@ -28,9 +29,9 @@ EPISODES = 50
 _VIDEOS = 4
 
 
-def play(policy: Policy, env: str, simulators: Simulators, video: bool) -> list[Episode]:
+def play(agent: ChunkAgent, env: str, simulators: Simulators, video: bool) -> list[Episode]:
     """Task by task, and without their observations."""
-    tasks, agent = simulators.tasks, PolicyAgent(policy)
+    tasks = simulators.tasks
     agent.check_tasks(tasks, f"The policy cannot do all of {env}.")
     played = rollout(simulators, agent, videos=_VIDEOS * video)
     episodes = [replace(episode, observations=[]) for episode in played]
@@ -41,7 +42,7 @@ def validate(policy: Policy, config: RolloutConfig) -> dict[str, Video | float]:
     """`score` chooses best/: the benchmark's own, else any success rate, else the return."""
     assert config.env
     simulators = Simulators(find_tasks(config.env), config.count, "validation", config)
-    episodes = play(policy, config.env, simulators, video=True)
+    episodes = play(PolicyAgent(policy), config.env, simulators, video=True)
     scores, video = {f.key: f.value for f in overall(episodes)}, _video(episodes)
     score = next(scores[key] for key in ("score", "success_rate", "return") if key in scores)
     # Between equal rates, the quicker policy wins.
@@ -49,11 +50,12 @@ def validate(policy: Policy, config: RolloutConfig) -> dict[str, Video | float]:
     return {**scores, **({"rollouts": video} if video else {})}
 
 
-def simulate(policy: Policy, options: PolicyEvaluation) -> Evaluation:
+def simulate(policy: ChunkPolicy, options: PolicyEvaluation) -> Evaluation:
     env, count = options.env, options.count or EPISODES
     assert env
     simulators = Simulators(find_tasks(env), count, "scoring", options, options.seed)
-    episodes = play(policy, env, simulators, bool(options.video))
+    agent = agent_of(policy)
+    episodes = play(agent, env, simulators, bool(options.video))
     if options.video and (video := _video(episodes)):
         video.save(options.video)
     elif options.video:
@@ -79,7 +81,7 @@ def simulate(policy: Policy, options: PolicyEvaluation) -> Evaluation:
         details |= unknown | {"tasks": {task: entry | unknown for task, entry in tasks.items()}}
     method = (
         f"{counted(len(episodes), 'episode')} of {env}, on layouts that no recording or "
-        f"validation uses, executing {counted(policy.execute, 'action')} of each chunk. "
+        f"validation uses, executing {counted(agent.execute or 0, 'action')} of each chunk. "
         "Intervals are Wilson's, at 95%."
     )
     return Evaluation(method, figures, details)

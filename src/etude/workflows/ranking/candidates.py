@@ -12,22 +12,26 @@ from etude.engine.checkpoints import checkpoint
 from etude.engine.checkpoints.record import Record
 from etude.engine.checkpoints.run_folder import CHECKPOINTS
 from etude.errors import ConfigError, DataError
-from etude.families.policy.agent import PolicyAgent
-from etude.families.policy.observations import keys_of
+from etude.families.policy.agent import ChunkAgent
 from etude.families.world.env import WorldModelEnv
+from etude.sim.env import Episode
 from etude.sim.keys import as_columns, take
 from etude.storage import models
 from etude.storage.home import expanded
+from etude.workflows.policies import is_external
 
 log = logging.getLogger(__name__)
 
 _RATE_TOLERANCE = 2e-3
 
 
-def find_policies(names: Sequence[str]) -> list[Path]:
+def find_policies(names: Sequence[str]) -> list[Path | str]:
     """Model folders, each once. A run stands for its checkpoints, the oldest first."""
-    folders: dict[Path, Path] = {}
+    folders: dict[Path | str, Path | str] = {}
     for name in names:
+        if is_external(name):
+            folders[name] = name
+            continue
         run = expanded(name)
         saved = checkpoint.newest_first(run if run.name == CHECKPOINTS else run / CHECKPOINTS)
         for folder in saved[::-1] or [models.find_model(name)]:
@@ -38,15 +42,24 @@ def find_policies(names: Sequence[str]) -> list[Path]:
     return list(folders.values())
 
 
-def check_policy(agent: PolicyAgent, folder: Path, env: WorldModelEnv, data: Dataset) -> None:
+def _tried_width(agent: ChunkAgent, env: WorldModelEnv) -> int:
+    """Another program's server does not say."""
+    first, rng = env.starts[0], np.random.default_rng(0)
+    episode = Episode(first.task, 0, 0, 0, rng, observations=[first.observation])
+    agent.reset([episode])
+    return agent.act([episode])[0].shape[1]
+
+
+def check_policy(agent: ChunkAgent, folder: Path | str, env: WorldModelEnv, data: Dataset) -> None:
     """Refuse a policy that cannot act in this world, which was read as `data` is."""
-    own, world, execute = agent.policy.spec, env.model.spec, agent.policy.execute
-    if world.actions.discrete or own.chunk.width != world.actions.size:
+    own, world, execute = agent.interface, env.model.spec, agent.execute or env.stride
+    width = own.action_width or _tried_width(agent, env)
+    if world.actions.discrete or width != world.actions.size:
         raise ConfigError(
-            f"The actions of {folder} are {own.chunk.width} wide, but the world model's "
+            f"The actions of {folder} are {width} wide, but the world model's "
             f"{data.action_key} is {world.actions}. Train both on the same robot's actions."
         )
-    record = Record.of_model(folder)
+    record = Record.of_model(folder) if isinstance(folder, Path) else None
     named = record and record.config.get("read", {}).get("action")
     if named and full_name(named, [data.action_key or ""]) != data.action_key:
         raise ConfigError(
@@ -68,7 +81,7 @@ def check_policy(agent: PolicyAgent, folder: Path, env: WorldModelEnv, data: Dat
     needed = " ".join(f"{flag} {' '.join(keys)}" for flag, keys in flags.items() if keys)
     remedy = f"To rank {folder}, train the world model with {needed}."
     columns = as_columns(first.observation)
-    sources = keys_of(own).match(columns, first.task.name, remedy, first.task.aliases)
+    sources = own.keys.match(columns, first.task.name, remedy, first.task.aliases)
     for key in own.state:
         if not all(np.isfinite(take(sources, s.observation)[key]).all() for s in env.starts):
             raise DataError(

@@ -9,7 +9,7 @@ from typing import Any
 from etude.data.corpus import Corpus
 from etude.engine.checkpoints.record import FACTS
 from etude.errors import ConfigError, DataError
-from etude.families.policy.agent import PolicyAgent
+from etude.families.policy.agent import ChunkAgent, agent_of
 from etude.families.policy.model import Policy
 from etude.families.policy.rollouts import check_environment
 from etude.families.world.env import WorldModelEnv
@@ -25,9 +25,11 @@ from etude.sim.simulators import Simulators
 from etude.sim.tasks import find_tasks
 from etude.storage.home import expanded
 from etude.storage.media import Picture, Video
+from etude.storage.remote import shown
 from etude.storage.settings import override, to_plain
 from etude.workflows.evaluation import evaluation_data
 from etude.workflows.loading import load_as
+from etude.workflows.policies import open_policy
 from etude.workflows.ranking.candidates import check_policy, find_policies
 from etude.workflows.ranking.config import RankConfig
 from etude.workflows.ranking.trust import policy_warnings, world_warnings
@@ -57,9 +59,9 @@ def rank(
 
     # Each policy is opened twice, so that only one is in memory.
     for folder in folders:
-        policy = load_as(Policy, folder, config.device)
-        check_policy(PolicyAgent(policy), folder, imagination, corpus.datasets[0])
-        if config.env:
+        policy = open_policy(folder, config.device)
+        check_policy(agent_of(policy), folder, imagination, corpus.datasets[0])
+        if config.env and isinstance(policy, Policy):
             check_environment(policy.spec, config.env, config)
     log.info("Checking the world model against its baselines")
     warnings = list(world_warnings(model, corpus))
@@ -67,13 +69,13 @@ def rank(
     ranked, videos = [], []
     for number, folder in enumerate(folders, 1):
         log.info(f"Rolling out {folder} ({number} of {len(folders)})")
-        policy = load_as(Policy, folder, config.device)
-        real = _play(simulators, PolicyAgent(policy), config.steps, config) if tasks else []
-        imagined = _play(imagination, PolicyAgent(policy, batch_invariant=False), steps, config)
+        policy = open_policy(folder, config.device)
+        real = _play(simulators, agent_of(policy), config.steps, config) if tasks else []
+        imagined = _play(imagination, agent_of(policy, batch_invariant=False), steps, config)
         warnings += policy_warnings(folder, imagined)
         rows = {"Real": real, "Imagined": imagined}
         videos.append({label: [e for e in row if e.frames] for label, row in rows.items()})
-        ranked.append(Ranked(str(folder), _rate(imagined), _rate(real) if real else None))
+        ranked.append(Ranked(shown(str(folder)), _rate(imagined), _rate(real) if real else None))
 
     method = _method(len(imagination.starts), steps, model, config)
     ranking = Ranking(out, str(model.source.folder), method, ranked, warnings)
@@ -116,9 +118,7 @@ def _imagination(
     return WorldModelEnv(model, starts, Sampler(temperature=config.temperature), config.seed, flip)
 
 
-def _play(
-    env: BatchEnv, agent: PolicyAgent, steps: int | None, config: RankConfig
-) -> list[Episode]:
+def _play(env: BatchEnv, agent: ChunkAgent, steps: int | None, config: RankConfig) -> list[Episode]:
     episodes = []
     for episode in rollout(env, agent, max_steps=steps, videos=config.clips):
         if episode.success is None:
@@ -148,10 +148,10 @@ def _media(
     ranking: Ranking, videos: Sequence[dict[str, list[Episode]]], config: RankConfig
 ) -> Iterator[tuple[int | None, Video | Picture]]:
     """Each policy's video, and then stills of the winner's first episode."""
-    shown = [{label: row for label, row in rows.items() if row} for rows in videos]
-    for index, rows in enumerate(shown):
+    filled = [{label: row for label, row in rows.items() if row} for rows in videos]
+    for index, rows in enumerate(filled):
         if rows:
             yield index, video_of(rows)
-    if rows := shown[ranking.order[0]]:
+    if rows := filled[ranking.order[0]]:
         comparable = rows if config.same_starts else {"Imagined": rows["Imagined"]}
         yield None, stills_of({label: row[0] for label, row in comparable.items()})

@@ -57,7 +57,7 @@ def world_warnings(model: WorldModel, corpus: Corpus) -> Iterator[str]:
         yield "The world model's success head does not beat always saying so. Train it for longer."
 
 
-def policy_warnings(folder: Path, episodes: Sequence[Episode]) -> Iterator[str]:
+def policy_warnings(folder: Path | str, episodes: Sequence[Episode]) -> Iterator[str]:
     share = np.mean([step.metrics["out_of_range"] for e in episodes for step in e.outcomes])
     if share > _MOST_OUT_OF_RANGE:
         yield (

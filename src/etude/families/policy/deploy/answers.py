@@ -1,51 +1,95 @@
 """What a server says: its greeting, and its reply to each request."""
 
+import math
 import time
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from etude.data.keys import full_name
-from etude.errors import DataError
-from etude.families.policy.config import PolicySpec
+from etude.errors import ConfigError, DataError, suggest
+from etude.families.policy import guards
 from etude.families.policy.deploy import messages
-from etude.families.policy.deploy.interface import describe, state_parts
+from etude.families.policy.deploy.clients import CLIENTS, Client, as_recorded
+from etude.families.policy.deploy.config import ServerConfig
 from etude.families.policy.model import Policy
-from etude.families.policy.observations import Seen, prompt_of
+from etude.families.policy.observations import Seen, numbers_at, prompt_of
+from etude.sim.keys import KeyMap
+from etude.storage.settings import to_plain
+
+_ANY = KeyMap((), {})
+_RENAME = "If the client has another name for it, serve with --rename THEIRS OURS."
 
 
-def greeting(policy: Policy) -> bytes:
-    return messages.pack(describe(policy))
+class Answers:
+    """Refuses at once a policy that cannot serve the client of `config`."""
 
+    def __init__(self, policy: Policy, config: ServerConfig) -> None:
+        self.policy, self.config, self.interface = policy, config, policy.interface
+        self.length = policy.spec.chunk.length
+        keys = [*self.interface.cameras, *self.interface.state]
+        self.sources: dict[str, str] = {}
+        for theirs, ours in config.rename.items():
+            if (found := _ANY.find(ours, keys)) is None:
+                raise ConfigError(f"--rename: the policy has no key {ours}. {suggest(ours, keys)}")
+            self.sources[found.keys[0]] = theirs
+        if config.client:
+            self._fit(CLIENTS[config.client], keys)
+        self.greeting = messages.pack(to_plain(replace(self.interface, action_horizon=self.length)))
 
-def reply(policy: Policy, request: bytes | str, generator: np.random.Generator) -> bytes:
-    """It depends on no earlier request, except through `generator` if the policy samples."""
-    began = time.perf_counter()
-    observation = _under_own_names(messages.unpack(request), policy.spec)
-    _check_steps(observation, policy.spec)
-    seen = Seen.of(observation, policy.spec)
-    [chunk] = policy.plan([[seen]], [prompt_of(observation)], [generator])
-    if not np.isfinite(chunk).all():
-        keys = ", ".join(policy.spec.state) or "the pictures"
-        raise DataError(f"The policy's actions are NaN. Check the size of the values in {keys}.")
-    timing = {"infer_ms": 1000 * (time.perf_counter() - began)}
-    return messages.pack({"actions": chunk, "server_timing": timing})
+    def reply(self, request: bytes | str, rng: np.random.Generator, is_first: bool) -> bytes:
+        """It depends on no earlier request, except through `rng` if the policy samples."""
+        began, values = time.perf_counter(), messages.unpack(request)
+        seen = self._seen(values)
+        if is_first and self.config.check_state:
+            guards.check_state(seen.state[-1], self.interface)
+        chunk, novelty = self.policy.infer([seen], prompt_of(values), rng)
+        if not np.isfinite(chunk).all():
+            keys = ", ".join(self.interface.state) or "the images"
+            raise DataError(
+                f"The policy's actions are NaN. Check the size of the values in {keys}."
+            )
+        reply = {"actions": chunk[: self.length], "novelty": novelty}
+        timing = {"infer_ms": 1000 * (time.perf_counter() - began)}
+        return messages.pack(reply | {"server_timing": timing})
 
+    def _seen(self, values: dict[str, Any]) -> Seen:
+        renamed = {}
+        for ours, theirs in self.sources.items():
+            if found := _ANY.find(theirs, values):
+                is_camera = ours in self.interface.cameras
+                renamed[ours] = values[found.keys[0]] if is_camera else numbers_at(found, values)
+        values = values | renamed
+        for key, shape in self.interface.cameras.items():
+            if (found := self.interface.keys.find(key, values)) is None:
+                has = ", ".join(list(values)[:8]) or "none"
+                raise DataError(f"The observation has no key {key!r}, only {has:.300}. {_RENAME}")
+            values[key] = as_recorded(values[found.keys[0]], key, shape)
+        return Seen.of(values, self.policy.spec, needs_history=True)
 
-def _under_own_names(values: Mapping[str, Any], spec: PolicySpec) -> dict[str, Any]:
-    """openpi's clients write `observation/state` or `state` for `observation.state`."""
-    own = [*spec.cameras, *(name for key in spec.state for name, _ in state_parts(key))]
-    plain = {key.replace("/", "."): key for key in own}
-    named = {plain.get(full_name(key.replace("/", "."), plain), key): key for key in values}
-    return {key: values[given] for key, given in named.items()} | {
-        key: values[key] for key in own if key in values
-    }
-
-
-def _check_steps(observation: Mapping[str, Any], spec: PolicySpec) -> None:
-    """Before any resizing, which would make gigabytes of a million tiny pictures."""
-    for key, value in observation.items():
-        is_video = isinstance(value, np.ndarray) and value.ndim == 4 and value.shape[-1] == 3
-        if is_video and value.dtype == np.uint8 and len(value) > spec.senses.history:
-            raise DataError(f"{key} has {len(value):,} steps. Give {spec.senses.history} at most.")
+    def _fit(self, client: Client, keys: list[str]) -> None:
+        own, horizon = self.interface, self.config.client_horizon or client.horizon
+        faults = {
+            f"It takes {horizon} actions from each chunk, and the policy's have {self.length}. "
+            "Train with longer chunks, or give the client a shorter horizon and name that in "
+            "--client-horizon.": horizon > self.length,
+            f"Its actions are {client.action_width} wide, and the policy's {own.action_width}.": (
+                client.action_width != own.action_width
+            ),
+            f"It runs at {client.fps} steps a second, and the demonstrations at {own.fps}.": (
+                client.fps and own.fps and not math.isclose(client.fps, own.fps, rel_tol=0.05)
+            ),
+            f"It sends one step, and the policy reads {own.history}. Train with "
+            "--senses.history 1.": own.history > 1,
+        }
+        for key in keys:
+            if (alias := _ANY.find(key, client.aliases)) and not own.keys.find(key, client.sends):
+                self.sources.setdefault(key, client.aliases[alias.keys[0]])
+        request = {k: np.ones(shape, np.uint8) for k, shape in client.sends.items()}
+        try:
+            self._seen({key: value[None] for key, value in request.items()})
+        except DataError as error:
+            faults[f"{str(error).removesuffix(_RENAME).strip()} {_RENAME}"] = True
+        if listed := "".join(f"\n  {fault}" for fault, holds in faults.items() if holds):
+            raise ConfigError(f"The policy does not fit --client {self.config.client}:{listed}")
+        self.length = horizon if client.is_exact else self.length

@@ -2,6 +2,7 @@
 
 import ipaddress
 from dataclasses import dataclass, field
+from typing import Literal
 
 from etude.errors import ConfigError
 from etude.storage.settings import Settings
@@ -23,11 +24,19 @@ class ServerConfig(Settings):
     """A larger request closes its connection."""
     seed: int = 0
     """For a policy that samples. Each connection draws from its own generator."""
+    client: Literal["aloha", "aloha-sim", "droid", "libero"] | None = None
+    """One of openpi's example clients. The policy is fitted to it, or refused at once."""
+    client_horizon: int | None = None
+    """How many actions of each chunk that client executes, if you changed its default."""
+    rename: dict[str, str] = field(default_factory=dict)
+    """Pairs of a client's key and the policy's, such as `cam_high top`."""
+    check_state: bool = True
+    """Refuse a connection's first state if it is far outside the demonstrations."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require("port", 0 <= self.port < 2**16, "from 0 to 65535")
-        self.require_positive("max_connections", "max_message_mb")
+        self.require_positive("max_connections", "max_message_mb", "client_horizon")
         self.require_not_negative("seed")
         key = self.api_key
         if key is not None and not (key and key.isascii() and key.isprintable() and " " not in key):

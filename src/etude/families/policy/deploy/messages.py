@@ -18,7 +18,9 @@ _DEEPEST = 8
 
 
 def pack(values: Mapping[str, Any]) -> bytes:
-    def array(value: np.ndarray) -> dict[bytes, Any]:
+    def array(value: np.ndarray | np.generic) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
         layout = {b"dtype": value.dtype.str, b"shape": value.shape}
         return {_ARRAY: True, b"data": value.tobytes()} | layout
 

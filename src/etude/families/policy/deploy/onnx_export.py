@@ -16,15 +16,16 @@ import torch
 from torch import Tensor, nn
 
 from etude.errors import ConfigError, RunError
-from etude.families.policy.deploy.interface import describe, state_parts
 from etude.families.policy.deploy.onnx_inputs import BATCH, TASK, add_front, network_inputs
 from etude.families.policy.deploy.probes import made_up_observations
+from etude.families.policy.deploy.state_keys import state_parts
 from etude.families.policy.model import Policy
 from etude.families.policy.observation_encoder import Inputs
 from etude.nn.sampling import Sampler
 from etude.storage import versions
 from etude.storage.atomic import staged
 from etude.storage.quoting import shareable
+from etude.storage.settings import to_plain
 
 FORMAT_VERSION = 1
 METADATA = "etude"
@@ -64,7 +65,7 @@ def export_onnx(policy: Policy, path: Path) -> Exported:
     greedy.sampler = Sampler()
     model = _network_graph(greedy)
     add_front(model, greedy.spec)
-    facts = {versions.KEY: FORMAT_VERSION} | shareable(describe(greedy))
+    facts = {versions.KEY: FORMAT_VERSION} | shareable(to_plain(greedy.interface))
     onnx.helper.set_model_props(model, {METADATA: json.dumps(facts)})
     onnx.checker.check_model(model)
     content = model.SerializeToString()

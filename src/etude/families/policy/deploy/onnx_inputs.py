@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from etude.data.pixels import FLIPPED_AXES
 from etude.families.policy.config import CameraSpec, PolicySpec
-from etude.families.policy.deploy.interface import state_parts
+from etude.families.policy.deploy.state_keys import state_parts
 
 TASK = "task"
 BATCH = "batch"

@@ -5,7 +5,7 @@ import torch
 
 from etude.data.frames import resize
 from etude.families.policy.config import PolicySpec
-from etude.families.policy.deploy.interface import state_parts
+from etude.families.policy.deploy.state_keys import state_parts
 from etude.families.policy.model import Policy
 
 

@@ -17,7 +17,7 @@ from websockets.protocol import State
 
 from etude.engine.signals import on_stop_signals
 from etude.errors import ConfigError, EtudeError
-from etude.families.policy.deploy import answers
+from etude.families.policy.deploy.answers import Answers
 from etude.families.policy.deploy.config import ServerConfig
 from etude.families.policy.model import Policy
 
@@ -37,7 +37,7 @@ class PolicyServer:
 
     def __init__(self, policy: Policy, config: ServerConfig) -> None:
         config.check_exposure()
-        self.policy, self.config = policy, config
+        self.answers, self.config = Answers(policy, config), config
         self._clients: set[ServerConnection] = set()
         self._strangers: list[ServerConnection] = []
         self._worker = ThreadPoolExecutor(max_workers=1)
@@ -124,15 +124,21 @@ class PolicyServer:
         loop, generator = asyncio.get_running_loop(), np.random.default_rng(self.config.seed)
         log.info("A client has connected from %s.", connection.remote_address[0])
         with suppress(ConnectionClosed):
-            await connection.send(answers.greeting(self.policy))
+            await connection.send(self.answers.greeting)
+            is_first = True
             async for request in connection:
-                answer = await loop.run_in_executor(self._worker, self._answer, request, generator)
+                answer = await loop.run_in_executor(
+                    self._worker, self._answer, request, generator, is_first
+                )
+                is_first &= isinstance(answer, str)
                 await connection.send(answer)
 
-    def _answer(self, request: bytes | str, generator: np.random.Generator) -> bytes | str:
+    def _answer(
+        self, request: bytes | str, generator: np.random.Generator, is_first: bool
+    ) -> bytes | str:
         """Text is an error, which the client raises."""
         try:
-            return answers.reply(self.policy, request, generator)
+            return self.answers.reply(request, generator, is_first)
         except EtudeError as error:
             return str(error).encode(errors="replace").decode()
         except Exception:
