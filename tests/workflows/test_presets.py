@@ -4,10 +4,12 @@ import sys
 
 import pytest
 
+from etude.cli.parsing import parse_given
 from etude.errors import ConfigError, EtudeError
+from etude.families.policy.config import PolicyConfig
 from etude.families.table import PRESETS
 from etude.storage.config_files import write_yaml
-from etude.storage.settings import override, to_plain
+from etude.storage.settings import Settings, override, to_plain
 from etude.workflows.presets import parent_config, resolve
 
 
@@ -82,6 +84,11 @@ def test_a_parent_shares_the_data_and_the_machine_but_not_the_budget():
     assert to_plain(parent_config(child)) == to_plain(
         override(resolve("tokenizer-tiny"), shared | expected)
     )
+
+
+def test_a_parts_name_chooses_its_architecture():
+    _, given = parse_given(Settings, [PolicyConfig], ["--senses.encoder", "resnet"], "etude train")
+    assert resolve("policy-small", given).senses.encoder.architecture == "resnet"
 
 
 def test_both_budgets_at_once_are_refused(tmp_path):

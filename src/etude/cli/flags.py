@@ -51,6 +51,8 @@ def flags_of(settings: Settings | type[Settings], prefix: str = "") -> Iterator[
             value = {} if value is None and get_origin(hint) is dict else value
             yield Flag(name, hint, kind, value)
             continue
+        if settings is kind and None not in choices:  # The part's own name takes an architecture.
+            yield Flag(name, str, kind)
         parts = dict.fromkeys(choices.values()) if settings is kind else [value] if value else []
         for part in parts:
             for flag in flags_of(part, f"{name}."):

@@ -190,7 +190,10 @@ def _merged(
         if name not in (names := [item.name for item in fields(kind)]):
             owner = f" for {values[kind.selector]}" if kind.selector in values else ""
             raise ConfigError(f"There is no setting {prefix}{head}{owner}. {suggest(name, names)}")
-        if variants(hints[name]) and values.get(name) and isinstance(change, Mapping | None):
+        choices = variants(hints[name])
+        if choices and None not in choices and isinstance(change, str):  # `--senses.encoder resnet`
+            change = {next(iter(choices.values())).selector: change}
+        if choices and values.get(name) and isinstance(change, Mapping | None):
             parts[name] = parts.get(name, {}) | dict(change or {})
         elif isinstance(change, bool) and "bool" not in str(hints[name]):
             # pydantic would take `true` for the number 1.
