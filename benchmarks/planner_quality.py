@@ -7,29 +7,47 @@ python benchmarks/planner_quality.py RUN PROBLEMS
 """
 
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
+import torch
 from planner_recheck import faults
 
 import etude
-from etude.families.planner.config import PlannerEvaluation
+from etude.families.planner.config import PlannerEvaluation, SamplerConfig
 from etude.families.planner.metrics import trial
 from etude.families.planner.problems import read_problems
 
-STEP = 2.5e-4
+RACED = 2
+"""Problems on which the two samplers are timed."""
+STEP = 5e-4
 """Of the recheck, as a share of the diagonal of the joints' limits."""
 
 
 def plans(model, scene, problems, samples):
-    space, outcomes = model.space(scene), Counter()
-    for seed, (start, goal) in enumerate(read_problems(problems, space)[0].double().numpy()):
+    checker, outcomes = model.checker(scene), Counter()
+    for seed, (start, goal) in enumerate(read_problems(problems, checker)[0].astype(float)):
         plan = model.plan(start, goal, scene, samples=samples, seed=seed)
         outcomes[plan.method or "unsolved"] += 1
         if plan.success:
-            broken = faults(plan, space.scene, start, goal, STEP * space.scene.span)
+            broken = faults(plan, checker.scene, start, goal, STEP * checker.scene.span)
             outcomes["failed the recheck"] += bool(broken)
     return ", ".join(f"{count} {name}" for name, count in outcomes.items())
+
+
+def samplers(model, scene, problems):
+    """The reference's as released: 30 passes, and 60 steps of guidance at the waypoints only."""
+    checker, found = model.checker(scene), []
+    problems = torch.from_numpy(read_problems(problems, checker)[0][:RACED])
+    for config in (SamplerConfig(), SamplerConfig(name="reference", points_between=0)):
+        began = time.process_time()
+        free = [
+            checker.is_free(model.sample(ends, checker, 100, config)).sum() for ends in problems
+        ]
+        seconds = (time.process_time() - began) / RACED
+        found.append(f"{config.name} {sum(free) / RACED:.0f} free in {seconds:.3g} s")
+    return ", ".join(found)
 
 
 def main(run, problems):
@@ -43,6 +61,7 @@ def main(run, problems):
         print(f"  Plans: {plans(model, scene, Path(problems), 100)}", flush=True)
     # With a single sample, repair and the fallback get work to do.
     print(f"  Plans from one sample: {plans(model, scene, Path(problems), 1)}")
+    print(f"  Samplers: {samplers(model, scene, Path(problems))}")
 
 
 if __name__ == "__main__":

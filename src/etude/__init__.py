@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from etude.engine.recipe import Recipe as Recipe
     from etude.errors import BadSampleError as BadSampleError
     from etude.errors import EtudeError as EtudeError
+    from etude.families.planner.collect import collect_trajectories as collect_trajectories
+    from etude.families.planner.planning import plan as plan
+    from etude.families.planner.scenes.files import load_scene as load_scene
     from etude.storage.media import Picture as Picture
     from etude.storage.media import Video as Video
     from etude.workflows.collecting import collect_episodes as collect_episodes
@@ -54,6 +57,9 @@ _HOMES = {
     "dream": "workflows.dreaming",
     "evaluate": "workflows.evaluation",
     "collect_episodes": "workflows.collecting",
+    "collect_trajectories": "families.planner.collect",
+    "load_scene": "families.planner.scenes.files",
+    "plan": "families.planner.planning",
     "inspect": "workflows.inspection",
     "load": "workflows.loading",
     "open_dataset": "data.formats",

@@ -3,7 +3,7 @@
 import json
 import math
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import yaml
 from tyro.constructors import PrimitiveConstructorSpec
@@ -13,6 +13,9 @@ from etude.data.read_config import ReadConfig
 from etude.errors import ConfigError, suggest
 from etude.storage import hub
 from etude.storage.settings import Settings, free, override
+
+if TYPE_CHECKING:
+    from etude.data.episode import Dataset
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +122,10 @@ class DataConfig(Settings):
 
     def location(self, source: str) -> str:
         return hub.at_revision(source, self.commits.get(source))
+
+    def examples_in(self, dataset: "Dataset", digests: list[str]) -> list[str]:
+        """A name for each episode. Those of one name are never on both sides of the split."""
+        return digests
 
     def settings_of(self, number: int) -> tuple[ReadConfig, PickConfig]:
         """How to read one of `data + val_data`, and what to pick from it."""

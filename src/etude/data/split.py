@@ -72,17 +72,18 @@ def open_split(
         uses: What the model reads. Faults in other keys stop nothing.
         skip_bad: Whether unreadable examples will be replaced.
     """
-    train, val, trained = [], [], []
+    train, val, trained, seen = [], [], [], set[str]()
     held_digests: list[dict[str, str]] = [{} for _ in (*config.data, *config.val_data)]
     fraction = 0 if config.val_data else config.val_fraction
     for number in [*_drawn(config), *range(len(config.data), len(held_digests))]:
         dataset, picked = _open(config, number, uses, skip_bad)
         digests, per_task = episode_digests(dataset), config.settings_of(number)[1].per_task
+        examples = config.examples_in(dataset, digests)
         if number < len(config.data):
             if config.split_by == "id":
                 is_held = held_by_id(list(units(dataset)), picked, fraction)
             else:
-                is_held = held_by_content(dataset, digests, picked, fraction)
+                is_held = held_by_content(dataset, examples, picked, fraction)
             held, kept = (
                 np.flatnonzero(is_held),
                 _first_per_task(dataset, picked & ~is_held, per_task),
@@ -90,12 +91,13 @@ def open_split(
             trims = config.settings_of(number)[1].trim_idle
             train.append(without_idle(subset(dataset, kept)) if trims else subset(dataset, kept))
             trained += [digests[place] for place in kept.tolist()]
+            seen.update(examples[place] for place in kept.tolist())
             if fraction and not len(held):
                 log.warning(f"{dataset.source} is too small to divide, so nothing is held out.")
             log.info(_summary(dataset, uses, f"{len(kept):,} to train on, {len(held):,} held out"))
         else:
             if not config.include_trained:
-                picked = _unseen(dataset, digests, picked, {*trained})
+                picked = _unseen(dataset, examples, picked, seen)
             held = _first_per_task(dataset, picked, per_task)
             log.info(_summary(dataset, uses, f"{len(held):,} to validate on"))
         held_digests[number] = {dataset[place].id: digests[place] for place in held.tolist()}

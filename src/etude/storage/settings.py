@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, fields
+from functools import cache
 from importlib.metadata import entry_points
 from types import UnionType
 from typing import Any, ClassVar, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -137,10 +138,18 @@ def from_plain(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
     import pydantic
 
     try:
-        return pydantic.TypeAdapter(kind).validate_python(_with_variants(kind, values, prefix))
+        return _adapter(kind).validate_python(_with_variants(kind, values, prefix))
     except pydantic.ValidationError as error:
         faults = (_explained(fault, kind, prefix) for fault in error.errors()[:5])
         raise ConfigError("\n".join(faults)) from None
+
+
+@cache
+def _adapter(kind: type) -> Any:
+    """Kept, since making one takes longer than planning a motion."""
+    import pydantic
+
+    return pydantic.TypeAdapter(kind)
 
 
 def _with_variants(kind: type[Settings], values: Mapping[str, Any], prefix: str) -> dict[str, Any]:

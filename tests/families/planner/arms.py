@@ -1,5 +1,8 @@
 """A user's arm with every kind of joint, and axes that are not z."""
 
+import numpy as np
+import trimesh
+
 URDF = """<?xml version="1.0" encoding="UTF-8"?>
 <robot name="crane">
   <link name="base"/>
@@ -56,3 +59,27 @@ def write_crane(folder, urdf=URDF, scene=SCENE):
     (folder / "crane.urdf").write_text(urdf)
     (folder / "yard.yaml").write_text(scene)
     return folder / "yard.yaml"
+
+
+WORKSHOP = """\
+robot:
+  urdf: crane.urdf
+  self_collision: [[mast, hook]]
+boxes:
+  - {center: [0.5, 0, 0.2], size: [0.1, 0.3, 0.4], quaternion: [0.2, 0.1, 0.3, 0.927]}
+cylinders:
+  - {center: [-0.5, 0.2, 0.4], radius: 0.08, height: 0.4, quaternion: [0.5, 0, 0, 0.866]}
+meshes:
+  - {file: wedge.stl, scale: 0.001, position: [0, -0.55, 0.3], quaternion: [0, 0.6, 0, 0.8]}
+points:
+  - {file: scan.npy, radius: 0.01, position: [0, 0.6, 0.5], quaternion: [0.6, 0, 0, 0.8]}
+"""
+
+
+def write_workshop(folder):
+    """The crane among every kind of obstacle, with no walls."""
+    write_crane(folder)
+    trimesh.creation.cone(100, 300, sections=5).export(folder / "wedge.stl")
+    np.save(folder / "scan.npy", np.random.default_rng(0).normal(0, [0.1, 0.05, 0.01], (500, 3)))
+    (folder / "workshop.yaml").write_text(WORKSHOP)
+    return folder / "workshop.yaml"

@@ -1,12 +1,14 @@
+import json
+
 import pytest
 
 import etude
+from benchmarks.planner_recheck import mbm_robot, mbm_scene
 from etude.cli.main import main
-from etude.families.planner.collect import collect_trajectories
 
 
 def trained(root, scene, count):
-    collect_trajectories(scene, root / "data", count, per_pair=2)
+    etude.collect_trajectories(scene, root / "data", count, per_pair=2)
     flags = ["--data", root / "data", "--out", root / "run", "--eval-every", 0, "--device", "cpu"]
     assert main(["train", "planner-tiny", *map(str, flags)]) == 0
     return root / "run"
@@ -26,3 +28,12 @@ def model(run):
 @pytest.fixture(scope="session")
 def panda(tmp_path_factory):
     return etude.load(trained(tmp_path_factory.mktemp("panda"), "panda-spheres", 4), "cpu")
+
+
+@pytest.fixture(scope="session")
+def mbm(shared):
+    """The last valid problem of each robot and scenario, with its scene."""
+    robots = json.loads((shared / "scenes/mbm/robots.json").read_text())
+    problems = json.loads((shared / "scenes/mbm/public.json").read_text())["problems"]
+    last = {(p["robot"], p["scenario"]): p for p in problems if p["valid"]}
+    return [(p, mbm_scene(p, mbm_robot(robots[p["robot"]]))) for p in last.values()]

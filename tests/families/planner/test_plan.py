@@ -39,7 +39,7 @@ def walls(*gaps):
 )
 def test_every_solvable_problem_is_solved_and_passes_a_recheck(request, fixture, name, count):
     model, scene = request.getfixturevalue(fixture), load_scene(name)
-    for start, goal in draw_problems(model.space(scene), count, seed=1).double().numpy():
+    for start, goal in draw_problems(model.checker(scene), count, seed=1).astype(float):
         plan = model.plan(start, goal, name, samples=8)
         assert plan.success
         assert faults(plan, scene, start, goal, step=4e-3) == []
@@ -61,10 +61,7 @@ def test_each_method_is_named_and_can_be_turned_off(model):
 
 
 def test_a_path_that_no_spline_follows_keeps_its_corners(model, monkeypatch):
-    def straight(space, spline, paths, rng):
-        return spline.line(paths[0][0], paths[0][-1])[None]
-
-    monkeypatch.setattr("etude.families.planner.rescue.smooth", straight)
+    monkeypatch.setattr("etude.families.planner.planning.shorten", lambda *_: None)
     plan = model.plan(START, GOAL, scene := walls(0.8, -0.8), samples=1, repair=False)
     assert plan.method == "fallback"
     assert faults(plan, scene, START, GOAL) == []
@@ -88,15 +85,27 @@ def test_a_seed_decides_the_plan_and_leaves_the_global_generator_alone(model):
         assert np.array_equal(first, model.plan(START, GOAL, samples=8).samples)
 
 
-def test_timing_uses_the_velocity_limits_in_full(model):
-    scene = replace(model.scene, limits=Limits(velocity=(0.5, 3.0)))
-    plan = model.plan(START, GOAL, scene, samples=8)
-    speeds = np.diff(plan.positions, axis=0) / np.diff(plan.times)[:, None]
-    assert abs(speeds[:, 0]).max() == pytest.approx(0.5)
-    slopes = np.gradient(plan.positions, plan.times, axis=0)
-    np.testing.assert_allclose(plan.velocities[1:-1], slopes[1:-1], atol=1e-9)
-    assert model.plan(START, GOAL, scene, samples=8, duration=60).duration == pytest.approx(60)
-    assert model.plan(START, START, samples=1).path_length == 0
+def test_a_goal_that_is_the_start_stays_still(model):
+    for plan in (model.plan(START, START, samples=1), etude.plan(START, START, "simple2d")):
+        assert (plan.success, plan.path_length) == (True, 0)
+
+
+def test_tensors_of_any_kind_are_taken(model):
+    ends = torch.tensor([[-0.875, -0.875], [0.875, 0.875]])
+    expected = model.plan(*ends.tolist(), samples=4).positions
+    for given in (ends.bfloat16(), ends.clone().requires_grad_(), [list(end) for end in ends]):
+        assert np.array_equal(model.plan(*given, samples=4).positions, expected)
+
+
+def test_a_model_takes_a_pose_in_a_scene_that_it_never_saw(panda):
+    post = {"center": [0.5, 0, 0.3], "radius": 0.04, "height": 0.6}
+    scene = etude.load_scene({"robot": "panda", "cylinders": [post]})
+    goal = {"position": [0.4, 0.4, 0.2], "quaternion": [1, 0, 0, 0]}
+    plan = panda.plan(start := [-0.9, 0, 0, -2, 0, 2, 0], goal, scene, samples=9)
+    assert len(plan.samples) == 9
+    assert faults(plan, scene, start, plan.ends[1], step=1e-2) == []
+    pose = panda.robot.pose(plan.positions[-1], "ee_link")
+    np.testing.assert_allclose(pose, np.c_[np.diag([1, -1, -1]), goal["position"]], atol=1e-3)
 
 
 def test_a_start_on_a_limit_is_kept_exactly(model):
@@ -131,7 +140,7 @@ def test_costs_that_autograd_trips_over(model, sampler):
     with torch.inference_mode():
         within = samples(low)
     assert np.array_equal(within, samples(low))
-    assert np.array_equal(samples(lambda q: (0 * low(q)).sqrt()), samples(None))
+    assert np.array_equal(samples(lambda q: (0 * low(q)).sqrt()), samples(lambda q: 0 * low(q)))
     weight = torch.ones((), requires_grad=True)
     for cost in (lambda q: low(q.detach()), lambda q: weight * low(q.detach())):
         with pytest.raises(ConfigError, match="computed from its argument"):
@@ -178,7 +187,7 @@ def test_a_pose_takes_the_arrays_that_a_plan_gives(panda):
         ("--start 0 0 --goal 0 0 --scene panda-spheres", "has 7 joints"),
         ("--start 0 0 --goal 0 0 --scene dense", "Did you mean dense2d"),
         ("--start 0 0 --goal 0 0 --scene ~draft.yaml", "Cannot read ~draft.yaml"),
-        ("--start 0 0 --goal 0 0 --out plan.txt", ".json or .csv"),
+        ("--start 0 0 --goal 0 0 --out plan.txt", ".json or .csv or .yaml"),
     ],
 )
 def test_a_wrong_problem_is_refused_by_name(run, cli, flags, message):
@@ -206,7 +215,7 @@ def test_the_command_writes_json_csv_and_a_picture(run, model, cli, tmp_path):
     files = ["--out", tmp_path / "plan.csv", "--picture", tmp_path / "plan.png"]
     ends = ["--start", "[-0.9,", "-0.9]", "--goal", "0.9,0.9"]
     printed = json.loads(cli("plan", run, *ends, *files, "--json", "--device", "cpu").out)
-    assert printed.items() >= model.plan(START, GOAL).as_json().items()
+    assert printed.items() >= model.plan(START, GOAL).to_dict().items()
     header, *rows = csv.reader((tmp_path / "plan.csv").read_text().splitlines())
     assert header == ["time", "x", "y", "x_velocity", "y_velocity"]
     table = np.c_[printed["times"], printed["positions"], printed["velocities"]]
@@ -216,7 +225,7 @@ def test_the_command_writes_json_csv_and_a_picture(run, model, cli, tmp_path):
 
 
 def test_no_solution_is_reported_as_such(run, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("etude.families.planner.rescue._ITERATIONS", (10, 10))
+    monkeypatch.setattr("etude.families.planner.classical.ITERATIONS", 100)
     write_scene(tmp_path / "shut.yaml", walls(1.08))
     flags = ["--scene", tmp_path / "shut.yaml", "--out", tmp_path / "plan.json", "--samples", 4]
     outcome = cli("plan", run, *ENDS, *flags, "--json")

@@ -19,7 +19,7 @@ from etude.families.planner.config import (
     SamplerConfig,
 )
 from etude.families.planner.diffusion import Schedule, betas_of, pin
-from etude.families.planner.geometry.space import space_of
+from etude.families.planner.geometry.checker import checker_of
 from etude.families.planner.importers import renamed
 from etude.families.planner.model import Planner
 from etude.families.planner.recipe import PlannerRecipe
@@ -143,15 +143,15 @@ def test_base_has_the_references_weights(shared, key, scene, depth, millions):
 
 def test_costs_guidance_and_metrics_are_the_references(shared):
     golden = load_file(shared / "golden/mpd_guidance.safetensors")
-    denoiser, space = base(width=8, depth=1).denoiser, space_of(load_scene("simple2d-extra"))
+    denoiser, checker = base(width=8, depth=1).denoiser, checker_of(load_scene("simple2d-extra"))
     denoiser.normalizer.fit([torch.stack([golden["in.mins"], golden["in.maxs"]]).numpy()])
-    guide = reference.ReferenceGuide(denoiser, space, SamplerConfig(points_between=0))
+    guide = reference.ReferenceGuide(denoiser, checker, SamplerConfig(points_between=0))
     states = golden["in.trajectories"]
     for name, cost in guide.costs(states).items():
         close(cost, golden[f"cost.{name}"], 1e-5)
     close(guide.step(golden["in.normalised"]), golden["out.step"], 1e-5)
 
-    free, intensity = reference.loose_check(space, states[..., :2])
+    free, intensity = reference.loose_check(checker, states[..., :2])
     assert free.tolist() == golden["metric.free"].bool().tolist()
     close(intensity.mean(), golden["metric.intensity"], 1e-5)
     close(length_of(states[..., :2]), golden["metric.path_length"], 1e-5)
@@ -164,7 +164,7 @@ def test_the_reference_sampler_feels_what_lies_between_waypoints():
     states = torch.tensor([[0.18, -0.72, 0, 0]]).repeat(1, 24, 1)
     states[0, 12:, 0] = 0.66  # One jump, across a disc.
     costs = [
-        reference.ReferenceGuide(model.denoiser, model.space(), config).costs(states)["obstacles"]
+        reference.ReferenceGuide(model.denoiser, model.checker(), config).costs(states)["obstacles"]
         for config in (SamplerConfig(points_between=0), SamplerConfig())
     ]
     assert costs[1] > costs[0] + 0.04
@@ -175,5 +175,5 @@ def test_the_reference_sampler_makes_30_passes_and_60_steps(imported, monkeypatc
     monkeypatch.setattr(reference.ReferenceGuide, "step", lambda *a: calls.append(1) or step(*a))
     imported.denoiser.network.register_forward_hook(lambda *_: calls.append(0))
     ends = torch.tensor([[-0.7, -0.7], [0.8, 0.0]])
-    imported.sample(ends, imported.space(), 1, SamplerConfig(name="reference"))
+    imported.sample(ends, imported.checker(), 1, SamplerConfig(name="reference"))
     assert (calls.count(0), calls.count(1)) == (30, 60)

@@ -2,15 +2,17 @@ import json
 import math
 from pathlib import Path
 
+import numpy as np
 import pybullet_data
 import pytest
 
 from etude.errors import EtudeError
 from etude.families.planner.paths import REFERENCE_SCENES
 from etude.families.planner.scenes.files import load_scene, write_scene
-from tests.families.planner.arms import SCENE, URDF, write_crane
+from tests.families.planner.arms import SCENE, URDF, write_crane, write_workshop
 
-ROOM = "workspace: {min: [0, 0], max: [4, 2]}\n"
+ARM = "robot: panda\n"
+WALLS = "workspace: {min: [0, 0], max: [4, 2]}\n"
 
 
 @pytest.mark.parametrize(("theirs", "ours"), REFERENCE_SCENES.items())
@@ -36,6 +38,35 @@ def test_a_written_scene_needs_no_other_file(tmp_path):
     assert (copy.lower, copy.velocity) == ((-math.pi, -1.5, 0, -3), (1, 0.5, 0.2, 3))
 
 
+def test_meshes_and_points_are_written_into_the_scene(tmp_path):
+    scene = load_scene(write_workshop(tmp_path))
+    (alone := tmp_path / "alone").mkdir()
+    write_scene(alone / "copy.yaml", scene)
+    assert load_scene(alone / "copy.yaml") == scene
+
+
+def test_a_depth_image_is_a_cloud_without_its_missing_pixels():
+    image = np.arange(24.0).reshape(2, 4, 3)
+    image[0, 1] = np.nan
+    listed = np.delete(image.reshape(-1, 3), 1, axis=0).tolist()
+    base = load_scene("panda-spheres")
+    assert load_scene({"extends": base, "points": image}) == load_scene(
+        {"extends": "panda-spheres", "points": listed}
+    )
+
+
+@pytest.mark.parametrize(
+    "obstacles",
+    [
+        {"points": np.broadcast_to(np.float32(1), (1_000_001, 3))},
+        {"spheres": [{"center": [1, 1, 1], "radius": 0.1}] * 10**6},
+    ],
+)
+def test_too_many_obstacles_are_refused(obstacles):
+    with pytest.raises(EtudeError, match="the limit is"):
+        load_scene({"robot": "panda"} | obstacles)
+
+
 def test_a_scene_extends_another(tmp_path):
     text = (
         "extends: dense2d\nlimits: {velocity: [2, 3]}\nboxes:\n- {center: [0, 0], size: [1e-1, 1]}"
@@ -59,17 +90,26 @@ def test_a_published_urdf_takes_spheres_from_a_file(tmp_path):
     ("text", "message"),
     [
         ("spheres: []", "no workspace"),
-        (ROOM + "sphere: []", "Did you mean spheres"),
-        (ROOM + "spheres: [{center: [1, 1, 1], radius: 1}]", "needs 2 numbers"),
-        (ROOM + "spheres: [{center: [1, .nan], radius: 1}]", "finite"),
-        (ROOM + "spheres: [{center: [1, 1], radius: -1}]", "radius must be above 0"),
-        (ROOM + "boxes: [{center: [1, 1], size: [1, 1], rounding: 0.6}]", "from 0 to 0.5"),
-        (ROOM + "boxes: [{center: [1, 1]}]", "boxes.0.size"),
-        (ROOM + "limits: {velocity: [1, 0]}", "y needs"),
-        (ROOM + "robot: ur5", "robot must be"),
-        (ROOM + "robot: {tip: hand}", "robot.urdf, which is not given"),
-        (ROOM + "robot: panda", "3 numbers"),
-        (ROOM + "format_version: 2", "Upgrade"),
+        (WALLS + "sphere: []", "Did you mean spheres"),
+        (WALLS + "spheres: [{center: [1, 1, 1], radius: 1}]", "needs 2 numbers"),
+        (WALLS + "spheres: [{center: [1, .nan], radius: 1}]", "finite"),
+        (WALLS + "spheres: [{center: [1, 1], radius: -1}]", "radius must be above 0"),
+        (WALLS + "boxes: [{center: [1, 1], size: [1, 1], rounding: 0.6}]", "from 0 to 0.5"),
+        (WALLS + "boxes: [{center: [1, 1]}]", "boxes.0.size"),
+        (WALLS + "limits: {velocity: [1, 0]}", "y needs"),
+        (WALLS + "robot: ur5", "robot must be"),
+        (WALLS + "robot: {tip: hand}", "robot.urdf, which is not given"),
+        (WALLS + "robot: panda", "3 numbers"),
+        (WALLS + "format_version: 2", "Upgrade"),
+        (WALLS + "boxes: [{center: [1, 1], size: [1, 1], quaternion: [1, 0, 0, 0]}]", "about z"),
+        (WALLS + "limits: {acceleration: [1, 0]}", "acceleration must be above 0"),
+        (ARM + "boxes: [{center: [1, 1, 1], size: [1, 1, 1], quaternion: [0, 0, 0, 0]}]", "of 0"),
+        (ARM + "cylinders: [{center: [1, 1, 1], radius: 1, height: 0}]", "height must be above"),
+        (ARM + "meshes: [{file: bin.stl}]", r"no file .*bin\.stl"),
+        (ARM + "meshes: [scene.yaml]", "cannot be read"),
+        (ARM + "points: scan.npy", r"scan\.npy"),
+        (ARM + "points: [[1, 2], [3, 4]]", "rows of 3 numbers"),
+        (ARM + "held: {link: hand, spheres: [{center: [0, 0, 0], radius: 1}]}", "no link hand"),
         ("extends: scene.yaml", "extends itself"),
         ("workspace: {min: [0, 0], max: [0, 1]}", "larger max"),
     ],
@@ -83,12 +123,16 @@ def test_a_wrong_scene_is_explained(tmp_path, text, message):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('<sphere radius="0.05"/>', '<mesh filename="boom.stl"/>', "boom .* no sphere"),
+        ('<sphere radius="0.05"/>', '<mesh filename="boom.stl"/>', "boom.stl, which is missing"),
+        ('<sphere radius="0.05"/>', '<capsule radius="0.05"/>', "capsule"),
+        ('<sphere radius="0.05"/>', '<box size="90 90 300"/>', "boom: .* millimetres"),
+        ('<child link="bracket"/>', '<child link="hook"/>', "same name or child"),
+        ('<axis xyz="0 1 0"/>', '<axis xyz="0 1 0"/><mimic joint="slew"/>', "luff mimics slew"),
+        ("  self_c", "  locked: {luff: 2}\n  self_c", "luff cannot be locked at 2"),
         ('xyz="0.2 0 0"', 'xyz="0,2 0 0"', "decimal points"),
         ('xyz="0.2 0 0"', 'xyz="${length} 0 0"', "xacro"),
         ("</robot>", "", "not valid XML"),
         ('type="prismatic"', 'type="floating"', "extend must be"),
-        ('<parent link="rod"/>', '<parent link="mast"/>', "side branch"),
         ('<parent link="base"/>', '<parent link="hook"/>', "loop"),
         ('velocity="0.5"', "", "luff needs"),
         ("[[mast, hook]]", "[[mast, hok]]", "Did you mean hook"),

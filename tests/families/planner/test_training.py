@@ -59,7 +59,7 @@ def test_ends_are_at_physical_rest_and_reversal_negates_velocities(run):
     denoiser, seen = recipe.model.denoiser, []
     denoiser.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     recipe(batch, "main", 0)
-    recipe.model.sample(batch[0, [0, -1], :2], recipe.model.space(), 2)
+    recipe.model.sample(batch[0, [0, -1], :2], recipe.model.checker(), 2)
     for noisy in seen:
         assert denoiser.restore(noisy)[:, [0, -1], 2:].abs().max() < 1e-6
 
@@ -78,6 +78,28 @@ def test_no_start_and_goal_is_on_both_sides_of_the_split(run):
     )
     assert len(val) > len(set(val)) > 3
     assert not set(train) & set(val)
+
+
+def test_episodes_with_the_same_ends_stay_on_one_side(tmp_path):
+    for number in range(12):
+        path = np.linspace([-0.9, -0.9], [number // 3 / 9, -0.9], 9)
+        path[4, 1] += number / 500
+        (folder := tmp_path / f"episode_{number}").mkdir()
+        np.save(folder / "state.npy", path)
+        np.save(folder / "actions.npy", np.gradient(path, axis=0))
+    config = override(resolve("planner-tiny"), {"data": [str(tmp_path)], "val_fraction": 0.5})
+    split = open_split(config, ("state",))
+    train, val = (
+        {episode["state"][-1][0] for episode in corpus.datasets[0]}
+        for corpus in (split.train, split.val)
+    )
+    assert (len(train), len(val), train & val) == (2, 2, set())
+
+
+def test_data_in_other_units_is_refused(cli, tmp_path):
+    np.save(tmp_path / "degrees.npy", np.linspace([[-50, -50], [50, -50]], [0, 9], 9, axis=1))
+    flags = ["--data", tmp_path / "degrees.npy", "--scene", "simple2d", "--val-fraction", 0]
+    assert "radians" in cli("train", "planner-tiny", *flags, "--out", tmp_path / "run").err
 
 
 def test_early_stopping_counts_validations_and_ends_the_run(run, cli, tmp_path):

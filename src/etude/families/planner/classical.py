@@ -1,162 +1,101 @@
-"""RRT-Connect (Kuffner and LaValle 2000) and smoothing, for many problems in step.
+"""Planning without a model: RRT-Connect finds a way, and optimisation makes it short and smooth.
 
-One search alone would spend its time in Python. Hundreds share each call of the checker.
+Paths are float32 (waypoints, dof), and proved free along their straight segments.
 """
 
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
+
 import numpy as np
-import torch
-from torch import Tensor
 
+from etude.families.planner.bspline import BSpline
 from etude.families.planner.config import GuidanceConfig
-from etude.families.planner.geometry.space import Space
+from etude.families.planner.geometry.checker import CELLS, Checker
 from etude.families.planner.guidance import Guide
-from etude.families.planner.splines import Spline, evenly_spaced
+from etude.families.planner.kernels import rrt
+from etude.families.planner.kernels.lanes import WIDTH
 
-_STEP = 0.08
+Stages = Sequence[tuple[GuidanceConfig, int]]
+"""Kinds of guidance, each with its number of steps."""
+
+ITERATIONS = 200_000
+
+_STEP = 0.1
 """The longest new edge, as a share of the diagonal of the limits."""
-_PIECES = 6
-"""A tree grows towards the other by as many of this many equal pieces as are free."""
-_TRIES_FOR_FREE, _MOST_TRIES = 192, 16
-_CORNERS = 48
-_SHORTCUTS = 12
-"""Few enough to leave some detours, which a model needs when obstacles are added."""
-_SMOOTHING = [
-    (GuidanceConfig(probes=48, smoothness=0.5, tension=0.3), 10),
-    (GuidanceConfig(probes=48, smoothness=0.3, tension=0.05), 8),
-    (GuidanceConfig(probes=64, smoothness=0.1, tension=0.0), 6),
+_NODES = 2**15
+_AT_ONCE = 500
+"""Iterations, during which Ctrl-C must wait."""
+_SHORTENING: Stages = [
+    (GuidanceConfig(probes=32, longest_step=0.02, smoothness=1, tension=30), 16),
+    (GuidanceConfig(probes=64, longest_step=0.005, smoothness=1, tension=10), 6),
 ]
-
-
-class _Trees:
-    """One tree for each search, all from the starts or all from the goals."""
-
-    def __init__(self, roots: np.ndarray) -> None:
-        self.nodes = roots[:, None].copy()
-        self.parents = np.full((len(roots), 1), -1)
-        self.sizes = np.ones(len(roots), int)
-
-    def nearest(self, trees: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A node of each tree, as its number and its position."""
-        offsets = self.nodes[trees, : self.sizes[trees].max()] - targets[:, None]
-        numbers = np.einsum("tnd,tnd->tn", offsets, offsets).argmin(axis=1)
-        return numbers, self.nodes[trees, numbers]
-
-    def add(self, trees: np.ndarray, parents: np.ndarray, nodes: np.ndarray) -> None:
-        if self.sizes.max() == (room := self.nodes.shape[1]):
-            self.nodes = np.pad(self.nodes, [(0, 0), (0, room), (0, 0)], constant_values=np.inf)
-            self.parents = np.pad(self.parents, [(0, 0), (0, room)])
-        self.nodes[trees, self.sizes[trees]] = nodes
-        self.parents[trees, self.sizes[trees]] = parents
-        self.sizes[trees] += 1
-
-    def branch(self, tree: int) -> np.ndarray:
-        """From the newest node to the root."""
-        numbers = [self.sizes[tree] - 1]
-        while (parent := self.parents[tree, numbers[-1]]) >= 0:
-            numbers.append(parent)
-        return self.nodes[tree, numbers]
+_REPAIRS: Stages = [
+    (GuidanceConfig(probes=probes, longest_step=0.005, margin_scale=scale, smoothness=0.03), 6)
+    for probes, scale in [(96, 1), (192, 0.5), (192, 0.25)]
+]
+"""A gap that is too narrow for the whole margin may take a part of it."""
 
 
 def rrt_connect(
-    space: Space,
-    starts: Tensor,
-    goals: Tensor,
-    rng: np.random.Generator,
-    *,
-    margin: float = 0.0,
-    graze: float = 0.0,
-    iterations: int = 1000,
-    enough: int | None = None,
-) -> dict[int, Tensor]:
-    """The corners of a free path, (corners, dof), for each row that was solved.
+    checker: Checker, ends: np.ndarray, rng: np.random.Generator, iterations: int | None = None
+) -> np.ndarray | None:
+    """The corners of a path from the first of `ends` to any of the others."""
+    scene, ends = checker.scene, np.ascontiguousarray(ends, np.float32)
+    trees, path, increments = _scratch(scene.dof, threading.get_ident())
+    low, high = np.array([scene.lower, scene.upper])
+    for joint in scene.wraps:
+        low[joint] = max(ends[:, joint].min() - np.pi, checker.limits[0, joint])
+        high[joint] = min(ends[:, joint].max() + np.pi, checker.limits[1, joint])
+    sampling = np.array([low, high - low, rng.random(scene.dof), increments])
+    # Each obstacle slows every check, so a hopeless search among thousands gives up sooner.
+    iterations = iterations or ITERATIONS * 100 // max(len(checker.world.shapes), 100)
+    world, step, margin = checker.world, _STEP * scene.span, checker.margin
+    for done in range(0, iterations, _AT_ONCE):
+        roots, some = ends[:0] if done else ends, min(iterations - done, _AT_ONCE)
+        if count := rrt.rrt_connect(world, roots, sampling, step, some, margin, trees, CELLS, path):
+            return path[:count].copy()
+    return None
 
-    Args:
-        graze: As for `Space.is_free`.
-        enough: Stop when this many are solved. By default all.
-    """
-    lower, upper = space.lower.numpy(), space.upper.numpy()
-    step, pieces = _STEP * space.scene.span, np.linspace(0, 1, _PIECES + 1, dtype=np.float32)
-    forward, backward = _Trees(starts.numpy()), _Trees(goals.numpy())
-    searching = np.arange(len(starts))
-    paths: dict[int, Tensor] = {}
 
-    def are_free(first: np.ndarray, last: np.ndarray) -> np.ndarray:
-        edges = np.stack([first, (first + last) / 2, last], axis=1)
-        return space.is_free(torch.from_numpy(edges), margin, graze).numpy()
+def shorten(checker: Checker, spline: BSpline, path: np.ndarray) -> np.ndarray | None:
+    """The waypoints of a taut spline that takes the same way round the obstacles."""
+    points = spline.fit(path)[None]
+    for config, steps in _SHORTENING:
+        points = Guide(checker, spline, config)(points, steps)
+    found = free_waypoints(checker, spline, points)
+    found = found if len(found) else repair(checker, spline, points)
+    return found[0] if len(found) else None
 
-    for iteration in range(iterations):
-        if len(paths) >= (enough or len(starts)):
+
+def repair(checker: Checker, spline: BSpline, points: np.ndarray, rounds: int = 1) -> np.ndarray:
+    """The waypoints of those splines, (n, points, dof), that careful guidance sets free first."""
+    for config, steps in _REPAIRS:
+        points = Guide(checker, spline, config)(points, rounds * steps)
+        if len(found := free_waypoints(checker, spline, points)):
             break
-        growing, other = (backward, forward) if iteration % 2 else (forward, backward)
-        # The last searches are stuck in corners, so each gets several tries, some of them shorter.
-        tries = min(max(_TRIES_FOR_FREE // len(searching), 1), _MOST_TRIES)
-        trees, steps = np.tile(searching, tries), np.geomspace(step, step / 4, tries, dtype="f4")
-        targets = rng.uniform(lower, upper, (len(trees), len(lower))).astype(np.float32)
-        parents, near = growing.nearest(trees, targets)
-        distances = np.linalg.norm(targets - near, axis=1).clip(min=1e-20)
-        shares = (steps.repeat(len(searching)) / distances).clip(max=1)
-        new = near + (targets - near) * shares[:, None]
-        free = np.flatnonzero(are_free(near, new))
-        trees, first = np.unique(trees[free], return_index=True)
-        if len(trees) == 0:
-            continue
-        growing.add(trees, parents[free[first]], new := new[free[first]])
-
-        parents, near = other.nearest(trees, new)
-        stops = near[:, None] * (1 - pieces[:, None]) + new[:, None] * pieces[:, None]
-        # Nothing beyond the first stop that collides is worth proving.
-        clear = space.clearance(torch.from_numpy(stops[:, 1:]), margin).numpy() > margin
-        clear = np.logical_and.accumulate(clear, axis=1)
-        clear[clear.copy()] = are_free(stops[:, :-1][clear], stops[:, 1:][clear])
-        reached = clear.cumprod(axis=1).sum(axis=1)
-        moved = np.flatnonzero(reached)
-        other.add(trees[moved], parents[moved], stops[moved, reached[moved]])
-        for tree in trees[reached == _PIECES].tolist():
-            corners = np.concatenate([forward.branch(tree)[::-1], backward.branch(tree)[1:]])
-            paths[tree] = torch.from_numpy(corners)
-        searching = np.setdiff1d(searching, trees[reached == _PIECES], assume_unique=True)
-    return dict(sorted(paths.items()))
+    return found
 
 
-def draft_graze(space: Space, margin: float) -> float:
-    """No sphere's center enters an obstacle, so that smoothing pushes it out on the right side."""
-    return margin + float(space.robot.radii.min())
+def free_waypoints(checker: Checker, spline: BSpline, points: np.ndarray) -> np.ndarray:
+    # Rounding can carry a path that runs along a limit just past it.
+    paths = np.minimum(np.maximum(spline.basis @ points, checker.limits[0]), checker.limits[1])
+    paths[:, :: spline.horizon - 1] = points[:, :: spline.points - 1]
+    return paths[checker.is_free(paths)]
 
 
-def smooth(space: Space, spline: Spline, paths: list[Tensor], rng: np.random.Generator) -> Tensor:
-    """Control points near some paths' corners, but shorter and rounded. They need checking."""
-    most = max(map(len, paths))
-    padded = torch.stack([path[torch.arange(most).clamp(max=len(path) - 1)] for path in paths])
-    shortened = _cut_short(space, evenly_spaced(padded, _CORNERS), rng)
-    fitting = spline.fitting(np.linspace(0, 1, 2 * spline.horizon))
-    for config, steps in _SMOOTHING:
-        points = fitting @ evenly_spaced(shortened, fitting.shape[1])
-        points[:, [0, -1]] = padded[:, [0, -1]]
-        points = Guide(space, spline, config)(points, steps)
-        shortened = spline.waypoints(points)
-    return points
-
-
-def prune(space: Space, corners: Tensor) -> Tensor:
-    """One path without the corners that it can go straight past."""
-    kept = [0]
-    while (here := kept[-1]) < len(corners) - 1:
-        ahead = corners[here + 1 :]
-        free = space.is_free(torch.stack([corners[here].expand_as(ahead), ahead], dim=1))
-        kept.append(here + 1 + max(free.nonzero()[:, 0].tolist(), default=0))
-    return corners[kept]
-
-
-def _cut_short(space: Space, paths: Tensor, rng: np.random.Generator) -> Tensor:
-    rows, places = torch.arange(len(paths)), torch.arange(paths.shape[1])
-    margin = space.scene.aimed_clearance / 2
-    for _ in range(_SHORTCUTS):
-        drawn = np.sort(rng.integers(paths.shape[1], size=(2, len(paths))), axis=0)
-        first, last = torch.from_numpy(drawn)
-        a, b = paths[rows, first, None], paths[rows, last, None]
-        edges = torch.lerp(a, b, torch.linspace(0, 1, 5)[:, None])
-        free = space.is_free(edges, margin, draft_graze(space, margin))
-        share = (places - first[:, None]) / (last - first).clamp(min=1)[:, None]
-        replaced = free[:, None] & (share > 0) & (places < last[:, None])
-        paths = torch.where(replaced[..., None], torch.lerp(a, b, share[..., None]), paths)
-    return paths
+@lru_cache(maxsize=16)
+def _scratch(dof: int, thread: int) -> tuple[rrt.Trees, np.ndarray, np.ndarray]:
+    """Each thread has its own, since a search spans several calls of the kernel."""
+    trees = rrt.Trees(
+        nodes=np.empty((2, _NODES // WIDTH, dof, WIDTH), np.float32),
+        parents=np.empty((2, _NODES), np.int64),
+        steps=np.empty((2, _NODES), np.float32),
+        sizes=np.empty(2, np.int64),
+        edge=np.empty((2, dof), np.float32),
+        nearest=np.empty((2, WIDTH), np.float32),
+    )
+    ratio = 2.0  # Becomes the golden ratio of this many dimensions (Roberts 2018).
+    for _ in range(30):
+        ratio = (1 + ratio) ** (1 / (dof + 1))
+    return trees, np.empty((2 * _NODES, dof), np.float32), ratio ** -np.arange(1, dof + 1)

@@ -1,7 +1,7 @@
 """The planner's settings and presets."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
 
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
 from etude.errors import ConfigError
@@ -9,6 +9,9 @@ from etude.families.family import EvaluationOptions, Preset, PresetConfig
 from etude.families.planner.scenes.files import BUILT_IN
 from etude.families.planner.scenes.spec import Scene
 from etude.storage.settings import Settings
+
+if TYPE_CHECKING:
+    from etude.data.episode import Dataset
 
 GROUPS = 8
 """Of the U-Net's group normalisation."""
@@ -77,7 +80,7 @@ class GuidanceConfig(Settings):
     """One step of the few-step sampler's guidance."""
 
     probes: int = 40
-    """Points along the path at which collisions are felt. They shift at each step."""
+    """Points along the path at which collisions are checked. They shift at each step."""
     margin_scale: float = 1.0
     """The clearance to aim for, as a multiple of the scene's margin."""
     longest_step: float = 0.02
@@ -89,7 +92,8 @@ class GuidanceConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("probes", "longest_step")
+        self.require("probes", 0 < self.probes <= 4096, "from 1 to 4,096")
+        self.require_positive("longest_step")
         self.require_not_negative("margin_scale", "smoothness", "tension")
 
 
@@ -106,7 +110,7 @@ class SamplerConfig(Settings):
     steps_between: int = 1
     """Few-step: steps of guidance after each pass but the first and the last."""
     steps_after: int = 16
-    """Few-step: steps of guidance after the last pass."""
+    """Few-step: the most steps of guidance after the last pass. A free sample stops early."""
     temperature: float = 3.0
     """Few-step: the first noise is scaled by 1 for the first sample, rising to this for the last.
     Higher gives more varied, longer samples."""
@@ -116,7 +120,7 @@ class SamplerConfig(Settings):
     smoothness_weight: float = 1e-7
     """Reference: weight of the smoothness cost."""
     points_between: int = 1
-    """Reference: points between two waypoints at which collisions are also felt."""
+    """Reference: points between two waypoints at which collisions also cost."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -127,26 +131,64 @@ class SamplerConfig(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlanConfig(Settings):
-    """How one problem is solved."""
+class SearchConfig(Settings):
+    """How one problem is solved, with or without a model."""
+
+    searches: int = 3
+    """How many times to search with RRT-Connect, unless a path is nearly straight. More give
+    shorter paths."""
+    optimize: bool = True
+    """Shorten and smooth the path, and move it away from obstacles. Without, the first free path
+    is returned, which is quickest."""
+    duration: float = 0.0
+    """Take at least so many seconds. By default as few as the limits allow."""
+    seed: int = 0
+    """Decides the searches and the samples."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("searches", 0 < self.searches <= 1000, "from 1 to 1,000")
+        self.require("seed", 0 <= self.seed < 2**63, "0 or more, and below 2^63")
+        self.require("duration", 0 <= self.duration <= 1e6, "from 0 to 1,000,000")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanConfig(SearchConfig):
+    """How a model solves one problem."""
 
     samples: int = 100
-    """How many trajectories to draw."""
+    """How many trajectories the model draws."""
     repair: bool = True
     """If none is free, optimise the near misses further."""
     fallback: bool = True
     """If there is still none, search with RRT-Connect."""
-    duration: float = 0.0
-    """Take at least so many seconds. By default as few as the velocity limits allow."""
-    seed: int = 0
-    """Decides the samples."""
     sampler: SamplerConfig = SamplerConfig()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require("samples", 0 < self.samples <= 100_000, "from 1 to 100,000")
-        self.require("seed", 0 <= self.seed < 2**63, "0 or more, and below 2^63")
-        self.require_not_negative("duration")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectConfig(Settings):
+    """Which trajectories are collected."""
+
+    count: int = 4000
+    """How many pairs of a start and a goal."""
+    per_pair: int = 3
+    """How many paths to search for between each."""
+    clutter: bool = False
+    """For an arm: add new random shelves, tables and bins for each pair, and put the goal among
+    them. A model then learns the arm, and not one scene."""
+    seed: int = 0
+    """Decides the pairs and the paths."""
+    processes: int | None = None
+    """By default one for each core. The result is the same."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("count", "per_pair", "processes")
+        self.require_not_negative("seed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,6 +224,12 @@ class PlannerConfig(PresetConfig):
         super().__post_init__()
         self.require("sub_paths", 0 <= self.sub_paths <= 1, "from 0 to 1")
         _check_fit(self.path, self.network, self.diffusion)
+
+    def examples_in(self, dataset: "Dataset", digests: list[str]) -> list[str]:
+        """Two paths between the same start and goal answer one problem."""
+        from etude.families.planner.paths import problem_names
+
+        return problem_names(dataset, digests)
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -252,6 +300,11 @@ _SMALL = PlannerConfig(
     ema=EmaConfig(decay=0.995),
     validation=ValidationConfig(patience=3),
 )
+# Narrow, so that it costs less than the guidance that it saves. A stretch of a path would end
+# where no furniture is.
+_ARM = replace(
+    _SMALL, steps=4000, val_fraction=0.02, network=NetworkConfig(width=128, depth=2), sub_paths=0.0
+)
 _BASE = PlannerConfig(
     steps=500_000,
     batch_size=128,
@@ -274,5 +327,6 @@ _BASE = PlannerConfig(
 PRESETS = {
     "planner-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
     "planner-small": Preset("Ten minutes on a CPU. An MLP over splines.", _SMALL),
+    "planner-arm": Preset("Minutes on a CPU, on --clutter data. For any scene of one arm.", _ARM),
     "planner-base": Preset("Motion Planning Diffusion's temporal U-Net, for GPUs.", _BASE),
 }

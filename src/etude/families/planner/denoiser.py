@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from etude.data.normalizer import Normalizer
+from etude.families.planner.bspline import eased
 from etude.families.planner.config import PlannerSpec
 from etude.families.planner.diffusion import Schedule, pin
 from etude.families.planner.mlp import WaveMlp
-from etude.families.planner.splines import eased, spline_of, velocities_of
+from etude.families.planner.splines import spline_of, velocities_of
 from etude.families.planner.unet import TemporalUnet
 
 

@@ -28,7 +28,7 @@ class PlannerFamily(Family[PlannerConfig, PlannerSpec, "Planner"]):
     def check(self, config: PlannerConfig, split: "Split", origin: Origin) -> None:
         from etude.families.planner.recipe import check
 
-        check(config, split)
+        check(config, split, resuming=origin.checkpoint is not None)
 
     def job(self, config: PlannerConfig, split: "Split", origin: Origin) -> Job:
         from etude.families.planner.recipe import job

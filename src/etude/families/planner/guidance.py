@@ -1,119 +1,114 @@
-"""Moving splines downhill on their costs: smoothness, the user's own, obstacles and limits.
-
-The obstacle cost needs neither autograd nor a weight. Each probed point takes the step that would
-just clear its contacts if they were flat (Polyak 1969), across the path and not along it (Ratliff
-et al. 2009), and each control point takes the average step of the points that it moves.
-"""
+"""Moving splines downhill on their costs: smoothness, length, the user's own, and obstacles."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from etude.errors import ConfigError
+from etude.families.planner.bspline import BSpline
 from etude.families.planner.config import GuidanceConfig
-from etude.families.planner.geometry.space import Space
-from etude.families.planner.splines import Spline
+from etude.families.planner.geometry.checker import Checker
+from etude.families.planner.kernels.guide import Scratch, Steps, guide
+from etude.families.planner.kernels.lanes import WIDTH
 
-Cost = Callable[[Tensor], Tensor]
-"""From positions, (n, waypoints, dof) on the CPU, to a differentiable cost for each, (n,)."""
+Descent = Callable[[np.ndarray, float], np.ndarray]
+"""From control points and the longest step to their moves."""
 
 _GOLDEN = 0.618034
 """Shifting the probes by this at each step leaves no stretch of the path unvisited for long."""
-_INERTIA = 0.1
-"""Keeps a control point that barely moves a contact from following it all the way."""
+_SHIFTS = 13
+_LOOKAHEAD = 0.25
+"""As a share of what the longest step would be in space."""
+_TAPER = 0.02
+"""The share of the joints' span within which a path gains the margin that its end lacks."""
+_MOST_CONSTRAINTS = 2**14
 
 
 class Guide:
     def __init__(
-        self, space: Space, spline: Spline, config: GuidanceConfig, cost: Cost | None = None
+        self,
+        checker: Checker,
+        spline: BSpline,
+        config: GuidanceConfig,
+        descent: Descent | None = None,
     ) -> None:
-        self.space, self.spline, self.config, self.cost = space, spline, config, cost
-        self.margin = config.margin_scale * space.scene.aimed_clearance
-        self.longest = config.longest_step * space.scene.span
-        self.relax = _relaxation(spline, config.smoothness, config.tension)
-        self.lower, self.upper = space.lower[:, None, None], space.upper[:, None, None]
-        self.taken = 0
-
-    def __call__(self, points: Tensor, steps: int) -> Tensor:
-        """Control points, (n, points, dof), after some steps. The first and the last stay."""
-        moving = points.permute(2, 1, 0).contiguous()
-        for _ in range(steps):
-            moving = self.relax @ moving
-            if self.cost:
-                moving[:, 1:-1] += self._down_own_cost(moving)[:, 1:-1]
-            moving[:, 1:-1] += self._out_of_collision(moving)[:, 1:-1]
-            # A spline stays within the hull of its control points, and so within the limits.
-            moving.clamp_(self.lower, self.upper)
-            self.taken += 1
-        return moving.permute(2, 1, 0)
-
-    def _out_of_collision(self, points: Tensor) -> Tensor:
-        weights, slopes = _probes(self.spline, self.config.probes, self.taken % 64)
-        probes, along = weights @ points, slopes @ points
-        depth, push = self.space.intrusion(probes.flatten(1), self.margin)
-        depth, push = depth.view(probes.shape[1:]), push.view(probes.shape)
-        push -= along * (_dot(push, along) / _dot(along, along).clamp(min=1e-20))
-        strength = _dot(push, push).sqrt().clamp(min=1e-15)
-        moves = push * ((depth / strength).clamp(max=self.longest) / strength)
-        return weights.T @ moves / (weights.T @ depth.sign() + _INERTIA)
-
-    def _down_own_cost(self, points: Tensor) -> Tensor:
-        assert self.cost is not None
-        with torch.enable_grad():
-            points = points.clone().requires_grad_()
-            total = own_cost(self.cost, self.spline.waypoints(points.permute(2, 1, 0))).sum()
-            gradient = gradient_of(total, points)
-        return -gradient * (self.longest / _dot(gradient, gradient).sqrt()).clamp(max=1)
-
-
-def own_cost(cost: Cost, positions: Tensor) -> Tensor:
-    values = cost(positions)
-    if not isinstance(values, Tensor) or values.shape != (len(positions),):
-        shape = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
-        raise ConfigError(
-            f"cost must return a tensor with one value for each of its {len(positions)} "
-            f"trajectories, not {shape}."
+        self.checker, self.spline, self.descent, self.taken = checker, spline, descent, 0
+        scene = checker.scene
+        margin = config.margin_scale * scene.aimed_clearance
+        self.steps = Steps(
+            *_maps(spline, config.probes, config.smoothness, config.tension),
+            limits=checker.limits,
+            margin=float(margin),
+            lookahead=_LOOKAHEAD * config.longest_step * scene.size,
+            longest=config.longest_step * scene.span,
+            taper=margin / (_TAPER * scene.span),
+            difference=10 * checker.touch,
+            settles=not config.tension,
         )
-    return values
+
+    def __call__(self, points: np.ndarray, steps: int) -> np.ndarray:
+        """Control points, (n, points, dof), with the same two ends, after some steps."""
+        count, dof = points.shape[1:]
+        padded = np.zeros((len(points), dof, _whole_lanes(count)), np.float32)
+        moving = padded[..., :count].mT
+        moving[:] = points
+        end_gaps = self.checker.clearance(points[0, :: count - 1], self.steps.margin)
+        end_gaps, scratch = np.ascontiguousarray(end_gaps), _scratch(*padded.shape[1:])
+        at_once = 1 if self.descent else max(steps, 1)
+        for first in range(self.taken, self.taken + steps, at_once):
+            if self.descent:
+                moving[:, 1:-1] += self.descent(moving, self.steps.longest)[:, 1:-1]
+            guide(self.checker.world, padded, end_gaps, first, first + at_once, self.steps, scratch)
+        self.taken += steps
+        return moving
 
 
-def gradient_of(cost: Tensor, inputs: Tensor) -> Tensor:
-    """Zero where it is not finite, as a user's square root at 0 makes it."""
-    if cost.requires_grad:
-        [gradient] = torch.autograd.grad(cost, inputs, retain_graph=True, allow_unused=True)
-        if gradient is not None:
-            return gradient.nan_to_num(0, 0, 0)
-    raise ConfigError("cost must be computed from its argument, by torch's functions.")
+def _whole_lanes(count: int) -> int:
+    return -(-count // WIDTH) * WIDTH
 
 
-def _dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(dim=0)
-
-
-@lru_cache(maxsize=512)
-def _probes(spline: Spline, count: int, step: int) -> tuple[Tensor, Tensor]:
-    """Maps from control points to points between the waypoints, and to the directions there."""
-    # Evenly along the path, on the same straight segments that are checked in the end.
-    reached = (spline.basis @ spline.places).numpy()
-    phases = (np.arange(count) + (0.5 + step * _GOLDEN) % 1) / count
-    places = torch.from_numpy(np.interp(phases, reached, np.arange(spline.horizon))).float()
-    below = places.long().clamp(max=spline.horizon - 2)
-    slopes = spline.basis[below + 1] - spline.basis[below]
-    return spline.basis[below] + (places - below)[:, None] * slopes, slopes
+@cache
+def _scratch(dof: int, points: int) -> Scratch:
+    shapes = [(dof, points), (2, dof, WIDTH), (_MOST_CONSTRAINTS, 5 + dof), (1, 4, WIDTH)]
+    return Scratch(*(np.zeros(shape, np.float32) for shape in shapes))
 
 
 @lru_cache(maxsize=32)
-def _relaxation(spline: Spline, smoothness: float, tension: float) -> Tensor:
+def _maps(
+    spline: BSpline, probes: int, smoothness: float, tension: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The arrays that `Steps` begins with."""
+    relax, probes = _relaxation(spline, smoothness, tension), _whole_lanes(probes)
+    # Evenly along the path, on the same straight segments that are checked in the end.
+    phases = (np.arange(probes) + (0.5 + np.arange(_SHIFTS)[:, None] * _GOLDEN) % 1) / probes
+    indices = np.interp(phases, spline.basis @ spline.places, np.arange(spline.horizon))
+    below = indices.astype(int).clip(max=spline.horizon - 2)
+    slopes = spline.basis[below + 1] - spline.basis[below]
+    weights = spline.basis[below] + (indices - below)[..., None] * slopes
+    responses = weights[..., 1:-1] @ relax[:, 1:-1].T
+    stiffness = np.stack([(weights * responses).sum(axis=2), abs(responses).max(axis=2)], axis=2)
+
+    def table(values: np.ndarray, columns: int = 0) -> np.ndarray:
+        padding = [(0, 0)] * (values.ndim - 1) + [(0, columns)]
+        return np.ascontiguousarray(np.pad(values, padding), np.float32)
+
+    spare = _whole_lanes(spline.points) - spline.points
+    return (
+        table(relax.T, spare),
+        table(np.stack([weights, slopes], axis=1).mT),
+        table(np.stack([weights, responses], axis=2), spare),
+        table(stiffness + 1e-9),
+    )
+
+
+def _relaxation(spline: BSpline, smoothness: float, tension: float) -> np.ndarray:
     """One implicit gradient step on squared accelerations and squared speeds, as a matrix."""
-    identity, places = np.eye(spline.points), spline.places.double().numpy()
-    spacing = np.diff(places)[:, None] / np.diff(places).max()
+    identity = np.eye(spline.points)
+    spacing = np.diff(spline.places)[:, None] / np.diff(spline.places).max()
     speeds = np.diff(identity, axis=0) / spacing
     turns = np.diff(speeds, axis=0)
     system = identity + smoothness * turns.T @ turns + tension * speeds.T @ (spacing * speeds)
     system[[0, -1]] = identity[[0, -1]]
     step = np.linalg.inv(system)
     step[[0, -1]] = identity[[0, -1]]
-    return torch.tensor(step, dtype=torch.float32)
+    return step

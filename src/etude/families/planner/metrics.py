@@ -13,7 +13,7 @@ from etude.data.problems import counted
 from etude.errors import ConfigError
 from etude.families.planner.config import PlannerEvaluation, SamplerConfig
 from etude.families.planner.diffusion import pin
-from etude.families.planner.geometry.space import Space
+from etude.families.planner.geometry.checker import Checker
 from etude.families.planner.guidance import Guide
 from etude.families.planner.model import Planner
 from etude.families.planner.paths import ends_of
@@ -35,35 +35,38 @@ def evaluate(model: Planner, corpus: Corpus, options: PlannerEvaluation) -> Eval
         raise ConfigError("--problems needs the --scene to solve them in.")
     _check_seed(options)
     ends = ends_of(corpus.datasets, model.scene)
-    ends = ends[spread(len(ends), options.count or _PROBLEMS)]
-    return score(model, model.space(), ends, "from the data", options.seed)
+    ends = ends[spread(len(ends), options.count or _PROBLEMS)].numpy()
+    return score(model, model.checker(), ends, "from the data", options.seed)
 
 
 def trial(model: Planner, options: PlannerEvaluation) -> Evaluation:
     _check_seed(options)
-    space, count = model.space(options.scene), options.count
+    checker, count = model.checker(options.scene), options.count
     if not options.problems:
-        ends = draw_problems(space, count or _PROBLEMS, options.seed)
-        return score(model, space, ends, "drawn at random, all solvable", options.seed)
-    ends, marks = read_problems(expanded(options.problems), space)
+        ends = draw_problems(checker, count or _PROBLEMS, options.seed)
+        return score(model, checker, ends, "drawn at random, all solvable", options.seed)
+    ends, marks = read_problems(expanded(options.problems), checker)
     return score(
-        model, space, ends[:count], f"from {options.problems}", options.seed, marks[:count]
+        model, checker, ends[:count], f"from {options.problems}", options.seed, marks[:count]
     )
 
 
 @torch.no_grad()
 def score(
     model: Planner,
-    space: Space,
-    problems: Tensor,
+    checker: Checker,
+    problems: np.ndarray,
     origin: str,
     seed: int,
     marks: Sequence[bool | None] = (),
 ) -> Evaluation:
     """`marks` say which problems count as blocked, instead of whether the straight line is."""
-    rows = [_solve(model, space, ends, seed * 2**20 + n) for n, ends in enumerate(problems)]
+    rows = [
+        _solve(model, checker, torch.from_numpy(ends), seed * 2**20 + n)
+        for n, ends in enumerate(problems)
+    ]
     values = {key: np.array([row[key] for row in rows]) for key in rows[0]}
-    blocked = (~space.is_free(problems)).numpy()
+    blocked = ~checker.is_free(problems)
     for number, mark in enumerate(marks):
         blocked[number] = blocked[number] if mark is None else mark
 
@@ -90,23 +93,23 @@ def score(
         alone("seconds_per_problem", "Time to sample and check", "s"),
     ]
     method = (
-        f"{counted(len(rows), 'problem')} in {space.scene.name}, {origin}. Success is one free "
+        f"{counted(len(rows), 'problem')} in {checker.scene.name}, {origin}. Success is one free "
         f"sample in {SAMPLES} by the strict check, with no repair and no fallback."
     )
     return Evaluation(method, figures, {"problems": len(rows), "blocked": int(blocked.sum())})
 
 
-def _solve(model: Planner, space: Space, ends: Tensor, seed: int) -> dict[str, float]:
+def _solve(model: Planner, checker: Checker, ends: Tensor, seed: int) -> dict[str, float]:
     config, began = SamplerConfig(), time.perf_counter()
-    samples = model.sample(ends, space, SAMPLES, config, seed)
-    free = samples[space.is_free(samples)]
+    samples = model.sample(ends, checker, SAMPLES, config, seed)
+    free = samples[checker.is_free(samples)]
     seconds = time.perf_counter() - began
 
-    guide = Guide(space, model.denoiser.spline, config.guidance)
+    guide = Guide(checker, model.denoiser.spline.bspline, config.guidance)
     lines = sample_without_model(guide, ends, config, SAMPLES, torch.Generator().manual_seed(seed))
-    lines = pin(lines.clamp(space.lower, space.upper), ends)
-    plain = model.sample(ends, space, SAMPLES, SamplerConfig(guided=False), seed)
-    passed, intensity = loose_check(space, samples)
+    lines = pin(lines.clamp(*torch.from_numpy(checker.limits)), ends)
+    plain = model.sample(ends, checker, SAMPLES, SamplerConfig(guided=False), seed)
+    passed, intensity = loose_check(checker, samples)
     row = {
         "seconds_per_problem": seconds,
         "success_rate_loose": float(passed.any()),
@@ -115,8 +118,8 @@ def _solve(model: Planner, space: Space, ends: Tensor, seed: int) -> dict[str, f
     }
     for suffix, paths in {
         "": free,
-        "_unguided": plain[space.is_free(plain)],
-        "_straight_line": lines[space.is_free(lines)],
+        "_unguided": plain[checker.is_free(plain)],
+        "_straight_line": lines[checker.is_free(lines)],
     }.items():
         row[f"success{suffix}"] = float(len(paths) > 0)
         row[f"free_fraction{suffix}"] = len(paths) / SAMPLES

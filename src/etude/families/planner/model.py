@@ -1,7 +1,7 @@
 """A trained planner."""
 
 import logging
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,25 +12,32 @@ from torch import Tensor
 from etude.data.problems import counted
 from etude.errors import ConfigError
 from etude.families.model import Model
-from etude.families.planner import rescue
-from etude.families.planner.config import PlanConfig, PlannerSpec, SamplerConfig
+from etude.families.planner.classical import repair, shorten
+from etude.families.planner.config import PathConfig, PlanConfig, PlannerSpec, SamplerConfig
+from etude.families.planner.costs import Cost, descent_on, own_cost
 from etude.families.planner.denoiser import Denoiser
 from etude.families.planner.diffusion import pin
-from etude.families.planner.geometry.robots import Arm, PointMass
-from etude.families.planner.geometry.space import Space, space_of
-from etude.families.planner.guidance import Cost, Guide
-from etude.families.planner.plans import Method, Plan, best_of
-from etude.families.planner.problems import checked_ends
+from etude.families.planner.geometry.checker import Checker, checker_of
+from etude.families.planner.geometry.robots import Kinematics
+from etude.families.planner.guidance import Guide
+from etude.families.planner.planning import search
+from etude.families.planner.plans import Method, Plan
+from etude.families.planner.problems import Goal, Problem
 from etude.families.planner.reference import ReferenceGuide, sample_reference
 from etude.families.planner.sampler import sample_few_step
-from etude.families.planner.scenes.files import load_scene
+from etude.families.planner.scenes.files import SceneLike, load_scene
 from etude.families.planner.scenes.spec import Scene
+from etude.families.planner.splines import length_of, roughness_of
 from etude.nn.precision import plain_float32
-from etude.storage.settings import override, to_plain
+from etude.storage.settings import override
 
 log = logging.getLogger(__name__)
 
 _CPU = torch.device("cpu")
+_GOALS = 4
+"""The samples are shared out among so many of the configurations that reach a pose."""
+_SHORTENED = 3
+_NEAR_MISSES, _REPAIR_ROUNDS = 16, 3
 
 
 class Planner(Model):
@@ -49,49 +56,76 @@ class Planner(Model):
         return self.spec.scene
 
     @property
-    def robot(self) -> Arm | PointMass:
-        return space_of(self.scene).robot
+    def robot(self) -> Kinematics:
+        return Kinematics(checker_of(self.scene).chain)
 
     def plan(
         self,
         start: ArrayLike,
-        goal: ArrayLike,
-        scene: str | Path | Scene | None = None,
+        goal: Goal,
+        scene: SceneLike | None = None,
         *,
         cost: Cost | None = None,
         **options: Any,
     ) -> Plan:
-        """The shortest and smoothest free trajectory found, timed within the velocity limits.
+        """The shortest and smoothest free trajectory found, timed within the limits.
 
         Args:
-            start: Joint positions, (dof,).
-            scene: A built-in name or a YAML file. By default the one that it was trained in.
+            start, goal: As for `etude.plan`.
+            scene: Likewise. By default the one that it was trained in.
             cost: Of your own, to steer the samples by and to choose among them.
             options: The fields of `PlanConfig`, such as `fallback=False` or `seed=1`.
         """
-        config, space = override(PlanConfig(), to_plain(options)), self.space(scene)
-        exact = checked_ends(space, start, goal)
-        ends, spline = torch.from_numpy(exact).float(), self.denoiser.spline
+        config, checker = override(PlanConfig(), options), self.checker(scene)
+        rng = np.random.default_rng(config.seed)
+        problem = Problem.of(checker, start, goal, rng)
+        goals = problem.goals[: min(_GOALS, config.samples)]
         with torch.no_grad(), plain_float32(_CPU):
-            samples = self.sample(ends, space, config.samples, config.sampler, config.seed, cost)
-            free = space.is_free(samples)
-            method: Method = "learned"
-            found = samples[free]
-            if config.fallback and torch.equal(*ends):
-                method, found = "fallback", ends[None]  # Stay still.
-            if len(found) == 0 and config.repair:
-                points = self.denoiser.fitting @ samples
-                method, found = "repaired", rescue.repair(space, spline, points)
-            if len(found) == 0 and config.fallback:
-                rng = np.random.default_rng(config.seed)
-                method, found = "fallback", rescue.search(space, spline, ends, rng)
-            tried = {"samples": samples.numpy(), "free": free.numpy()}
-            if len(found) == 0:
-                return Plan.failed(space.scene, exact, **tried)
-            return Plan.along(best_of(found, cost), method, space, exact, config.duration, **tried)
+            groups = []
+            for number, end in enumerate(goals):
+                ends = torch.tensor(np.stack([problem.start, end]), dtype=torch.float32)
+                count = len(range(number, config.samples, len(goals)))
+                groups.append(self.sample(ends, checker, count, config.sampler, config.seed, cost))
+            samples = torch.cat(groups).numpy()
+            free = checker.is_free(samples)
+            for method, paths in self._candidates(problem, config, groups, free, cost, rng):
+                if (plan := Plan.along(paths, method, problem, config, samples, free)).success:
+                    break
+        return plan
 
-    def space(self, scene: str | Path | Scene | None = None) -> Space:
-        """The geometry of a scene that this model can plan in."""
+    def _candidates(
+        self,
+        problem: Problem,
+        config: PlanConfig,
+        groups: list[Tensor],
+        free: np.ndarray,
+        cost: Cost | None,
+        rng: np.random.Generator,
+    ) -> Iterator[tuple[Method, list[np.ndarray]]]:
+        """Each method's free paths, the best first. A method runs only if those before it fail."""
+        checker, spline = problem.checker, self.denoiser.spline.bspline
+
+        def best(paths: np.ndarray) -> list[np.ndarray]:
+            ranked = _ranked(list(paths), cost)
+            if cost or not config.optimize:  # Shortening would undo what the cost has done.
+                return ranked
+            taut = (shorten(checker, spline, path) for path in ranked[:_SHORTENED])
+            return _ranked([path for path in taut if path is not None] + ranked)
+
+        if not (config.fallback and np.array_equal(problem.start, problem.goals[0])):
+            yield "learned", best(torch.cat(groups).numpy()[free])
+            for samples in groups if config.repair else []:
+                depths = -checker.clearance(samples.numpy(), 0).sum(axis=1)
+                points = (self.denoiser.fitting @ samples[depths.argsort()[:_NEAR_MISSES]]).numpy()
+                points[:, [0, -1]] = samples[0, [0, -1]].numpy()
+                yield "repaired", best(repair(checker, spline, points, _REPAIR_ROUNDS))
+        if config.fallback:
+            paths = search(problem, config, rng)
+            smooth = [path for path in paths if len(path) == PathConfig.horizon]
+            yield "fallback", _ranked(smooth, cost) + paths
+
+    def checker(self, scene: SceneLike | None = None) -> Checker:
+        """The collision checker of a scene that this model can plan in."""
         scene = self.scene if scene is None else load_scene(scene)
         if scene.dof != self.scene.dof:
             raise ConfigError(
@@ -99,16 +133,16 @@ class Planner(Model):
                 f"trained in {self.scene.name}, with {self.scene.dof}. Choose another scene or "
                 "model."
             )
-        if scene.robot.joints != self.scene.robot.joints:
-            log.warning(f"{scene.name} has another robot than the one that the model learned.")
-        return space_of(scene)
+        if scene.joint_names != self.scene.joint_names:
+            log.info(f"The model learned another robot than {scene.name}'s, so it may not help.")
+        return checker_of(scene)
 
     @torch.inference_mode(False)  # Guidance may need autograd, whatever mode the caller is in.
     @torch.no_grad()
     def sample(
         self,
         ends: Tensor,
-        space: Space,
+        checker: Checker,
         count: int,
         config: SamplerConfig = SamplerConfig(),  # noqa: B008
         seed: int = 0,
@@ -123,9 +157,21 @@ class Planner(Model):
 
         with plain_float32(self.device), plain_float32(_CPU):
             if config.name == "reference":
-                paths = sample_reference(ReferenceGuide(denoiser, space, config, cost), ends, draw)
+                paths = sample_reference(
+                    ReferenceGuide(denoiser, checker, config, cost), ends, draw
+                )
             else:
-                guide = Guide(space, denoiser.spline, config.guidance, cost)
+                descent = descent_on(cost, denoiser.spline) if cost else None
+                guide = Guide(checker, denoiser.spline.bspline, config.guidance, descent)
                 paths = sample_few_step(denoiser, guide, ends, config, draw())
         # Rounding can carry a path that runs along a limit just past it.
-        return pin(paths.clamp(space.lower, space.upper), ends)
+        return pin(paths.clamp(*torch.from_numpy(checker.limits)), ends)
+
+
+def _ranked(paths: list[np.ndarray], cost: Cost | None = None) -> list[np.ndarray]:
+    """By length, plus the summed change of velocity, plus the user's cost."""
+    if not paths:
+        return paths
+    batch = torch.tensor(np.stack(paths), dtype=torch.float32)
+    own = own_cost(cost, batch).nan_to_num(torch.inf) if cost else 0
+    return [paths[number] for number in (length_of(batch) + roughness_of(batch) + own).argsort()]

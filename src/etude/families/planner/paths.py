@@ -1,6 +1,7 @@
 """From a data set's episodes to its scene, and to paths of one length."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from etude.families.planner.config import PathConfig
 from etude.families.planner.scenes.files import load_scene
 from etude.families.planner.scenes.spec import Scene
 from etude.families.planner.splines import evenly_spaced, interpolate, velocities_of
+from etude.storage.checksums import digest
 from etude.storage.config_files import read_yaml
 from etude.storage.home import expanded
 
@@ -103,6 +105,18 @@ def examples_of(corpus: Corpus, scene: Scene, config: PathConfig) -> Mixture:
     # A list hands out a ready tensor, which is several times quicker than slicing one.
     parts = [list(paths_of(dataset, scene, config)) for dataset in corpus.datasets]
     return Mixture(parts, corpus.weights)
+
+
+def problem_names(dataset: Dataset, otherwise: list[str]) -> list[str]:
+    """For each episode, a digest of its start and goal, in either order."""
+    names = list(otherwise)
+    for number, episode in enumerate(dataset):
+        with suppress(DataError):  # Reported when it is read for training, if it is picked.
+            keys = [key for key in dataset.state_keys if key != "velocities"]
+            if keys and len(episode):
+                ends = np.hstack([numbers_of(episode, key)[[0, -1]] for key in keys])
+                names[number] = digest(sorted((ends.astype(float).round(3) + 0.0).tolist()))
+    return names
 
 
 def ends_of(datasets: Sequence[Dataset], scene: Scene) -> Tensor:

@@ -1,6 +1,5 @@
 """Training a planner."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,16 +15,14 @@ from etude.families.family import Job
 from etude.families.planner.config import PlannerConfig, PlannerSpec, SamplerConfig
 from etude.families.planner.diffusion import pin
 from etude.families.planner.drawing import Panel, draw
-from etude.families.planner.geometry.space import space_of
+from etude.families.planner.geometry.checker import checker_of
 from etude.families.planner.mlp import WaveMlp
 from etude.families.planner.model import Planner
-from etude.families.planner.paths import ends_of, examples_of, scene_of, states_of
+from etude.families.planner.paths import examples_of, scene_of, states_of
 from etude.families.planner.scenes.files import load_scene
 from etude.families.planner.scenes.spec import Scene
 from etude.families.planner.splines import interpolate
 from etude.storage.media import Picture
-
-log = logging.getLogger(__name__)
 
 _EXAMPLES_IN_SPREAD = 4096
 _EXAMPLES_CHECKED = 64
@@ -73,18 +70,18 @@ class PlannerRecipe(Recipe):
         return error * ratio.clamp(_LEAST_WEIGHT, _MOST_WEIGHT)
 
     def report(self, batch: Batch) -> Mapping[str, Picture | float]:
-        space, panels, unguided = space_of(self.model.scene), [], []
-        for path in batch[spread(len(batch), _PROBLEMS_SHOWN), :, : space.scene.dof].cpu():
+        checker, panels, unguided = checker_of(self.model.scene), [], []
+        for path in batch[spread(len(batch), _PROBLEMS_SHOWN), :, : checker.scene.dof].cpu():
             ends = path[[0, -1]]
-            samples = self.model.sample(ends, space, _SAMPLES_SHOWN)
-            panels.append(Panel(ends, samples, space.is_free(samples), path))
-            plain = self.model.sample(ends, space, _SAMPLES_SHOWN, SamplerConfig(guided=False))
-            unguided.append(space.is_free(plain))
+            samples = self.model.sample(ends, checker, _SAMPLES_SHOWN).numpy()
+            panels.append(Panel(ends.numpy(), samples, checker.is_free(samples), path.numpy()))
+            plain = self.model.sample(ends, checker, _SAMPLES_SHOWN, SamplerConfig(guided=False))
+            unguided.append(checker.is_free(plain))
         caption = "Free samples are green, colliding ones red, and the data's own path is black."
         return {
-            "samples": draw(space, panels, caption),
-            "free_fraction": float(torch.cat([panel.free for panel in panels]).float().mean()),
-            "free_fraction_unguided": float(torch.cat(unguided).float().mean()),
+            "samples": draw(checker.scene, panels, caption),
+            "free_fraction": float(np.mean([panel.free for panel in panels])),
+            "free_fraction_unguided": float(np.mean(unguided)),
         }
 
     def blocks(self) -> Sequence[nn.Module]:
@@ -118,19 +115,17 @@ class PlannerRecipe(Recipe):
         return self.model.denoiser.normalizer(values)
 
 
-def check(config: PlannerConfig, split: Split) -> None:
+def check(config: PlannerConfig, split: Split, resuming: bool) -> None:
     scene = _scene(config, split)
-    space, held_out = space_of(scene), split.val.datasets if split.val else []
-    trained = {ends.tobytes() for ends in ends_of(split.train.datasets, scene).numpy().round(3)}
-    if held_out and any(e.tobytes() in trained for e in ends_of(held_out, scene).numpy().round(3)):
-        log.warning("Some held-out trajectories have the start and goal of one that is trained on.")
-    for dataset in split.train.datasets:
+    for dataset in () if resuming else split.train.datasets:
         some = (dataset[number] for number in spread(len(dataset), _EXAMPLES_CHECKED))
-        paths = [torch.from_numpy(states_of(e, dataset, scene)[None, :, : scene.dof]) for e in some]
-        if 2 * (bad := sum(not space.is_free(path) for path in paths)) > len(paths):
-            log.warning(
+        paths = [states_of(episode, dataset, scene)[:, : scene.dof] for episode in some]
+        bad = [path for path in paths if not checker_of(scene).is_free(path[None])[0]]
+        if 2 * len(bad) > len(paths):
+            raise DataError(
                 f"Trajectories of {dataset.source} collide or break a limit in {scene.name}: "
-                f"{bad} of the {len(paths)} tried. Check --scene, and the data's units."
+                f"{len(bad)} of the {len(paths)} tried. Check --scene, and that "
+                "angles are in radians. Leave out of the scene what the robot may touch."
             )
 
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from etude.families.planner.config import SamplerConfig
+from etude.families.planner.costs import Cost, gradient_of, own_cost
 from etude.families.planner.denoiser import Denoiser
 from etude.families.planner.diffusion import pin
-from etude.families.planner.geometry.robots import Arm
-from etude.families.planner.geometry.space import Space
-from etude.families.planner.guidance import Cost, gradient_of, own_cost
+from etude.families.planner.geometry.checker import Checker
+from etude.families.planner.geometry.robots import Kinematics, to_obstacles, to_walls
 from etude.families.planner.splines import STEP_SECONDS, subdivide
 
 _LAST_PASSES = 5
@@ -29,30 +29,33 @@ _LOOSE_RADIUS = 0.01
 @dataclass(frozen=True)
 class ReferenceGuide:
     denoiser: Denoiser
-    space: Space
+    checker: Checker
     config: SamplerConfig
     cost: Cost | None = None
 
     def costs(self, states: Tensor) -> dict[str, Tensor]:
         """Each unweighted cost of each trajectory, (n,)."""
-        robot, obstacles, scene = self.space.robot, self.space.obstacles, self.space.scene
+        chain, scene = self.checker.chain, self.checker.scene
         positions, parts = states[..., : scene.dof], self.config.points_between + 1
-        q = subdivide(positions, parts)[:, 1:]
-        centers = robot.place(q.flatten(0, 1).T).centers
-        reach = robot.radii[:, None] + scene.end_clearance
+        centers = Kinematics(chain).centers(subdivide(positions, parts)[:, 1:])
+        radii = torch.from_numpy(chain.radii)
+        reach = radii + scene.end_clearance
 
         def total(depths: Tensor) -> Tensor:
-            return depths.relu().reshape(-1, *q.shape[:2]).sum(dim=(0, 2)) / parts
+            return depths.relu().flatten(1).sum(dim=1) / parts
 
-        points = centers.flatten(1)
+        def between(first: slice, second: slice) -> Tensor:
+            offsets = centers[..., first, None, :] - centers[..., None, second, :]
+            return total(reach[first, None] + radii[second] - offsets.norm(dim=-1))
+
         costs = {
-            "obstacles": total(reach - obstacles.distance(points).view(centers.shape[1:])),
-            "workspace": total(reach - obstacles.to_walls(points).view(centers.shape[1:])),
+            "obstacles": total(reach - to_obstacles(scene, centers, float(reach.max()))),
+            "workspace": total(reach - to_walls(scene, centers)),
             "smoothness": _smoothness(positions, states[..., scene.dof :]),
         }
-        if isinstance(robot, Arm) and robot.pairs:
-            gaps = torch.cat([robot.between(centers, *p)[0].flatten(0, 1) for p in robot.pairs])
-            costs["self"] = total(scene.end_clearance - gaps)
+        if len(chain.pairs):
+            pairs = [(chain.spheres_of(a), chain.spheres_of(b)) for a, b, _ in chain.pairs]
+            costs["self"] = torch.stack([between(*pair) for pair in pairs]).sum(dim=0)
         return costs | ({"own": own_cost(self.cost, positions)} if self.cost else {})
 
     @torch.enable_grad()
@@ -97,17 +100,20 @@ def sample_reference(guide: ReferenceGuide, ends: Tensor, draw: Callable[[], Ten
     return pin(denoiser.states(denoiser.restore(last))[..., : denoiser.dof], ends)
 
 
-def loose_check(space: Space, paths: Tensor) -> tuple[Tensor, Tensor]:
+def loose_check(checker: Checker, paths: Tensor) -> tuple[Tensor, Tensor]:
     """The reference's verdict on each path, and the share of its checked points that collide.
 
     It looks at five points within each segment, and takes every sphere to have a radius of 0.01.
     """
     fractions = torch.linspace(0, 1, 7)[1:-1, None]
-    q = torch.lerp(paths[:, :-1, None], paths[:, 1:, None], fractions).flatten(0, 2).T
-    radii = torch.full_like(space.robot.radii, _LOOSE_RADIUS)
-    rooms = (space.room(space.robot.place(part).centers, radii, 0) for part in q.split(4096, dim=1))
-    hits = torch.cat([room.amin(dim=0) < 0 for room in rooms]).view(len(paths), -1)
-    within = ((paths >= space.lower) & (paths <= space.upper)).flatten(1).all(dim=1)
+    q = torch.lerp(paths[:, :-1, None], paths[:, 1:, None], fractions).flatten(0, 2)
+    spheres = checker.world.spheres.copy()
+    spheres[checker.chain.solid, 3] = _LOOSE_RADIUS
+    spheres[checker.chain.links["bound"], 3] += _LOOSE_RADIUS
+    world = checker.world._replace(spheres=spheres, pairs=checker.world.pairs[:0])
+    hits = torch.from_numpy(checker.nearest(q.numpy(), 0, world)[:, 0] < 0).view(len(paths), -1)
+    lower, upper = torch.from_numpy(checker.limits)
+    within = ((paths >= lower) & (paths <= upper)).flatten(1).all(dim=1)
     return within & ~hits.any(dim=1), hits.float().mean(dim=1)
 
 

@@ -1,7 +1,4 @@
-"""Paths as clamped cubic B-splines, which are smooth whatever their control points.
-
-Paths and control points are (n, points, dof).
-"""
+"""Splines and paths in torch, for the model. Paths and control points are (n, points, dof)."""
 
 from functools import cache
 
@@ -9,43 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from etude.families.planner.bspline import bspline_of
+
 STEP_SECONDS = 5 / 64
 """Between waypoints, wherever velocities are learned or scored, as in the reference."""
 
-_DEGREE = 3
-_RAMP = 0.2
-"""The share of the time spent speeding up, and again slowing down."""
-
 
 class Spline:
-    """Its waypoints are evenly spaced in time, and start and end at rest."""
+    """A `BSpline`'s matrices as tensors."""
 
     def __init__(self, points: int, horizon: int) -> None:
-        self.points, self.horizon = points, horizon
-        self.knots = np.pad(np.linspace(0, 1, points - _DEGREE + 1), _DEGREE, "edge")
-        windows = np.lib.stride_tricks.sliding_window_view(self.knots[1:-1], _DEGREE)
-        self.places = torch.tensor(windows.mean(axis=1), dtype=torch.float32)
-        """How far along a straight line each control point lies: Greville's abscissae."""
-        self.basis = torch.tensor(self.weights(eased(horizon)), dtype=torch.float32)
-        """(horizon, points)."""
-
-    def weights(self, phases: np.ndarray) -> np.ndarray:
-        """Of each control point at phases from 0 to 1, by the recursion of Cox and de Boor."""
-        knots, at = self.knots, phases.clip(0, 1 - 1e-12)[:, None]
-        weights = ((knots[:-1] <= at) & (at < knots[1:])).astype(float)
-        for degree in range(1, _DEGREE + 1):
-            widths = knots[degree:] - knots[:-degree]
-            rising = (at - knots[:-degree]) / np.where(widths > 0, widths, np.inf)
-            weights = (rising * weights)[:, :-1] + ((1 - rising) * weights)[:, 1:]
-        return weights
+        self.points, self.horizon, self.bspline = points, horizon, bspline_of(points, horizon)
+        self.places = torch.tensor(self.bspline.places, dtype=torch.float32)
+        self.basis = torch.tensor(self.bspline.basis)
 
     def fitting(self, phases: np.ndarray) -> Tensor:
-        """The least-squares map from a path at these phases to control points with its ends."""
-        weights, ends = self.weights(phases), np.eye(len(phases))[[0, -1]]
-        inner = np.linalg.pinv(weights[:, 1:-1]) @ (
-            np.eye(len(phases)) - weights[:, [0, -1]] @ ends
-        )
-        return torch.tensor(np.concatenate([ends[:1], inner, ends[1:]]), dtype=torch.float32)
+        return torch.tensor(self.bspline.fitting(phases))
 
     def line(self, start: Tensor, goal: Tensor) -> Tensor:
         return torch.lerp(start[..., None, :], goal[..., None, :], self.places[:, None])
@@ -58,13 +34,6 @@ class Spline:
 def spline_of(points: int, horizon: int) -> Spline:
     with torch.inference_mode(False):
         return Spline(points, horizon)
-
-
-def eased(count: int) -> np.ndarray:
-    """Phases from 0 to 1 at even times, with a speed that rises and falls along a cosine."""
-    times = (np.arange(count - 1) + 0.5) / (count - 1)
-    speeds = 1 - np.cos(np.pi * (np.minimum(times, 1 - times) / _RAMP).clip(max=1))
-    return np.concatenate([[0], speeds.cumsum() / speeds.sum()])
 
 
 def interpolate(paths: Tensor, places: Tensor) -> Tensor:

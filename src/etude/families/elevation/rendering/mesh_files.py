@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from etude.data.files.paths import file_fault, walk
-from etude.errors import DataError, import_extra
+from etude.errors import DataError
 from etude.families.elevation.config import Axis
 from etude.families.elevation.rendering.mesh import Mesh, Part
 from etude.families.elevation.rendering.mesh_text import plain_obj, plain_stl
@@ -42,7 +42,8 @@ def usual_up(path: Path) -> Axis:
 
 def read_mesh(path: Path, up: Axis | None = None, missing: list[str] | None = None) -> Mesh:
     """The materials and textures that an OBJ names in vain are added to `missing`."""
-    trimesh = import_extra("trimesh", "elevation")
+    import trimesh
+
     logging.getLogger("trimesh").setLevel(logging.ERROR)  # Its warnings come with tracebacks.
     if fault := file_fault(path):
         raise DataError(fault)

@@ -1,103 +1,93 @@
-"""Signed distances to a scene's obstacles and walls. Points are (axes, count)."""
+"""A scene's obstacles and walls as the kernels' tables."""
 
-import math
+from functools import lru_cache
+from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from etude.families.planner.scenes.spec import Box, Scene, Sphere, Vector
+from etude.families.planner.kernels import tables
+from etude.families.planner.scenes.poses import axes_of, rotation_of
+from etude.families.planner.scenes.spec import Box, Cloud, Cylinder, Mesh, Scene, Sphere, Vector
+from etude.families.planner.scenes.vertices import unpacked
 
-_PAIRS_AT_ONCE = 2**15
-"""Of points and obstacles. More would leave the CPU's cache."""
-_CELLS = {2: 2**16, 3: 2**18}
-_MOST_PAIRS_IN_GRID = 2**24
-_TINY = 1e-30
-
-
-class Obstacles:
-    """Every obstacle is a box grown by a radius, so that a sphere is a box of no size."""
-
-    def __init__(self, scene: Scene) -> None:
-        space = scene.workspace
-        self.low, self.high = torch.tensor([space.min, space.max], dtype=torch.float32)[..., None]
-        # An empty scene gets one beyond the walls, so that some obstacle is always the nearest.
-        far = Sphere(center=tuple(x + 4 * space.longest_side for x in space.max), radius=1e-9)
-        shapes = scene.obstacles or (far,)
-        self.table = torch.tensor([_row(shape) for shape in shapes], dtype=torch.float32).T.clone()
-
-    @torch.no_grad()
-    def nearest(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The distance to the nearest obstacle, and its number."""
-        found = [self._to_each(part).min(dim=0) for part in self._parts(points)]
-        return torch.cat([f.values for f in found]), torch.cat([f.indices for f in found])
-
-    def distance(self, points: Tensor) -> Tensor:
-        """To the nearest obstacle. Differentiable."""
-        return _distance(points, self.table.index_select(1, self.nearest(points)[1]))
-
-    def to_walls(self, points: Tensor) -> Tensor:
-        return torch.minimum(points - self.low, self.high - points).amin(dim=0)
-
-    def room(self, points: Tensor) -> Tensor:
-        """The distance to the nearest obstacle or wall."""
-        nearest = torch.cat([self._to_each(part).amin(dim=0) for part in self._parts(points)])
-        return torch.minimum(nearest, self.to_walls(points))
-
-    def away_from(self, points: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        """The distance from one obstacle for each point, and the direction in which it grows."""
-        center, half, radius = self.table.index_select(1, numbers).split(len(points))
-        offset = points - center
-        beyond = offset.abs() - half
-        furthest = beyond.amax(dim=0)
-        # Within the box itself, the way out is through the nearest face.
-        direction = torch.where(furthest > 0, beyond.relu(), beyond == furthest)
-        length = direction.square().sum(dim=0).sqrt().clamp(min=_TINY)
-        distance = torch.where(furthest > 0, length, furthest) - radius[0]
-        return distance, (direction / length).copysign(offset)
-
-    def _to_each(self, points: Tensor) -> Tensor:
-        return _distance(points[:, None], self.table[..., None])
-
-    def _parts(self, points: Tensor) -> tuple[Tensor, ...]:
-        return points.split(max(_PAIRS_AT_ONCE // self.table.shape[1], 64), dim=1)
+_UPRIGHT = axes_of((0, 0, 0, 1))
+_NO_TREE = (0, 0, 0, 0)
+_DEEP = 1e9
+"""Half the depth of what lies in a plane."""
+_IN_LEAF = {1: 16, 3: 4}
+"""At most so many points, or triangles."""
 
 
-class Grid:
-    """Cubic cells over the workspace, which spare most points an exact distance."""
-
-    def __init__(self, obstacles: Obstacles) -> None:
-        sides = (obstacles.high - obstacles.low)[:, 0]
-        cells = min(_CELLS[len(sides)], _MOST_PAIRS_IN_GRID // obstacles.table.shape[1])
-        self.low, self.side = obstacles.low, (math.prod(sides.tolist()) / cells) ** (1 / len(sides))
-        self.shape = (sides / self.side).ceil().int().tolist()
-        self.last = torch.tensor(self.shape, dtype=torch.float32)[:, None] - 1
-        places = torch.cartesian_prod(*(torch.arange(count) + 0.5 for count in self.shape))
-        centers = (self.low + self.side * places.T).contiguous()
-
-        distance, self.nearest = obstacles.nearest(centers)
-        self.slack = 0.501 * self.side * math.sqrt(len(sides))
-        """How far a point can be from the middle of its cell."""
-        self.least_room = torch.minimum(distance, obstacles.to_walls(centers)) - self.slack
-        """Below 0 in the outermost cells, which also stand for all points beyond the walls."""
-
-    def cells(self, points: Tensor) -> Tensor:
-        places = (points - self.low).div_(self.side).clamp_min_(0).clamp_max_(self.last).int()
-        cells = places[0]
-        for place, count in zip(places[1:], self.shape[1:], strict=True):
-            cells = place.add_(cells, alpha=count)
-        # A diverged sample's NaN gets any cell. It is beyond the limits, and so never free.
-        return cells.clamp_(0, len(self.least_room) - 1)
+class Obstacles(NamedTuple):
+    shapes: np.ndarray
+    """In the order of `Scene.obstacles`, and then any walls."""
+    nodes: np.ndarray
+    vertices: np.ndarray
 
 
-def _row(shape: Sphere | Box) -> Vector:
-    """The center, half of each edge, and the radius."""
-    if isinstance(shape, Sphere):
-        return (*shape.center, *(0.0 for _ in shape.center), shape.radius)
-    return (*shape.center, *(edge / 2 - shape.rounding for edge in shape.size), shape.rounding)
+def obstacles_of(scene: Scene) -> Obstacles:
+    rows, nodes, vertices = [], [np.empty((0, 6), np.float32)], [np.empty((0, 3), np.float32)]
+    for shape in scene.obstacles:
+        if isinstance(shape, Sphere):
+            pose = (*_UPRIGHT, *_padded(shape.center, 0))
+            rows.append((tables.BOX, pose, (0, 0, 0), shape.radius, *_NO_TREE))
+            continue
+        axes = axes_of(shape.quaternion)
+        if isinstance(shape, Box):
+            half = _padded([edge / 2 - shape.rounding for edge in shape.size], _DEEP)
+            pose = (*axes, *_padded(shape.center, 0))
+            rows.append((tables.BOX, pose, half, shape.rounding, *_NO_TREE))
+        elif isinstance(shape, Cylinder):
+            half = (shape.radius, shape.radius, shape.height / 2)
+            rows.append((tables.CYLINDER, (*axes, *shape.center), half, 0, *_NO_TREE))
+        else:
+            rows.append(_tree_row(shape, nodes, vertices))
+    if space := scene.workspace:
+        low, high = np.array(space.min), np.array(space.max)
+        pose, half = (*_UPRIGHT, *_padded((low + high) / 2, 0)), _padded((high - low) / 2, _DEEP)
+        rows.append((tables.WALLS, pose, half, 0, *_NO_TREE))
+    return Obstacles(np.array(rows, tables.SHAPE), np.concatenate(nodes), np.concatenate(vertices))
 
 
-def _distance(points: Tensor, table: Tensor) -> Tensor:
-    center, half, radius = table.split(len(points))
-    beyond = (points - center).abs() - half
-    outside = (beyond.relu().square().sum(dim=0) + _TINY).sqrt()
-    return outside + beyond.amax(dim=0).clamp(max=0) - radius[0]
+def _tree_row(shape: Mesh | Cloud, nodes: list[np.ndarray], vertices: list[np.ndarray]) -> tuple:
+    """A shape's row. Its tree is added to the others."""
+    kind, radius = (
+        (tables.POINTS, shape.radius) if isinstance(shape, Cloud) else (tables.TRIANGLES, 0)
+    )
+    middle, boxes, ordered = _tree(shape.vertices, 1 if kind == tables.POINTS else 3)
+    center = shape.position + rotation_of(shape.quaternion) @ middle
+    leaves = len(boxes) // 2
+    place = (sum(map(len, nodes)), leaves, sum(map(len, vertices)), len(ordered) // leaves)
+    nodes.append(boxes)
+    vertices.append(ordered)
+    return (kind, (*axes_of(shape.quaternion), *center), boxes[1, 3:], radius, *place)
+
+
+@lru_cache(maxsize=16)
+def _tree(packed: str, corners: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A bounding volume hierarchy: its middle, and about that its boxes and the vertices in order.
+
+    Each node is halved along its longest side. Repeating a few items makes all leaves equal.
+    """
+    items = unpacked(packed).reshape(-1, corners, 3)
+    middle = (items.min(axis=(0, 1)) + items.max(axis=(0, 1))) / 2
+    leaves = 2 ** max(int(np.ceil(np.log2(len(items) / _IN_LEAF[corners]))), 0)
+    count = leaves * -(-len(items) // leaves)
+    order = np.arange(count) * len(items) // count
+    centers = np.ascontiguousarray(items.mean(axis=1)[order].T)
+    for level in range(leaves.bit_length() - 1):
+        nodes = centers.reshape(3, 2**level, -1)
+        keys = nodes[np.ptp(nodes, axis=2).argmax(axis=0), np.arange(2**level)]
+        halved = keys.argpartition(keys.shape[1] // 2) + np.arange(0, count, keys.shape[1])[:, None]
+        centers, order = centers.take(halved.ravel(), axis=1), order[halved.ravel()]
+    vertices = (items[order] - middle).reshape(leaves, -1, 3)
+    low, high = np.zeros((2, 2 * leaves, 3), np.float32)
+    low[leaves:], high[leaves:] = vertices.min(axis=1), vertices.max(axis=1)
+    while leaves := leaves // 2:
+        low[leaves : 2 * leaves] = low[2 * leaves : 4 * leaves].reshape(-1, 2, 3).min(axis=1)
+        high[leaves : 2 * leaves] = high[2 * leaves : 4 * leaves].reshape(-1, 2, 3).max(axis=1)
+    return middle, np.c_[low + high, high - low] / 2, vertices.reshape(-1, 3)
+
+
+def _padded(values: Vector | list[float] | np.ndarray, z: float) -> Vector:
+    return (*values, z)[:3]

@@ -1,5 +1,6 @@
-"""Scenes by name, and in YAML files."""
+"""Scenes by name, in YAML files, and as dictionaries of the same."""
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import fields
 from functools import cache
@@ -7,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from etude.errors import ConfigError, suggest
-from etude.families.planner.scenes.spec import Robot, Scene
-from etude.families.planner.scenes.urdf import Urdf
+from etude.families.planner.scenes.spec import MAX_OBSTACLES, Robot, Scene
 from etude.storage import versions
-from etude.storage.config_files import read_yaml, write_yaml
+from etude.storage.config_files import MAX_BYTES, read_yaml, write_yaml
 from etude.storage.home import expanded
 from etude.storage.settings import from_plain, to_plain
+
+SceneLike = str | Path | Mapping[str, Any] | Scene
 
 FORMAT_VERSION = 1
 BUILT_IN = tuple(
@@ -22,25 +24,45 @@ BUILT_IN = tuple(
 )
 
 _FOLDER = Path(__file__).parent / "builtin"
+_OBSTACLES = ("spheres", "boxes", "cylinders", "meshes", "points")
 _SCENE_KEYS = [*(item.name for item in fields(Scene)), "extends", versions.KEY]
-_ROBOT_KEYS = [*(item.name for item in fields(Robot)), "urdf", "tip"]
+_URDF_KEYS = ("urdf", "srdf", "locked", "xacro_args", "tolerance")
+_ROBOT_KEYS = [*(item.name for item in fields(Robot)), *_URDF_KEYS]
 
 
-def load_scene(source: "str | Path | Scene") -> Scene:
-    """A built-in scene's name, a YAML file, or a scene already."""
+def load_scene(source: SceneLike) -> Scene:
+    """A built-in scene's name, a YAML file, a dictionary of what one holds, or a scene already."""
     if isinstance(source, Scene):
         return source
+    if isinstance(source, Mapping):
+        return from_plain(Scene, _resolved({"name": "the scene", **source}, Path(), ()))
     return _built_in(source) if source in BUILT_IN else _from_file(_locate(str(source), Path()))
 
 
 def write_scene(path: Path, scene: Scene) -> None:
     """As one file that refers to no other."""
+    require_storable(scene)
     write_yaml(path, {versions.KEY: FORMAT_VERSION} | to_plain(scene))
+
+
+def require_storable(scene: Scene) -> None:
+    """A file must stay within the limits that it is read with."""
+    vertices = sum(shape.count for shape in (*scene.meshes, *scene.points))
+    if 16 * vertices + 400 * len(scene.obstacles) > 0.8 * MAX_BYTES:
+        raise ConfigError(
+            f"{scene.name} is too large to store, with {len(scene.obstacles):,} obstacles and "
+            f"{vertices:,} vertices. Collect for its arm alone, with --clutter."
+        )
 
 
 @cache
 def _built_in(name: str) -> Scene:
     return _from_file(_locate(name, Path()))
+
+
+@cache
+def _panda() -> Robot:
+    return from_plain(Robot, read_yaml(_FOLDER / "panda.yaml"))
 
 
 def _locate(source: str, beside: Path) -> Path:
@@ -55,62 +77,84 @@ def _locate(source: str, beside: Path) -> Path:
 def _from_file(path: Path) -> Scene:
     values = _values(path, ())
     try:
-        if "workspace" not in values:
-            raise ConfigError(
-                "There is no workspace, as in `workspace: {min: [0, 0], max: [1, 1]}`."
-            )
         return from_plain(Scene, values)
     except ConfigError as error:
         raise ConfigError(f"In {path}: {error}") from None
 
 
 def _values(path: Path, within: tuple[Path, ...]) -> dict[str, Any]:
-    """A file's settings, with all that it refers to filled in."""
     if path.resolve() in within:
         raise ConfigError(f"{path} extends itself. Remove that line.")
-    values = {key: value for key, value in read_yaml(path).items() if value is not None}
-    _check_keys(values, _SCENE_KEYS, path)
-    if versions.KEY in values:
+    values = read_yaml(path)
+    if values.get(versions.KEY) is not None:
         versions.check_version(values, FORMAT_VERSION, path)
-        del values[versions.KEY]
-    values.setdefault("name", path.stem)
-    if "robot" in values:
-        values["robot"] = _robot(values["robot"], path)
+    try:
+        return _resolved({"name": path.stem} | values, path.parent, (*within, path.resolve()))
+    except ConfigError as error:
+        raise ConfigError(f"In {path}: {error}") from None
+
+
+def _resolved(given: Mapping[str, Any], folder: Path, within: tuple[Path, ...]) -> dict[str, Any]:
+    """A scene's settings, with all that they refer to filled in."""
+    # Imported here, so that `--help` does not wait for numpy.
+    from etude.families.planner.scenes import shapes
+
+    values = {key: value for key, value in given.items() if value is not None}
+    _check_keys(values, _SCENE_KEYS)
+    values.pop(versions.KEY, None)
+    listed = [values[key] for key in _OBSTACLES[:-1] if isinstance(values.get(key), list | tuple)]
+    if (count := sum(map(len, listed))) > MAX_OBSTACLES:
+        raise ConfigError(
+            f"There are {count:,} obstacles, and the limit is {MAX_OBSTACLES:,}. Give many small "
+            "ones as `points`."
+        )
+    for key, resolve in {
+        "robot": _robot,
+        "meshes": shapes.meshes,
+        "points": shapes.clouds,
+        "held": shapes.held,
+    }.items():
+        if key in values:
+            values[key] = resolve(values[key], folder)
     if "extends" not in values:
         return values
-    base = _values(_locate(str(values.pop("extends")), path.parent), (*within, path.resolve()))
-    for key in ("spheres", "boxes"):
-        if isinstance(base.get(key), list) and isinstance(values.get(key), list):
-            values[key] = base[key] + values[key]
+    base = values.pop("extends")
+    if isinstance(base, Scene):
+        base = {item.name: getattr(base, item.name) for item in fields(Scene)}
+    else:
+        base = _values(_locate(str(base), folder), within)
+    for key in _OBSTACLES:
+        if isinstance(base.get(key), list | tuple) and isinstance(values.get(key), list | tuple):
+            values[key] = [*base[key], *values[key]]
     return base | values
 
 
-def _robot(given: Any, path: Path) -> dict[str, Any]:
+def _robot(given: Any, folder: Path) -> dict[str, Any] | Robot:
+    if isinstance(given, Robot):
+        return given
     if given == "panda":
-        return read_yaml(_FOLDER / "panda.yaml")
+        return _panda()
     if not isinstance(given, Mapping):
         raise ConfigError(
-            f"In {path}: robot must be `panda`, a point mass like `{{radius: 0.01}}`, or an arm "
-            f"like `{{urdf: arm.urdf, spheres: spheres.yaml}}`, not {given!r:.60}."
+            "robot must be `panda`, a point mass like `{radius: 0.01}`, or an arm like "
+            f"`{{urdf: arm.urdf}}`, not {given!r:.60}."
         )
-    _check_keys(given, _ROBOT_KEYS, path)
-    values = dict(given)
-    if isinstance(values.get("spheres"), str):
-        listed = read_yaml(path.parent / expanded(values["spheres"]))
+    _check_keys(given, _ROBOT_KEYS)
+    values = {key: value for key, value in given.items() if value is not None}
+    if isinstance(values.get("spheres"), str | os.PathLike):
+        listed = read_yaml(folder / expanded(values["spheres"]))
         values["spheres"] = listed.get("collision_spheres", listed)
-    if "tip" in values and "urdf" not in values:
-        raise ConfigError(f"In {path}: robot.tip names a link of robot.urdf, which is not given.")
-    tip = [str(values.pop("tip"))] if "tip" in values else []
     if "urdf" in values:
-        urdf = Urdf(path.parent / expanded(str(values.pop("urdf"))))
-        spheres = values["spheres"] = values.get("spheres") or urdf.spheres()
-        if not spheres or not isinstance(spheres, Mapping):
-            raise ConfigError(f"In {path}: robot.spheres must list the spheres of each link.")
-        values["joints"] = urdf.joints_to([*map(str, spheres), *tip])
+        from etude.families.planner.scenes.arms import arm_from_urdf
+
+        return arm_from_urdf(values, folder)
+    for key in _URDF_KEYS if "joints" in values else (*_URDF_KEYS, "tip"):
+        if key in values:
+            raise ConfigError(f"robot.{key} goes with robot.urdf, which is not given.")
     return values
 
 
-def _check_keys(values: Mapping[str, Any], known: Collection[str], path: Path) -> None:
+def _check_keys(values: Mapping[str, Any], known: Collection[str]) -> None:
     for key in values:
         if key not in known:
-            raise ConfigError(f"In {path}: There is no setting {key}. {suggest(str(key), known)}")
+            raise ConfigError(f"There is no setting {key}. {suggest(str(key), known)}")
