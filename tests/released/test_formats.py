@@ -19,6 +19,7 @@ from etude.families.table import FAMILIES, PRESETS
 from etude.storage.checksums import file_checksum
 from etude.storage.settings import from_plain, migrated, to_plain
 from tests.released.data import write_data
+from tests.released.keys import promised
 from tests.workflows.answers import answer
 
 CHECKPOINT = "checkpoints/step-00000002"
@@ -39,6 +40,15 @@ def test_a_model_answers_as_it_did(kind, tmp_path):
         if kind == "elevation":  # It is uncalibrated, and so would now withhold these intervals.
             model.calibration.objects.fill_(1)
         np.testing.assert_allclose(answer(model), expected["paused"], atol=5e-3)
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_json_has_the_keys_that_the_manual_promises(kind, tmp_path):
+    run, data = unpacked(kind, tmp_path)[0], write_data(kind, tmp_path)
+
+    scored = etude.evaluate(run, data, include_trained=True)
+    assert promised("eval", f"eval {kind}") <= scored.to_dict().keys()
+    assert promised("inspect") <= etude.inspect(data).to_dict().keys()
 
 
 @pytest.mark.parametrize("kind", FAMILIES)

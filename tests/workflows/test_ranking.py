@@ -14,6 +14,7 @@ from etude.families.world.env import WorldModelEnv
 from etude.families.world.starts import recorded_starts
 from etude.report.ranking import Ranking, mmrv, pearson
 from etude.sim.rollout import rollout
+from tests.released.keys import promised
 from tests.report.test_page import Page
 from tests.workflows.dial import CAMERA, STATE, record, train
 
@@ -96,6 +97,7 @@ def test_the_python_call_gives_what_the_command_prints(rank, root, tmp_path):
     ranking = etude.rank([root / "eager/model"], world=root / "world", **flags)
 
     assert ranking.to_dict() == printed
+    assert promised("rank") <= printed.keys()
     assert Ranking.read(tmp_path / "out") == ranking
 
 
