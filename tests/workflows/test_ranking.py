@@ -31,7 +31,7 @@ def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("rank")
     data = record(root / "data", count=60)
     settings = {
-        "parent.steps": 80,
+        "parent.steps": 200,  # With fewer, its images stop changing well short of the goal.
         "parent.lr": 1e-3,
         "parent.quantizer.levels": [31] * 3,
         "batch_size": 16,
