@@ -19,7 +19,7 @@ from etude.families.policy.deploy.onnx_export import compare, export_onnx
 from etude.families.policy.deploy.onnx_inputs import add_front, network_inputs
 from etude.families.policy.heads.config import RegressionConfig, TransformerPriorConfig
 from etude.families.policy.model import Policy
-from etude.families.skills.config import ChunkSpec, QuantizerConfig, SkillsSpec
+from etude.families.skills.config import ChunkSpec, QuantizerConfig, SkillsSpec, Wrap
 from etude.families.skills.config import NetworkConfig as SkillsNetwork
 from etude.nn.sampling import Sampler
 from etude.nn.vision.config import ResNetConfig
@@ -83,13 +83,17 @@ def transformer(spec):
 
 
 def mlp(spec):
-    """No cameras, a state that is cut from its keys, and embedded text."""
+    """No cameras, a state that is cut from its keys, an angle that wraps, and embedded text."""
     state = {"qpos[1:3]": 2, "qpos[-1]+gripper": 3}
+    wraps = (Wrap(index=0, turn=2, start=-1, mean=1),)
     return replace(
         spec,
         network=RegressionConfig(width=32, layers=1),
         skills=None,
-        chunk=ChunkSpec(length=4, width=2, scaling="standard", anchors=(0, 4), state=state),
+        chunk=ChunkSpec(
+            length=4, width=2, scaling="standard", anchors=(0, 4), state=state, wraps=wraps
+        ),
+        state_wraps=wraps,
         state=state,
         cameras={},
         tasks=("Lift.", "Drop."),

@@ -111,16 +111,15 @@ class ObservationEncoder(nn.Module):
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__()
         self.spec, senses, width = spec, spec.senses, sum(spec.state.values())
-        self.cameras: Any = nn.ModuleList(
-            senses.encoder.build(c.size) for c in spec.cameras.values()
-        )
+        encoders = [senses.encoder.build(camera.size) for camera in spec.cameras.values()]
+        self.cameras: Any = nn.ModuleList(encoders)
         self.normalizer, self.angles = Normalizer(width), Angles(spec.state_wraps, width)
         self.motion = Motion(width) if senses.motion and senses.history > 1 else None
         pairs = min(senses.differences, math.comb(width, 2))
         self.differences = Differences(pairs)
         embedded = spec.state.values() if senses.state_embedding else ()
         self.embeddings = nn.ModuleList(nn.Linear(n, senses.state_embedding) for n in embedded)
-        self.features = sum(each.tokens * each.width for each in self.cameras) + pairs
+        self.features = sum(each.tokens * each.width for each in encoders) + pairs
         self.features += len(embedded) * senses.state_embedding or width
 
     def fit(self, datasets: Sequence[Dataset]) -> None:

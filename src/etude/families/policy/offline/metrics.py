@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,7 +32,7 @@ def evaluate(policy: Policy, corpus: Corpus, options: PolicyEvaluation) -> Evalu
     noises = [replay.noise(len(steps[rows])) for rows in batches]
     parts = [_errors(replay, steps[b], swapped[b], n) for b, n in zip(batches, noises, strict=True)]
     rows = {key: torch.cat([part[key] for part in parts]).cpu().double() for key in parts[0]}
-    mean = {key: values.nanmean(dim=0).tolist() for key, values in rows.items()}
+    mean: dict[str, Any] = {key: values.nanmean(dim=0).tolist() for key, values in rows.items()}
     by_task = {
         replay.tasks[int(number)]: rows["error"][rows["task"] == number].mean().item()
         for number in rows["task"].unique()
