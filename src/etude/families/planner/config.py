@@ -1,7 +1,7 @@
 """The planner's settings and presets."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
 from etude.errors import ConfigError
@@ -69,10 +69,18 @@ class DiffusionConfig(Settings):
     """How the noise grows."""
     predicts: Literal["clean", "noise"] = "clean"
     """The trajectory itself, or the noise in it as in the reference. The MLP needs `clean`."""
+    passes: int = 5
+    """Calls of the network that the few-step sampler makes, unless it is told otherwise."""
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        if version < 2:
+            values["passes"] = 5
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require("levels", self.levels >= 2, "at least 2")
+        self.require_positive("passes")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,8 +113,8 @@ class SamplerConfig(Settings):
     """`reference` passes through every level of noise, and is guided by autograd."""
     guided: bool = True
     """Steer the samples by the costs."""
-    passes: int = 5
-    """Few-step: calls of the network."""
+    passes: int | None = None
+    """Few-step: calls of the network. By default the model's own --diffusion.passes."""
     steps_between: int = 1
     """Few-step: steps of guidance after each pass but the first and the last."""
     steps_after: int = 16
@@ -114,7 +122,7 @@ class SamplerConfig(Settings):
     temperature: float = 3.0
     """Few-step: the first noise is scaled by 1 for the first sample, rising to this for the last.
     Higher gives more varied, longer samples."""
-    guidance: GuidanceConfig = GuidanceConfig(probes=24, longest_step=0.04)
+    guidance: GuidanceConfig = GuidanceConfig(probes=32, longest_step=0.025, smoothness=0.3)
     collision_weight: float = 1e-2
     """Reference: weight of the obstacle, wall and self-collision costs."""
     smoothness_weight: float = 1e-7
@@ -300,10 +308,15 @@ _SMALL = PlannerConfig(
     ema=EmaConfig(decay=0.995),
     validation=ValidationConfig(patience=3),
 )
-# Narrow, so that it costs less than the guidance that it saves. A stretch of a path would end
-# where no furniture is.
+# Narrow and with few passes, so that it costs less than the guidance that it saves. A stretch
+# of a path would end where no furniture is.
 _ARM = replace(
-    _SMALL, steps=4000, val_fraction=0.02, network=NetworkConfig(width=128, depth=2), sub_paths=0.0
+    _SMALL,
+    steps=4000,
+    val_fraction=0.02,
+    network=NetworkConfig(width=128, depth=2),
+    diffusion=DiffusionConfig(passes=2),
+    sub_paths=0.0,
 )
 _BASE = PlannerConfig(
     steps=500_000,

@@ -27,7 +27,7 @@ class Denoiser(nn.Module):
         self.fitting = self.spline.fitting(eased(spec.path.horizon))
         channels = self.dof * (2 if self.form == "states" else 1)
         self.normalizer = Normalizer(channels, "range")
-        self.schedule = Schedule(spec.diffusion)
+        self.schedule, self.passes = Schedule(spec.diffusion), spec.diffusion.passes
         if spec.network.architecture == "unet":
             self.network = TemporalUnet(spec.network, channels)
         else:

@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from etude.families.planner.config import SamplerConfig
+from etude.families.planner.config import DiffusionConfig, SamplerConfig
 from etude.families.planner.denoiser import Denoiser
 from etude.families.planner.diffusion import pin
 from etude.families.planner.guidance import Guide
@@ -28,7 +28,7 @@ def sample_few_step(
     This is DDIM (Song, Meng and Ermon 2021), with guidance on each estimate of the clean path.
     """
     schedule, spline = denoiser.schedule, denoiser.spline
-    levels = schedule.spaced(config.passes, _HIGHEST, _LOWEST)
+    levels = schedule.spaced(config.passes or denoiser.passes, _HIGHEST, _LOWEST)
     line = denoiser.from_points(spline.line(*ends)[None])
     signal, spread = schedule.signal, schedule.noise
     # The cool samples give short paths, and the hot ones the detours that new obstacles call for.
@@ -61,7 +61,8 @@ def sample_without_model(
     waves *= torch.arange(1, inner + 1)[:, None] ** -1.5 * (upper - lower) / 2
     waves *= torch.linspace(0, _WANDER * (inner / 2) ** 0.5, count)[:, None, None]
     points = spline.line(*ends) + torch.nn.functional.pad(sine_waves(inner) @ waves, (0, 0, 1, 1))
-    steps = config.steps_after + config.steps_between * max(config.passes - 2, 0)
+    passes = config.passes or DiffusionConfig.passes
+    steps = config.steps_after + config.steps_between * max(passes - 2, 0)
     limits = torch.from_numpy(guide.checker.limits)
     return spline.waypoints(_guided(guide, points.clamp(*limits), steps))
 
