@@ -126,7 +126,7 @@ def migrated(kind: type[Settings], values: Mapping[str, Any], version: int) -> d
     """Stored values, as this release would have stored them."""
     values = deepcopy(dict(values))
     kind.migrate(values, version)
-    for name, hint in get_type_hints(kind).items():
+    for name, hint in _hints(kind).items():
         if part := _variant(hint, values.get(name), name):
             values[name] = migrated(part, values[name], version)
     return values
@@ -144,6 +144,9 @@ def from_plain(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
         raise ConfigError("\n".join(faults)) from None
 
 
+_hints = cache(get_type_hints)
+
+
 @cache
 def _adapter(kind: type) -> Any:
     """Kept, since making one takes longer than planning a motion."""
@@ -155,7 +158,7 @@ def _adapter(kind: type) -> Any:
 def _with_variants(kind: type[Settings], values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     """Build the parts that have a selector, since pydantic does not look among subclasses."""
     values = dict(values)
-    for name, hint in get_type_hints(kind).items():
+    for name, hint in _hints(kind).items():
         if part := _variant(hint, values.get(name), prefix + name):
             build = _with_variants if part is hint else from_plain
             values[name] = build(part, values[name], f"{prefix}{name}.")
@@ -177,7 +180,7 @@ def _owners(kind: Any, place: Sequence[str | int]) -> list[type[Settings]]:
     """The classes that may stand at a place. Its indices and a mapping's keys are passed over."""
     if not (isinstance(kind, type) and issubclass(kind, Settings)):
         return [owner for part in get_args(kind) for owner in _owners(part, place)]
-    hints = get_type_hints(kind)
+    hints = _hints(kind)
     for depth, name in enumerate(place, 1):
         if name in hints:
             return _owners(hints[str(name)], place[depth:])
@@ -192,7 +195,7 @@ def override(base: S, changes: Mapping[str, Any]) -> S:
 def _merged(
     kind: type[Settings], values: dict[str, Any], changes: Mapping[str, Any], prefix: str
 ) -> dict[str, Any]:
-    hints, parts = get_type_hints(kind), dict[str, dict[str, Any]]()
+    hints, parts = _hints(kind), dict[str, dict[str, Any]]()
     for key, change in changes.items():
         head, _, rest = str(key).partition(".")
         name, change = head.replace("-", "_"), {rest: change} if rest else change
