@@ -9,7 +9,7 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from etude.storage.settings import Settings, to_plain, variants
+from etude.storage.settings import Settings, bounds_of, to_plain, variants
 
 _COLUMN, _WIDTH = 30, 100
 
@@ -45,6 +45,8 @@ def flags_of(settings: Settings | type[Settings], prefix: str = "") -> Iterator[
     """Those of an instance's own parts. For a class, those of every architecture."""
     kind = settings if isinstance(settings, type) else type(settings)
     hints = get_type_hints(kind, include_extras=True)
+    # A bound is left to the settings themselves, which know the field's name.
+    hints |= {name: hint for name, hint in get_type_hints(kind).items() if name in bounds_of(kind)}
     for item in fields(kind):
         name, hint, value = prefix + item.name, hints[item.name], getattr(settings, item.name, None)
         if not (choices := variants(hint)):

@@ -11,7 +11,7 @@ from etude.cli.parsing import parse
 from etude.data.config import PickConfig
 from etude.data.problems import counted
 from etude.data.read_config import ReadConfig
-from etude.storage.settings import Settings
+from etude.storage.settings import NotNegative, Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ class Arguments(Settings):
     """A folder for tokens.npy, or a name ending in .npy. An index is written beside it."""
     device: str = "auto"
     """cpu, cuda, cuda:N or mps."""
-    workers: int = 0
+    workers: NotNegative[int] = 0
     """Processes that decode images."""
     bad_samples: Literal["stop", "skip"] = "stop"
     """`skip` gives an unreadable image tokens of −1."""
@@ -36,7 +36,6 @@ class Arguments(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require("images", bool(self.images), "one or more data sets")
-        self.require_not_negative("workers")
 
 
 def main(argv: list[str]) -> None:

@@ -12,7 +12,7 @@ from etude.data.problems import counted
 from etude.data.read_config import ReadConfig
 from etude.errors import ConfigError, suggest
 from etude.storage import hub
-from etude.storage.settings import Settings, free, override
+from etude.storage.settings import BelowOne, Positive, Settings, free, override
 
 if TYPE_CHECKING:
     from etude.data.episode import Dataset
@@ -30,16 +30,12 @@ class PickConfig(Settings):
     """Only the episodes in this named list of the data set, such as robomimic's `train`."""
     successes: bool = False
     """Only episodes that are marked as successful."""
-    per_task: int | None = None
+    per_task: Positive[int] | None = None
     """Train on only the first so many of each task. Held-out episodes do not count."""
     drop_broken: bool = False
     """Leave out episodes with missing files or NaNs, instead of stopping."""
     trim_idle: bool = False
     """Train without the steps before the robot first moves, and most of those after it stops."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("per_task")
 
     @classmethod
     def migrate(cls, values: dict[str, Any], version: int) -> None:
@@ -76,7 +72,7 @@ class DataConfig(Settings):
     """How often to draw from each of --data, in any unit. By default in proportion to size."""
     val_data: tuple[str, ...] = free(())
     """Separate data to validate on, in place of --val-fraction."""
-    val_fraction: float = 0.1
+    val_fraction: BelowOne = 0.1
     """The share of episodes to hold out, chosen by a hash of their ids. 0 is allowed."""
     split_by: Literal["content", "id"] = "content"
     """`content` keeps copies of an episode together, trains on every task, and holds out no false
@@ -85,7 +81,7 @@ class DataConfig(Settings):
     """Validate also on those episodes of --val-data that are trained on."""
     allow_mismatch: bool = free(False)
     """Mix data sets whose actions or states differ in their dimensions' names or scales."""
-    shuffle_window: int | None = None
+    shuffle_window: Positive[int] | None = None
     """How many episodes or shards to shuffle together. By default all episodes, unless the data is
     large, and 8 to 64 shards."""
     sources: Annotated[tuple[dict[str, Any], ...], _MAPPINGS] = ()
@@ -98,8 +94,6 @@ class DataConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("val_fraction", 0 <= self.val_fraction < 1, "from 0 to below 1")
-        self.require_positive("shuffle_window")
         if self.weights and self.data and len(self.weights) != len(self.data):
             raise ConfigError(
                 f"--weights has {counted(len(self.weights), 'value')} for "

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from etude.storage.settings import Settings
+from etude.storage.settings import Positive, Settings
 
 PixelRange = Literal["0..255", "0..1", "-1..1", "0..65535"]
 
@@ -30,7 +30,7 @@ class ReadConfig(Settings):
     """`bgr` swaps red and blue. By default `rgb`, except for ALOHA's compressed frames."""
     flip: Literal["none", "vertical", "horizontal", "both"] | None = None
     """Mirror every frame. By default `vertical` where the files say that they are upside down."""
-    fps: float | None = None
+    fps: Positive[float] | None = None
     """Steps per second, where the files state none or a wrong one."""
     action_offset: int = 0
     """Pair step i with the action in row i + offset, repeating the edge row."""
@@ -47,10 +47,6 @@ class ReadConfig(Settings):
     def migrate(cls, values: dict[str, Any], version: int) -> None:
         if version < 2:
             values.setdefault("views", False)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("fps")
 
 
 @dataclass(frozen=True, kw_only=True)

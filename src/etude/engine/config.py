@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from etude.errors import ConfigError
-from etude.storage.settings import Settings, free
+from etude.storage.settings import BelowOne, NotNegative, Positive, Settings, Share, free
 
 Interval = int | str
 """A number of steps, or of epochs when written like `2ep` or `0.5 epochs`."""
@@ -35,27 +35,24 @@ class OptimizerConfig(Settings):
     """`muon` orthogonalises the updates of weight matrices and leaves the rest to AdamW."""
     betas: tuple[float, float] = (0.9, 0.999)
     """Decay of Adam's two moments."""
-    eps: float = 1e-8
+    eps: Positive[float] = 1e-8
     """Added to Adam's denominator."""
-    momentum: float = 0.9
+    momentum: BelowOne = 0.9
     """Momentum of SGD and Muon."""
-    weight_decay: float = 0.01
+    weight_decay: NotNegative[float] = 0.01
     """Never applied to biases, norms or embeddings."""
-    clip: float | None = 1.0
+    clip: Positive[float] | None = 1.0
     """Largest norm of the whole gradient."""
     lr_multipliers: dict[str, float] = field(default_factory=dict)
     """Factors by parameter name or pattern, such as `backbone 0.1`. The first match counts."""
-    lr_batch_size: int | None = None
+    lr_batch_size: Positive[int] | None = None
     """The batch size that --lr was tuned for. If set, the rate scales with --batch-size."""
     lr_scaling: Literal["linear", "sqrt"] = "linear"
     """How the rate follows the batch size."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("eps", "clip", "lr_batch_size")
-        self.require_not_negative("weight_decay")
         self.require("betas", all(0 <= beta < 1 for beta in self.betas), "from 0 to below 1")
-        self.require("momentum", 0 <= self.momentum < 1, "from 0 to below 1")
         factors = self.lr_multipliers.values()
         self.require("lr_multipliers", all(factor >= 0 for factor in factors), "0 or more")
 
@@ -68,17 +65,15 @@ class ScheduleConfig(Settings):
     """The shape after warm-up. `one-cycle` also warms up along a cosine, from 1/25 of the peak."""
     warmup: Interval | None = None
     """Steps, or epochs like 1ep. By default 5% of the budget (30% for one-cycle)."""
-    final: float = 0.0
+    final: Share = 0.0
     """The last rate, as a share of the peak."""
-    cycles: int = 3
+    cycles: Positive[int] = 3
     """How many equal cycles `cosine-restarts` runs."""
     segments: tuple[int, ...] = ()
     """The steps at which earlier budgets ended. --extend fills this in."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("cycles")
-        self.require("final", 0 <= self.final <= 1, "from 0 to 1")
         in_steps(self.warmup or 0, 1)
 
 
@@ -86,7 +81,7 @@ class ScheduleConfig(Settings):
 class EmaConfig(Settings):
     """A moving average of the weights, which is what gets validated and exported."""
 
-    decay: float | None = None
+    decay: BelowOne | None = None
     """Share of the average kept at each update, such as 0.999. None keeps no average."""
     warmup: bool = True
     """Hold the decay of update n below (1 + n) / (10 + n), to forget the initial weights."""
@@ -99,7 +94,6 @@ class EmaConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("decay", 0 <= (self.decay or 0) < 1, "from 0 to below 1")
         self.require("every", in_steps(self.every, 1) > 0, "above 0")
         in_steps(self.start, 1)
 
@@ -112,19 +106,17 @@ class ValidationConfig(Settings):
     """The value that chooses `best/` and stops early."""
     mode: Literal["min", "max"] = "min"
     """Whether lower or higher is better."""
-    max_examples: int | None = None
+    max_examples: Positive[int] | None = None
     """Score only this many held-out examples, the same ones each time."""
     first: Interval | None = None
     """Also validate here and at each doubling of it, until --eval-every takes over."""
-    patience: int | None = None
+    patience: Positive[int] | None = None
     """Stop after this many validations in a row without improvement."""
-    min_delta: float = 0.0
+    min_delta: NotNegative[float] = 0.0
     """Smaller improvements do not renew the patience."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("max_examples", "patience")
-        self.require_not_negative("min_delta")
         self.require("first", self.first is None or in_steps(self.first, 1) > 0, "above 0")
 
 
@@ -132,7 +124,7 @@ class ValidationConfig(Settings):
 class CheckpointConfig(Settings):
     """Which checkpoints are kept, and where."""
 
-    keep_last: int | None = 3
+    keep_last: Positive[int] | None = 3
     """How many of the newest to keep. None keeps all."""
     keep_every: Interval | None = None
     """Also keep, for good, one at every multiple of this interval."""
@@ -141,7 +133,6 @@ class CheckpointConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("keep_last")
         every = self.keep_every
         self.require("keep_every", every is None or in_steps(every, 1) > 0, "above 0")
 
@@ -162,15 +153,15 @@ class TrackingConfig(Settings):
 class StageConfig(Settings):
     """The budget and the optimiser: what a parent stage does not share with its child."""
 
-    steps: int | None = None
+    steps: Positive[int] | None = None
     """The budget, in optimiser updates."""
-    epochs: float | None = None
+    epochs: Positive[float] | None = None
     """The budget, in passes over the training data."""
-    batch_size: int = 64
+    batch_size: Positive[int] = 64
     """Examples per step, across all processes."""
-    microbatch_size: int | None = None
+    microbatch_size: Positive[int] | None = None
     """Examples per forward pass. Lower it to save memory. By default each process's share."""
-    lr: float = 1e-3
+    lr: NotNegative[float] = 1e-3
     """Peak learning rate."""
     eval_every: Interval = 1000
     """Steps, or epochs like 1ep, between validations. 0 validates only at the end."""
@@ -181,8 +172,6 @@ class StageConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("steps", "epochs", "batch_size", "microbatch_size")
-        self.require_not_negative("lr")
         in_steps(self.eval_every, 1)
         if self.steps is not None and self.epochs is not None:
             raise ConfigError("Give the budget as steps or as epochs, not both.")
@@ -199,7 +188,7 @@ class TrainConfig(StageConfig):
 
     out: str | Path = free("")
     """The run folder. If it holds this run already, training resumes."""
-    seed: int = 0
+    seed: NotNegative[int] = 0
     """Decides initial weights, data order and noise, but not the split."""
     init: str | Path | None = None
     """A model to start from. Every weight must match, unless --init-partial is given."""
@@ -207,7 +196,7 @@ class TrainConfig(StageConfig):
     """Take from --init whatever matches in name and shape, and list the rest."""
     resume_from: str | Path | None = free(None)
     """A checkpoint folder of another run, to continue from in a new --out."""
-    stop_after: int | None = free(None)
+    stop_after: Positive[int] | None = free(None)
     """Pause at this step. The schedule is unchanged."""
     extend: bool = free(False)
     """Give a finished run the larger budget, as a new schedule segment."""
@@ -217,14 +206,14 @@ class TrainConfig(StageConfig):
     """Steps, or epochs like 1ep, between checkpoints. 0 saves only at the end."""
     bad_samples: Literal["stop", "skip"] = free("stop")
     """`skip` replaces each unreadable example with another, and counts them."""
-    max_skipped_steps: int = free(20)
+    max_skipped_steps: Positive[int] = free(20)
     """Stop after this many steps in a row with a NaN or infinite loss or gradient."""
 
     device: str = free("auto")
     """cpu, cuda, cuda:N or mps. `auto` takes the fastest at hand."""
     precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"
     """`auto` is bf16 on GPUs that have it, fp16 on older ones, and otherwise fp32."""
-    processes: int = free(1)
+    processes: Positive[int] = free(1)
     """Processes to launch on this machine. torchrun and Slurm override it."""
     sharding: Literal["ddp", "zero2", "zero3", "fsdp"] = free("ddp")
     """`zero2` shards gradients and optimiser state; `zero3`, or `fsdp`, the weights too."""
@@ -232,9 +221,9 @@ class TrainConfig(StageConfig):
     """Keep the shards in host memory."""
     sync_batchnorm: bool = False
     """Take BatchNorm's statistics across all GPUs."""
-    workers: int | None = free(None)
+    workers: NotNegative[int] | None = free(None)
     """Data-loading processes for each training process. By default none on a CPU, else up to 8."""
-    threads: int | None = free(None)
+    threads: Positive[int] | None = free(None)
     """CPU threads for each process. By default its share of the cores, kept on resume."""
     compile: bool = False
     """Run the recipe's blocks through torch.compile."""
@@ -249,8 +238,6 @@ class TrainConfig(StageConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("stop_after", "max_skipped_steps", "processes", "threads")
-        self.require_not_negative("seed", "workers")
         in_steps(self.log_every, 1)
         in_steps(self.save_every, 1)
         check_device(self.device)

@@ -4,20 +4,15 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from etude.storage.settings import Settings
+from etude.storage.settings import NotNegative, Positive, Settings
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sampler(Settings):
-    temperature: float = 0.0
+    temperature: NotNegative[float] = 0.0
     """Divides the logits. 0 always takes the likeliest class."""
-    top_k: int | None = None
+    top_k: Positive[int] | None = None
     """Draw from only this many of the likeliest classes."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_not_negative("temperature")
-        self.require_positive("top_k")
 
     def __call__(self, logits: Tensor, noise: Tensor) -> Tensor:
         """Logits (..., classes) to int64 (...).

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.errors import ConfigError
-from etude.storage.settings import Settings, free
+from etude.storage.settings import NotNegative, Positive, Settings, free
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,15 +14,10 @@ class SimConfig(Settings):
     """Pairs of a keyword and its value, for a Gymnasium environment."""
     env_rename: dict[str, str] = field(default_factory=dict)
     """Pairs of a key that the environment observes and the model's name for it."""
-    parallel: int = free(8)
+    parallel: Positive[int] = free(8)
     """Episodes that are played side by side. No episode depends on it."""
-    workers: int | None = free(None)
+    workers: NotNegative[int] | None = free(None)
     """Processes to run the simulators in. By default one for each core, unless the task is push."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("parallel")
-        self.require_not_negative("workers")
 
     @classmethod
     def migrate(cls, values: dict[str, Any], version: int) -> None:
@@ -36,12 +31,8 @@ class RolloutConfig(SimConfig):
 
     env: str | None = None
     """An environment, such as push or metaworld/mt10. The rollouts then choose best/."""
-    count: int = 20
+    count: Positive[int] = 20
     """Episodes of each task."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("count")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,26 +44,24 @@ class CollectConfig(SimConfig):
     aloha/transfer-cube, libero/SUITE or a Gymnasium id. push, MetaWorld and ALOHA have experts."""
     out: Path
     """The folder to create."""
-    count: int = 200
+    count: Positive[int] = 200
     """How many episodes of each task."""
     policy: str | None = None
     """A policy to record in place of the expert: a model, a LeRobot checkpoint or ws://HOST:PORT."""
-    noise: float | None = None
+    noise: NotNegative[float] | None = None
     """Added to the actions, as a share of their largest size. By default 0.3 for push's expert,
     which fails half the time at 1; 0.2 for MetaWorld's; and none for ALOHA's or a policy."""
     cameras: tuple[str, ...] = ()
     """Cameras to draw for an expert, such as corner2. By default top for ALOHA, and else none."""
-    size: int | None = None
+    size: Positive[int] | None = None
     """Their side, in pixels. By default 64, and 120 by 160 for ALOHA."""
-    seed: int = 0
+    seed: NotNegative[int] = 0
     """Decides the layouts and the noise."""
     device: str = "auto"
     """For a policy: cpu, cuda, cuda:N or mps."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("count", "size")
-        self.require_not_negative("noise", "seed")
         if self.policy and self.cameras:
             raise ConfigError("A policy is recorded with its own cameras. Leave out --cameras.")
         self.require("env_rename", bool(self.policy) or not self.env_rename, "given with --policy")

@@ -1,12 +1,14 @@
 """Frozen dataclasses as settings: checked, turned into plain values and back, and compared."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, fields
 from functools import cache
 from importlib.metadata import entry_points
+from inspect import get_annotations
+from math import inf
 from types import UnionType
-from typing import Any, ClassVar, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from etude.errors import ConfigError, suggest
 
@@ -15,6 +17,20 @@ S = TypeVar("S", bound="Settings")
 
 LIMITS = {"seed": 2**63 - 1, "count": 1_000_000, "per_pair": 1000, "batch_size": 2**17}
 """For a setting of that name in any command. Far more would fill the memory, or overflow."""
+
+
+@dataclass(frozen=True)
+class Bound:
+    """In `Annotated`: what a field's value must be, unless it is None."""
+
+    holds: Callable[[Any], bool]
+    expectation: str
+
+
+Positive = Annotated[T, Bound(lambda value: 0 < value < inf, "above 0")]
+NotNegative = Annotated[T, Bound(lambda value: 0 <= value < inf, "0 or more")]
+Share = Annotated[float, Bound(lambda value: 0 <= value <= 1, "from 0 to 1")]
+BelowOne = Annotated[float, Bound(lambda value: 0 <= value < 1, "from 0 to below 1")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +42,13 @@ class Settings:
     """Where a field may hold one of several classes, their `Literal` field that says which."""
 
     def __post_init__(self) -> None:
-        """Subclasses check their fields here, and call `super()`."""
+        """Subclasses check here what no `Bound` says, and call `super()`."""
         for name, most in LIMITS.items():
             if isinstance(value := vars(self).get(name), int):
                 self.require(name, value <= most, f"at most {most:,}")
+        for name, bound in bounds_of(type(self)).items():
+            if (value := getattr(self, name)) is not None:
+                self.require(name, bound.holds(value), bound.expectation)
 
     @classmethod
     def migrate(cls, values: dict[str, Any], version: int) -> None:
@@ -60,6 +79,19 @@ class Settings:
         for name in names:
             value = getattr(self, name)
             self.require(name, value is None or 0 <= value < float("inf"), "0 or more")
+
+
+@cache
+def bounds_of(kind: type) -> dict[str, Bound]:
+    """By field. One that a subclass declares again, for another default, keeps its bound."""
+    return {
+        name: extra
+        for base in reversed(kind.__mro__)
+        for name, hint in get_annotations(base, eval_str=True).items()
+        for part in (get_args(hint) if get_origin(hint) is Union else [hint])
+        for extra in getattr(part, "__metadata__", ())
+        if isinstance(extra, Bound)
+    }
 
 
 def free(default: T) -> T:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, ValidationConfig
 from etude.families.family import Preset, PresetConfig
 from etude.nn.vision.config import Dinov2Config
-from etude.storage.settings import Settings, free
+from etude.storage.settings import BelowOne, NotNegative, Positive, Settings, free
 
 PATCH = 14
 """The side of DINOv2's patches, in pixels."""
@@ -25,17 +25,12 @@ class BackboneConfig(Settings):
 
     name: str = "facebook/dinov2-small"
     """A DINOv2, with or without registers: a hub id or a folder. `none` is a tiny random one."""
-    layers: int | None = 8
+    layers: Positive[int] | None = 8
     """How many of its layers to run, or None for all. The middle ones know most about shape."""
     fine_tune: bool = False
     """Train it too. Otherwise it is frozen, and each image's features are computed once."""
-    lr_factor: float = 0.1
+    lr_factor: NotNegative[float] = 0.1
     """When fine-tuning: its learning rate, as a share of --lr."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("layers")
-        self.require_not_negative("lr_factor")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,24 +44,21 @@ class HeadConfig(Settings):
     """The lowest and the highest answer, in degrees above the horizontal."""
     bins: int = 90
     """Equal parts of the range."""
-    blur: float = 3.0
+    blur: Positive[float] = 3.0
     """Distribution: the standard deviation of a target, in degrees."""
-    grid: int = 4
+    grid: Positive[int] = 4
     """Distribution: patches are averaged into this many cells each way."""
     width: int = 256
     """Distribution: size of the hidden vectors."""
-    dropout: float = 0.4
+    dropout: BelowOne = 0.4
     """Distribution: share of the features and of the hidden values dropped in training."""
-    offset_weight: float = 1.0
+    offset_weight: NotNegative[float] = 1.0
     """Reference: the weight of the offset's squared error, in degrees."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("blur", "grid")
-        self.require_not_negative("offset_weight")
         self.require("bins", self.bins >= 2, "at least 2")
         self.require("width", self.width >= 8, "at least 8")
-        self.require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
         low, high = self.range
         self.require("range", -90 <= low < high <= 90, "in rising order, from -90 to 90")
 
@@ -83,7 +75,7 @@ class ElevationConfig(PresetConfig):
     """Cut away white margins, so that every object fills that square."""
     augment: bool = True
     """When fine-tuning: mirror, shrink, shift and recolour the images."""
-    built_in_views: int = 0
+    built_in_views: NotNegative[int] = 0
     """Also train on so many views of built-in objects, over the data's range of elevations."""
     calibration_fraction: float = 0.15
     """The share of the training objects that is set aside to fit the intervals. 0 is allowed."""
@@ -93,7 +85,6 @@ class ElevationConfig(PresetConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         _require_whole_patches(self, self.size)
-        self.require_not_negative("built_in_views")
         fraction = self.calibration_fraction
         self.require("calibration_fraction", 0 <= fraction < 1, "from 0 to below 1")
 
@@ -131,7 +122,7 @@ class ViewsConfig(Settings):
     """The folder to create."""
     meshes: Path | None = None
     """An OBJ, GLB, glTF, STL or PLY file, or a folder of them. By default built-in objects."""
-    count: int = 5000
+    count: Positive[int] = 5000
     """Views in all, shared evenly among the objects."""
     up: Axis | None = None
     """The meshes' upward axis, as in --up y or --up=-y. By default y for GLB and glTF, else z."""
@@ -141,15 +132,13 @@ class ViewsConfig(Settings):
     """The lowest and the highest camera, in degrees above the horizontal."""
     size: int = 224
     """The side of an image, in pixels."""
-    seed: int = 0
+    seed: NotNegative[int] = 0
     """Decides the angles, lights and colours, and the built-in objects."""
-    threads: int | None = None
+    threads: Positive[int] | None = None
     """Objects rendered at once. By default one for each core, up to 4."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("count", "threads")
-        self.require_not_negative("seed")
         self.require("size", 16 <= self.size <= 4096, "from 16 to 4096")
         low, high = self.elevations
         self.require("elevations", -90 <= low <= high <= 90, "in rising order, from -90 to 90")
@@ -160,12 +149,8 @@ class ViewsConfig(Settings):
 class ElevationImport(Settings):
     backbone: str | None = None
     """For an elevation estimator that comes as heads alone: the DINOv2 that they read."""
-    heads: int | None = None
+    heads: Positive[int] | None = None
     """The number of attention heads, which weights do not show, if it is not the usual one."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("heads")
 
 
 _TINY = ElevationConfig(

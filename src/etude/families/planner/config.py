@@ -8,7 +8,7 @@ from etude.errors import ConfigError
 from etude.families.family import EvaluationOptions, Preset, PresetConfig
 from etude.families.planner.scenes.files import BUILT_IN
 from etude.families.planner.scenes.spec import Scene
-from etude.storage.settings import Settings
+from etude.storage.settings import NotNegative, Positive, Settings, Share
 
 if TYPE_CHECKING:
     from etude.data.episode import Dataset
@@ -47,14 +47,13 @@ class NetworkConfig(Settings):
     architecture: Literal["mlp", "unet"] = "mlp"
     """`mlp` sees a whole trajectory at once, and learns in minutes on a CPU. `unet` is the
     reference's temporal U-Net."""
-    width: int = 256
+    width: Positive[int] = 256
     """Size of the MLP's hidden vectors, or channels in the U-Net's first level."""
-    depth: int = 3
+    depth: Positive[int] = 3
     """The MLP's residual blocks, or the U-Net's levels, each twice as wide as the one before."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("width", "depth")
         divides = self.architecture == "mlp" or self.width % GROUPS == 0
         self.require("width", divides, f"a multiple of {GROUPS}")
 
@@ -69,7 +68,7 @@ class DiffusionConfig(Settings):
     """How the noise grows."""
     predicts: Literal["clean", "noise"] = "clean"
     """The trajectory itself, or the noise in it as in the reference. The MLP needs `clean`."""
-    passes: int = 5
+    passes: Positive[int] = 5
     """Calls of the network that the few-step sampler makes, unless it is told otherwise."""
 
     @classmethod
@@ -80,7 +79,6 @@ class DiffusionConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require("levels", self.levels >= 2, "at least 2")
-        self.require_positive("passes")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,20 +87,18 @@ class GuidanceConfig(Settings):
 
     probes: int = 40
     """Points along the path at which collisions are checked. They shift at each step."""
-    margin_scale: float = 1.0
+    margin_scale: NotNegative[float] = 1.0
     """The clearance to aim for, as a multiple of the scene's margin."""
-    longest_step: float = 0.02
+    longest_step: Positive[float] = 0.02
     """As a share of the diagonal of the joints' limits."""
-    smoothness: float = 0.1
+    smoothness: NotNegative[float] = 0.1
     """Weight of the squared accelerations."""
-    tension: float = 0.0
+    tension: NotNegative[float] = 0.0
     """Weight of the squared speeds, which shortens the path."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require("probes", 0 < self.probes <= 4096, "from 1 to 4,096")
-        self.require_positive("longest_step")
-        self.require_not_negative("margin_scale", "smoothness", "tension")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,29 +109,26 @@ class SamplerConfig(Settings):
     """`reference` passes through every level of noise, and is guided by autograd."""
     guided: bool = True
     """Steer the samples by the costs."""
-    passes: int | None = None
+    passes: Positive[int] | None = None
     """Few-step: calls of the network. By default the model's own --diffusion.passes."""
-    steps_between: int = 1
+    steps_between: NotNegative[int] = 1
     """Few-step: steps of guidance after each pass but the first and the last."""
-    steps_after: int = 16
+    steps_after: NotNegative[int] = 16
     """Few-step: the most steps of guidance after the last pass. A free sample stops early."""
     temperature: float = 3.0
     """Few-step: the first noise is scaled by 1 for the first sample, rising to this for the last.
     Higher gives more varied, longer samples."""
     guidance: GuidanceConfig = GuidanceConfig(probes=32, longest_step=0.025, smoothness=0.3)
-    collision_weight: float = 1e-2
+    collision_weight: NotNegative[float] = 1e-2
     """Reference: weight of the obstacle, wall and self-collision costs."""
-    smoothness_weight: float = 1e-7
+    smoothness_weight: NotNegative[float] = 1e-7
     """Reference: weight of the smoothness cost."""
-    points_between: int = 1
+    points_between: NotNegative[int] = 1
     """Reference: points between two waypoints at which collisions also cost."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("passes")
-        self.require_not_negative("steps_between", "steps_after", "points_between")
         self.require("temperature", 0 <= self.temperature <= 1000, "from 0 to 1,000")
-        self.require_not_negative("collision_weight", "smoothness_weight")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,22 +174,17 @@ class PlanConfig(SearchConfig):
 class CollectConfig(Settings):
     """Which trajectories are collected."""
 
-    count: int = 4000
+    count: Positive[int] = 4000
     """How many pairs of a start and a goal."""
-    per_pair: int = 3
+    per_pair: Positive[int] = 3
     """How many paths to search for between each."""
     clutter: bool = False
     """For an arm: add new random shelves, tables and bins for each pair, and put the goal among
     them. A model then learns the arm, and not one scene."""
-    seed: int = 0
+    seed: NotNegative[int] = 0
     """Decides the pairs and the paths."""
-    processes: int | None = None
+    processes: Positive[int] | None = None
     """By default one for each core. The result is the same."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("count", "per_pair", "processes")
-        self.require_not_negative("seed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -225,12 +213,11 @@ class PlannerConfig(PresetConfig):
     diffusion: DiffusionConfig = DiffusionConfig()
     reverse: bool = True
     """Also train on each trajectory backwards."""
-    sub_paths: float = 0.5
+    sub_paths: Share = 0.5
     """Spline: the share of examples that are a random stretch of a trajectory."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("sub_paths", 0 <= self.sub_paths <= 1, "from 0 to 1")
         _check_fit(self.path, self.network, self.diffusion)
 
     def examples_in(self, dataset: "Dataset", digests: list[str]) -> list[str]:
@@ -250,13 +237,8 @@ class PlannerEvaluation(EvaluationOptions):
     """For a planner: solve problems in this scene instead, a YAML file or a built-in name."""
     problems: str | None = None
     """For a planner: a JSON file of starts and goals. By default they are drawn at random."""
-    count: int | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("count")
-        self.require_not_negative("seed")
+    count: Positive[int] | None = None
+    seed: NotNegative[int] = 0
 
     @property
     def simulates(self) -> bool:

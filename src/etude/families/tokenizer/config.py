@@ -19,16 +19,16 @@ from etude.families.tokenizer.spec import (
     QuantizerConfig,
 )
 from etude.families.tokenizer.spec import TokenizerSpec as TokenizerSpec
-from etude.storage.settings import Settings
+from etude.storage.settings import NotNegative, Positive, Settings, Share
 
 
 @dataclass(frozen=True, kw_only=True)
 class CodebookConfig(Settings):
     """How the codebook of --quantizer.method vq is trained."""
 
-    commitment: float = 0.25
+    commitment: NotNegative[float] = 0.25
     """Weight of the squared distance that pulls latents towards their codes."""
-    weight: float = 1.0
+    weight: NotNegative[float] = 1.0
     """Weight of the same distance, pulling codes towards their latents."""
     from_data: bool = True
     """Start from the k-means of the first images' latents."""
@@ -39,7 +39,6 @@ class CodebookConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_not_negative("commitment", "weight")
         self.require("decay", self.decay is None or 0 < self.decay < 1, "between 0 and 1")
         self.require("revive_below", 0 <= self.revive_below < 0.5, "from 0 to below 0.5")
         self.require(
@@ -53,38 +52,30 @@ class PerceptualConfig(Settings):
 
     kind: Literal["none", "lpips", "resnet18"] = "none"
     """`resnet18` is a cheaper distance of the same form, and is not LPIPS."""
-    weight: float = 1.0
+    weight: Positive[float] = 1.0
     """Beside a weight of 1 for the pixel loss."""
     trunk: str | None = None
     """A file, folder or hub id with the classifier. By default that of --init, else timm's."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("weight")
 
 
 @dataclass(frozen=True, kw_only=True)
 class AdversarialConfig(Settings):
     """A discriminator's loss. Times are in steps, or if below 1, shares of the budget."""
 
-    weight: float = 0.0
+    weight: NotNegative[float] = 0.0
     """0 trains no discriminator."""
     adaptive: bool = True
     """Make the weight relative: scale the gradient to that of the reconstruction loss first."""
     loss: Literal["hinge", "vanilla"] = "hinge"
     """What the discriminator minimises."""
-    start: float = 0
+    start: NotNegative[float] = 0
     """When the autoencoder begins to hear from the discriminator."""
-    warmup: float = 0
+    warmup: NotNegative[float] = 0
     """How long before that the discriminator begins to learn."""
-    ramp: float = 0
+    ramp: NotNegative[float] = 0
     """How long the weight then takes to rise from 0."""
-    lr: float | None = 2e-4
+    lr: NotNegative[float] | None = 2e-4
     """The discriminator's peak learning rate. None follows --lr."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_not_negative("weight", "start", "warmup", "ramp", "lr")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,26 +94,23 @@ class TokenizerStage(StageConfig):
     discriminator: DiscriminatorConfig = DiscriminatorConfig()
     decoder_only: bool = False
     """Leave the encoder and the codes of --init as they are, so that its tokens stay valid."""
-    patches: int | None = 12
+    patches: Positive[int] | None = 12
     """Learn from this many patches of each image, mostly those unlike the backdrop. It applies to
     the patch network, when no loss needs whole images."""
-    code_noise: float = 0.02
+    code_noise: NotNegative[float] = 0.02
     """Noise on the codes in training, so that a world model's near misses decode well."""
-    colour_jitter: float = 0.0
+    colour_jitter: NotNegative[float] = 0.0
     """Augmentation: scale each colour channel by up to this share."""
     flip: bool = False
     """Augmentation: mirror half of the images left to right."""
-    crop: int | None = None
+    crop: Positive[int] | None = None
     """Augmentation: train on random squares with this side. For the conv network."""
-    move_scene: float = 0.0
+    move_scene: Share = 0.0
     """Augmentation, with --patches and --network.no-positions: the share of microbatches to shift,
     mirror and transpose together with the backdrop."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("patches", "crop")
-        self.require_not_negative("code_noise", "colour_jitter")
-        self.require("move_scene", 0 <= self.move_scene <= 1, "from 0 to 1")
         sized = len(self.sides) in (1, 2) and min(self.sides) > 0
         self.require("size", sized, "one or two numbers above 0")
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from etude.storage.settings import Settings
+from etude.storage.settings import BelowOne, NotNegative, Positive, Settings
 
 LONGEST_SIDE = 8192
 
@@ -15,34 +15,26 @@ class PatchNetworkConfig(Settings):
 
     architecture: Literal["patch"] = "patch"
     """Tells a saved model which network to build. The preset decides."""
-    stride: int = 8
+    stride: Positive[int] = 8
     """Pixels along the side of a patch. Each patch becomes one token."""
-    width: int = 128
+    width: Positive[int] = 128
     """Size of the hidden vectors."""
-    encoder_width: int | None = None
+    encoder_width: Positive[int] | None = None
     """The same for the encoder, if it differs."""
-    encoder_layers: int = 2
+    encoder_layers: Positive[int] = 2
     """Residual layers before the quantiser."""
-    decoder_layers: int = 2
+    decoder_layers: Positive[int] = 2
     """Residual layers after it."""
-    context: int = 0
+    context: NotNegative[int] = 0
     """How many rings of neighbouring codes a patch is decoded from, besides its own."""
-    encoder_context: int = 0
+    encoder_context: NotNegative[int] = 0
     """How many rings of neighbours a token may describe. With 0 it depends on its patch alone."""
     backdrop: Literal["mean", "median"] = "mean"
     """The image that is subtracted first. A still background equals its median exactly."""
     positions: bool = True
     """Tell the decoder where each patch lies. Otherwise, what the backdrop shows there."""
-    dropout: float = 0.0
+    dropout: BelowOne = 0.0
     """Share of each layer's output dropped in training."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive(
-            "stride", "width", "encoder_width", "encoder_layers", "decoder_layers"
-        )
-        self.require_not_negative("context", "encoder_context")
-        self.require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,9 +45,9 @@ class ConvNetworkConfig(Settings):
     """Tells a saved model which network to build. The preset decides."""
     widths: tuple[int, ...] = (128, 256, 256, 512, 768)
     """Channels of each level. Each but the last halves the resolution."""
-    stem: int | None = None
+    stem: Positive[int] | None = None
     """Channels of the first convolution. By default the first level's."""
-    blocks: int = 2
+    blocks: Positive[int] = 2
     """Residual blocks in each level of the encoder. The decoder has one more."""
     encoder_attention: tuple[int, ...] = ()
     """The levels, from 0 at full resolution, in which attention follows each block."""
@@ -63,27 +55,25 @@ class ConvNetworkConfig(Settings):
     """The same for the decoder."""
     middle_attention: bool = False
     """Attention between the two blocks on either side of the quantiser."""
-    latent_channels: int = 64
+    latent_channels: Positive[int] = 64
     """Channels just before and just after the projection to codes."""
-    groups: int = 32
+    groups: Positive[int] = 32
     """Of every GroupNorm."""
     resample_conv: bool = True
     """Change resolution with a convolution, rather than by averaging and repeating."""
     pixel_range: Literal["unit", "signed"] = "unit"
     """Whether the network and its losses see pixels from 0 to 1, or from −1 to 1."""
-    dropout: float = 0.0
+    dropout: BelowOne = 0.0
     """Share of each block's hidden values dropped in training."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("stem", "blocks", "latent_channels", "groups")
         self.require("widths", min(self.widths, default=0) > 0, "numbers above 0")
         divides = all(width % self.groups == 0 for width in (*self.widths, self.stem or 0))
         self.require("groups", divides, f"a divisor of the stem and of the widths {self.widths}")
         for name in ("encoder_attention", "decoder_attention"):
             exist = set(getattr(self, name)) <= set(range(len(self.widths)))
             self.require(name, exist, f"levels from 0 to {len(self.widths) - 1}")
-        self.require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
 
     @property
     def stride(self) -> int:
@@ -101,16 +91,15 @@ class QuantizerConfig(Settings):
     """`fsq` rounds each channel to one of a few levels; `vq` looks for the nearest in a table."""
     levels: tuple[int, ...] = (15,) * 8
     """For fsq: the levels of each channel. Their product is the number of possible tokens."""
-    codes: int = 1024
+    codes: Positive[int] = 1024
     """For vq: the number of possible tokens."""
-    channels: int = 8
+    channels: Positive[int] = 8
     """For vq: the size of a code."""
     normalize: bool = True
     """For vq: put latents and codes on the unit sphere."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("codes", "channels")
         self.require("levels", min(self.levels, default=0) >= 2, "numbers of at least 2")
         self.require("levels", math.prod(self.levels) < 2**63, "of a product below 2^63")
 
@@ -123,16 +112,12 @@ class QuantizerConfig(Settings):
 class DiscriminatorConfig(Settings):
     """The network that tells reconstructions from real images, if --adversarial.weight is set."""
 
-    width: int = 64
+    width: Positive[int] = 64
     """Channels of the first layer. They double with each further one, up to three times."""
-    layers: int = 3
+    layers: Positive[int] = 3
     """How often the resolution is halved."""
     norm: Literal["batch", "group"] = "batch"
     """`batch` is the reference's, and keeps statistics that depend on the number of processes."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("width", "layers")
 
     @property
     def smallest(self) -> int:

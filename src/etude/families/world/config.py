@@ -10,7 +10,7 @@ from etude.engine.config import EmaConfig, OptimizerConfig, ScheduleConfig, Vali
 from etude.errors import ConfigError
 from etude.families.family import Preset, PresetConfig
 from etude.families.tokenizer.config import STAGES, TokenizerImport, TokenizerSpec, TokenizerStage
-from etude.storage.settings import Settings, free
+from etude.storage.settings import BelowOne, NotNegative, Positive, Settings, Share, free
 
 if TYPE_CHECKING:
     from etude.families.tokenizer.model import Tokenizer
@@ -36,17 +36,12 @@ class DynamicsConfig(Settings):
     architecture: str
     """`regression` predicts all of a frame's codes at once. `autoregressive` is IRIS's transformer:
     slower to train and to run, but it can sample different futures."""
-    width: int = 64
+    width: Positive[int] = 64
     """Size of the hidden vectors."""
-    layers: int = 3
+    layers: Positive[int] = 3
     """Residual layers."""
-    dropout: float = 0.0
+    dropout: BelowOne = 0.0
     """Share of each layer's output dropped in training."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("width", "layers")
-        self.require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
 
     @property
     def needs_first_frame(self) -> bool:
@@ -65,15 +60,11 @@ class RegressionConfig(DynamicsConfig):
     unrolls = True
 
     architecture: Literal["regression"] = "regression"
-    expansion: int = 2
+    expansion: Positive[int] = 2
     """How many times wider the inside of a layer is."""
     recall: bool = False
     """Also remember an episode's first frame, so that what was occluded comes back whole. For a
     fixed camera."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("expansion")
 
     @property
     def needs_first_frame(self) -> bool:
@@ -142,7 +133,7 @@ class WorldConfig(PresetConfig):
     network: DynamicsConfig = RegressionConfig()
     cameras: tuple[str, ...] = ()
     """The cameras to imagine, or `all`. By default those of --read.cameras, or else the first."""
-    stride: int = 1
+    stride: Positive[int] = 1
     """Steps of the data from one frame to the next. The model is given all actions in between."""
     heads: tuple[Head, ...] = ()
     """What to predict besides frames. `reward` is the number, and `reward_sign` −1, 0 or 1."""
@@ -156,18 +147,16 @@ class WorldConfig(PresetConfig):
     """Count a step as a success if its reward is at least this."""
     keep_detail: bool = True
     """Wherever nothing is predicted to move, show the prompt's own pixels, not decoded ones."""
-    unroll: int = 4
+    unroll: Positive[int] = 4
     """Frames imagined in a row for each example, so that it meets its own errors."""
     grow_unroll: bool = True
     """Go from one frame to --unroll in equal parts of the budget."""
-    corruption: float = 0.0
+    corruption: Share = 0.0
     """Against drift. Regression: noise on the codes that an example starts from. Autoregressive:
     the largest share of input tokens that are replaced at random."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("stride", "unroll")
-        self.require("corruption", 0 <= self.corruption <= 1, "from 0 to 1")
         self.require("success_reward", math.isfinite(self.success_reward or 0), "a finite number")
         for name in ("cameras", "heads"):
             values = getattr(self, name)
@@ -266,12 +255,8 @@ class WorldSpec(Settings):
 class WorldImport(TokenizerImport):
     tokenizer: str | None = None
     """For a world model that comes without one: its tokenizer, already imported."""
-    heads: int | None = None
+    heads: Positive[int] | None = None
     """The number of attention heads, which weights do not show, if it is not the usual one."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("heads")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -281,18 +266,18 @@ class DreamConfig(Settings):
     held_out: bool = False
     """--data is where the run's own data lies now. Use only its held-out episodes."""
     read: RenameConfig = RenameConfig()
-    clips: int = 4
+    clips: Positive[int] = 4
     """How many episodes to show side by side."""
-    steps: int = 40
+    steps: Positive[int] = 40
     """How many frames to imagine."""
     actions: Path | None = None
     """Take these actions instead, all of them, from each episode's first frame: CSV, JSON, .npy or
     parquet, with one action a row."""
-    temperature: float = 0.0
+    temperature: NotNegative[float] = 0.0
     """Above 0, an autoregressive model samples."""
-    top_k: int | None = None
+    top_k: Positive[int] | None = None
     """Sample from only this many of the likeliest tokens."""
-    seed: int = 0
+    seed: NotNegative[int] = 0
     """Decides the samples."""
     device: str = "auto"
     """cpu, cuda, cuda:N or mps."""
@@ -301,8 +286,6 @@ class DreamConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("clips", "steps", "top_k")
-        self.require_not_negative("temperature", "seed")
         self.require_video("out")
 
 

@@ -21,7 +21,7 @@ from etude.families.planner.scenes.poses import rpy_of
 from etude.families.planner.scenes.spec import Measured, Robot
 from etude.families.planner.scenes.urdf import Urdf, disabled_pairs, origin_or_identity
 from etude.storage.home import expanded
-from etude.storage.settings import from_plain, to_plain
+from etude.storage.settings import Positive, from_plain, to_plain
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +40,7 @@ class _Source(Measured):
     tip: str | None = None
     locked: dict[str, float] = field(default_factory=dict)
     xacro_args: dict[str, str | bool] = field(default_factory=dict)
-    tolerance: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("tolerance")
+    tolerance: Positive[float] | None = None
 
 
 def arm_from_urdf(given: Mapping[str, Any], folder: Path) -> Robot:

@@ -13,17 +13,13 @@ from etude.families.planner.scenes import vertices
 from etude.families.planner.scenes.poses import rotation_of
 from etude.families.planner.scenes.spec import Box, Cylinder, Measured, Mesh, Sphere
 from etude.storage.home import expanded
-from etude.storage.settings import from_plain, to_plain
+from etude.storage.settings import Positive, from_plain, to_plain
 
 
 @dataclass(frozen=True, kw_only=True)
 class _File(Measured):
     file: str
-    scale: float = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("scale")
+    scale: Positive[float] = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)

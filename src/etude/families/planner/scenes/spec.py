@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from etude.data.problems import counted
 from etude.errors import ConfigError, suggest
-from etude.storage.settings import Settings
+from etude.storage.settings import NotNegative, Positive, Settings
 
 Vector = tuple[float, ...]
 Triple = tuple[float, float, float]
@@ -28,11 +28,11 @@ _RAMP_SECONDS = 0.3
 @dataclass(frozen=True, kw_only=True)
 class Measured(Settings):
     def __post_init__(self) -> None:
-        super().__post_init__()
         for name, value in vars(self).items():
             for number in value if isinstance(value, tuple) else (value,):
                 if isinstance(number, float) and not abs(number) < _LARGEST:
                     self.require(name, False, "finite")
+        super().__post_init__()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,12 +119,8 @@ class Mesh(_Vertices):
 
 @dataclass(frozen=True, kw_only=True)
 class Cloud(_Vertices):
-    radius: float = 0.005
+    radius: NotNegative[float] = 0.005
     """Of the ball around each point."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_not_negative("radius")
 
     def __str__(self) -> str:
         return "the point cloud"
@@ -182,7 +178,7 @@ class Joint(Measured):
 class Robot(Measured):
     """A serial arm, or without joints a point mass."""
 
-    radius: float = 0.0
+    radius: NotNegative[float] = 0.0
     """Of a point mass."""
     joints: tuple[Joint, ...] = ()
     """From the base outwards."""
@@ -203,7 +199,6 @@ class Robot(Measured):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_not_negative("radius")
         if self.joints or self.spheres:
             self._check_arm()
 
@@ -302,14 +297,10 @@ class Limits(Measured):
 class Problems(Measured):
     """How starts and goals are drawn at random."""
 
-    clearance: float | None = None
+    clearance: NotNegative[float] | None = None
     """From obstacles, when scoring. By default 2.5% of the scene's size."""
-    distance: float | None = None
+    distance: NotNegative[float] | None = None
     """From each other, in joint space. By default 15% of the diagonal of the limits."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_not_negative("clearance", "distance")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -325,7 +316,7 @@ class Scene(Measured):
     meshes: tuple[Mesh, ...] = ()
     points: tuple[Cloud, ...] = ()
     held: Held | None = None
-    margin: float | None = None
+    margin: Positive[float] | None = None
     """The clearance that planners aim for. By default 1% of the workspace's longest side, or
     without one 0.5% of the arm's reach."""
     problems: Problems = Problems()
@@ -340,7 +331,6 @@ class Scene(Measured):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("margin")
         self._check_space()
         for name, values in vars(self.limits).items():
             if values and len(values) != self.dof:

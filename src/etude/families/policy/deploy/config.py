@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from etude.errors import ConfigError
-from etude.storage.settings import Settings
+from etude.storage.settings import NotNegative, Positive, Settings
 
 KEY_VARIABLE = "ETUDE_API_KEY"
 
@@ -18,15 +18,15 @@ class ServerConfig(Settings):
     """0 takes a free one."""
     api_key: str | None = field(default=None, repr=False)
     """What clients must give. Other users can read flags, so prefer to set ETUDE_API_KEY."""
-    max_connections: int = 16
+    max_connections: Positive[int] = 16
     """Further clients are refused."""
-    max_message_mb: float = 32
+    max_message_mb: Positive[float] = 32
     """A larger request closes its connection."""
-    seed: int = 0
+    seed: NotNegative[int] = 0
     """For a policy that samples. Each connection draws from its own generator."""
     client: Literal["aloha", "aloha-sim", "droid", "libero"] | None = None
     """One of openpi's example clients. The policy is fitted to it, or refused at once."""
-    client_horizon: int | None = None
+    client_horizon: Positive[int] | None = None
     """How many actions of each chunk that client executes, if you changed its default."""
     rename: dict[str, str] = field(default_factory=dict)
     """Pairs of a client's key and the policy's, such as `cam_high top`."""
@@ -36,8 +36,6 @@ class ServerConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require("port", 0 <= self.port < 2**16, "from 0 to 65535")
-        self.require_positive("max_connections", "max_message_mb", "client_horizon")
-        self.require_not_negative("seed")
         key = self.api_key
         if key is not None and not (key and key.isascii() and key.isprintable() and " " not in key):
             raise ConfigError("The API key must be ASCII letters, digits or signs, without spaces.")
