@@ -128,7 +128,7 @@ def write_tensors(
     try:
         save_file(separate, path, metadata)
     except SafetensorError as error:
-        code = re.search(r"os error (\d+)", str(error))
+        code = re.search(r"(?:os error|Os { code:) (\d+)", str(error))
         raise OSError(int(code[1]) if code else errno.EIO, str(error), str(path)) from error
     # It also makes files that only their owner can read, whatever the folder allows.
     path.chmod(path.parent.stat().st_mode & 0o666)

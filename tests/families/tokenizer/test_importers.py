@@ -148,7 +148,7 @@ def test_other_networks_are_refused_by_name(dropped, added, message, cli, shared
 
 def test_a_hub_id_is_fetched(shared, imported, tmp_path, monkeypatch):
     folders = {"someone/vqgan": Golden.read(shared, "muse_vqgan").write(tmp_path / "snapshot")}
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda repo, **_: folders[repo])
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda repo_id, **_: folders[repo_id])
     assert imported("hf://someone/vqgan").spec.image_size == (32, 32)
 
 

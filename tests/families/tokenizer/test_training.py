@@ -95,7 +95,8 @@ def test_the_resnet_loss_goes_by_its_own_name(cli, train, push_data, tmp_path):
     save_file(ResNetDistance().state_dict(), trunk := tmp_path / "resnet18.safetensors")
     flags = f"--steps 1 --size 8 --perceptual.kind resnet18 --perceptual.trunk {trunk}"
     run = train("tokenizer-tiny", "run", flags)
-    scoring = ["--data", push_data, "--perceptual", "resnet18", "--trunk", trunk, "--json"]
+    scoring = ["--data", push_data, "--include-trained", "--json"]
+    scoring += ["--perceptual", "resnet18", "--trunk", trunk]
     figures = json.loads(cli("eval", run, *scoring).out)
 
     assert min(rows(run)[0]["train/resnet18"], figures["resnet18_mean_image"]) > 0
