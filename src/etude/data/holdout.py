@@ -72,7 +72,7 @@ def held_by_content(
         tasks[index], lengths[index] = (episode := dataset[index]).task, len(episode)
         members[names[index]].append(index)
     left, shortest = Counter(tasks.values()), min(_FEW_STEPS, np.median([*lengths.values()]) / 2)
-    chosen, wanted = [], len({names[index] for index in np.flatnonzero(held)})
+    chosen, wanted = list[list[int]](), len({names[index] for index in np.flatnonzero(held)})
     for name in sorted(members, key=id_hash):
         taken = Counter(tasks[index] for index in members[name])
         is_spare = all(left[task] > count for task, count in taken.items())

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from io import RawIOBase
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,7 +15,7 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
-def quick_checksum(file: IO[bytes], salt: str = "") -> bytes:
+def quick_checksum(file: IO[bytes] | RawIOBase, salt: str = "") -> bytes:
     """Eight bytes for the rest of a file, at the speed of memory. It finds accidents only."""
     checksum = xxh3_64(salt.encode())
     while piece := file.read(2**18):

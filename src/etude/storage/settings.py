@@ -8,7 +8,17 @@ from importlib.metadata import entry_points
 from inspect import get_annotations
 from math import inf
 from types import UnionType
-from typing import Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    TypeVar,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from etude.errors import ConfigError, suggest
 
@@ -170,7 +180,7 @@ def from_plain(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
     import pydantic
 
     try:
-        return _adapter(kind).validate_python(_with_variants(kind, values, prefix))
+        return _adapter(cast(type, kind)).validate_python(_with_variants(kind, values, prefix))
     except pydantic.ValidationError as error:
         faults = (_explained(fault, kind, prefix) for fault in error.errors()[:5])
         raise ConfigError("\n".join(faults)) from None

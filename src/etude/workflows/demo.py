@@ -26,7 +26,7 @@ NOISE = 0.7
 """Enough for the expert to miss and fail, so that the actions cannot be guessed from the scene."""
 
 _CHECKPOINTS = 5
-_POLICY = {
+_POLICY: dict[str, Any] = {
     "steps": 500,
     "batch_size": 64,
     "lr": 3e-3,

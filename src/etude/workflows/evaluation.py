@@ -57,7 +57,11 @@ def evaluate(
     chosen, parts = options_for(model.kind, family.evaluation_options, options), []
     if data and not chosen.scores_data:
         raise ConfigError("Both --data and the other flags give problems to solve. Name one.")
-    origin = {"held_out": [], "model": str(model.source.folder), "step": model.source.step}
+    origin: dict[str, Any] = {
+        "held_out": [],
+        "model": str(model.source.folder),
+        "step": model.source.step,
+    }
     try:
         if chosen.scores_data:
             rename = override(RenameConfig(), read or {}).rename
@@ -82,7 +86,7 @@ def _external(name: str, has_data: bool, device: str, options: Mapping[str, Any]
     if has_data or not chosen.simulates:
         raise ConfigError("Another program's policy is scored by rollouts alone. Give only --env.")
     evaluation = family.simulate(open_policy(name, device), chosen)
-    origin = {"held_out": [], "model": shown(name), "step": None}
+    origin: dict[str, Any] = {"held_out": [], "model": shown(name), "step": None}
     return replace(evaluation, details=evaluation.details | origin)
 
 

@@ -55,7 +55,7 @@ def read_mesh(path: Path, up: Axis | None = None, missing: list[str] | None = No
         scene = trimesh.load_scene(
             io.BytesIO(content), file_type=path.suffix.lower()[1:], resolver=resolver, process=False
         )
-        pieces = [piece for piece in scene.dump() if len(getattr(piece, "faces", ()))]
+        pieces: list[Any] = [piece for piece in scene.dump() if len(getattr(piece, "faces", ()))]
         parts = [Part(piece.triangles @ turn.T, *_surface(piece)) for piece in pieces]
     except DataError:
         raise

@@ -52,7 +52,9 @@ class LeRobotPolicy:
         )
         shapes = {key: feature.shape for key, feature in config.input_features.items()}
         self.interface = Interface(
-            cameras={key: (*shape[1:], 3) for key, shape in shapes.items() if len(shape) == 3},
+            cameras={
+                key: (shape[1], shape[2], 3) for key, shape in shapes.items() if len(shape) == 3
+            },
             state={key: shape[0] for key, shape in shapes.items() if len(shape) == 1},
             history=config.n_obs_steps,
             action_width=config.action_feature.shape[0],
