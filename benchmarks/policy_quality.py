@@ -81,7 +81,7 @@ def measure(name, kind, options):
     if benchmark.recorded and not data.exists():
         recording = ["--env", benchmark.env, "--count", benchmark.recorded, "--out", data]
         etude("collect", "episodes", *recording)
-    preset = ["policy-small" if kind == "skills" else "policy-mlp"]
+    preset = ["policy-skills" if kind == "skills" else "policy-mlp"]
     if benchmark.after:
         preset = ["policy-fewshot", "--init", options.out / f"{benchmark.after}-{kind}"]
     own = benchmark.skills_flags if kind == "skills" else benchmark.mlp_flags

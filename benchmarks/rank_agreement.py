@@ -39,12 +39,12 @@ POLICY = (
 ONE = "--senses.history 1 --augment.state-noise 0"
 TWO = "--senses.history 2 --augment.state-noise 0.1"
 SKILLS = "--parent.chunk.length 8 --parent.steps 600"
-RECORDED = f"policy-small --steps 800 {SKILLS} {ONE}", (100, 200, 300, 400, 800)
+RECORDED = f"policy-skills --steps 800 {SKILLS} {ONE}", (100, 200, 300, 400, 800)
 UNSEEN = {
     "mlp": (f"policy-mlp --chunk.length 8 --steps 400 --seed 1 {TWO}", (100, 400)),
-    "10-demos": (f"policy-small --steps 400 --seed 2 --pick.per-task 10 {ONE}", (400,)),
-    "30-demos": (f"policy-small --steps 400 --seed 3 --pick.per-task 30 {TWO}", (400,)),
-    "60-demos": (f"policy-small --steps 400 --seed 4 --pick.per-task 60 {ONE}", (400,)),
+    "10-demos": (f"policy-skills --steps 400 --seed 2 --pick.per-task 10 {ONE}", (400,)),
+    "30-demos": (f"policy-skills --steps 400 --seed 3 --pick.per-task 30 {TWO}", (400,)),
+    "60-demos": (f"policy-skills --steps 400 --seed 4 --pick.per-task 60 {ONE}", (400,)),
 }
 """Each run's flags, and the steps of its checkpoints that are ranked."""
 WORLD = f"world-demo --steps 1800 --unroll 3 --network.recall --corruption 0.02 {QUIETLY}"
@@ -129,7 +129,7 @@ def main():
         flags = f"--count 50 --seed {10 + number}"
         data.append(collect(out / f"data/{policy.name}", flags, "--policy", policy))
     for name, (flags, steps) in UNSEEN.items():
-        skills = ["--skills", out / "recorded/skills"] * flags.startswith("policy-small")
+        skills = ["--skills", out / "recorded/skills"] * flags.startswith("policy-skills")
         policies += train_policy(out / name, flags, steps, "--data", shown, *skills)
     run(f"train tokenizer-demo {QUIETLY}", "--data", *data, "--out", out / "tokenizer")
 

@@ -28,7 +28,8 @@ def commands(text):
 
 def at_tiny_size(words):
     if words[0] == "train" and "--steps" not in words:
-        has_parent = family_of(resolve(words[1])).parent
+        config = resolve(words[1])
+        has_parent = family_of(config).parent and config.uses_parent
         return [*words, "--steps", "4", *(["--parent.steps", "4"] if has_parent else [])]
     matches = (sorted(Path().glob(word)) if "*" in word else [word] for word in words)
     return [match for found in matches for match in found]

@@ -26,7 +26,7 @@ def train(data_root):
     def train(preset, out, steps=6, **changes):
         config = offline_config(preset, data_for(preset, data_root), data_root, out=str(out))
         brief = {"steps": steps, "log_every": 1, "workers": 0, "tracking.tensorboard": False}
-        if family_of(config).parent:
+        if family_of(config).parent and config.uses_parent:
             brief["parent.steps"] = 2
         return train_config(override(config, brief | changes)).folder
 

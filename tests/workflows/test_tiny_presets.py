@@ -23,11 +23,16 @@ def test_sigkill_at_any_moment_changes_no_bit(preset, data_root, tmp_path):
     assert kill_repeatedly(preset, data_for(preset, data_root), tmp_path, kills=3).kills == 3
 
 
+def parent_of(preset):
+    config = resolve(preset)
+    return config.uses_parent and family_of(config).parent
+
+
 def train(preset, data_root, out, *flags):
     data = data_for(preset, data_root)
     # Adam turns the rounding in a gradient near zero into a whole step, unless its eps is large.
     budget = ["--steps", "6", "--log-every", "1", "--optimizer.eps", "1e-3", "--device", "cpu"]
-    if family_of(resolve(preset)).parent:
+    if parent_of(preset):
         budget += ["--parent.steps", "6"]
     assert main(["train", preset, "--data", str(data), "--out", str(out), *budget, *flags]) == 0
 
@@ -46,7 +51,7 @@ def root(data_root, tmp_path_factory):
     for preset in TINY:
         train(preset, data_root, root / preset / "one")
         # The same parent for all, since a parent that differs by rounding may change a token.
-        if parent := family_of(resolve(preset)).parent:
+        if parent := parent_of(preset):
             for sharding in SHARDINGS:
                 shutil.copytree(root / preset / "one" / parent, root / preset / sharding / parent)
     assert launch(2, train_all, data_root, root) == 2

@@ -24,16 +24,7 @@ for command in json.loads(sys.argv[1]):
 def test_it_trains_resumes_evaluates_and_serves(cli, push_data, tmp_path):
     client = pytest.importorskip("openpi_client.websocket_client_policy").WebsocketClientPolicy
     run, straight = str(tmp_path / "run"), tmp_path / "straight"
-    train = [
-        "train",
-        "policy-tiny",
-        "--data",
-        str(push_data),
-        "--steps",
-        "2",
-        "--parent.steps",
-        "1",
-    ]
+    train = ["train", "policy-tiny", "--data", str(push_data), "--steps", "2"]
     train += ["--device", "cpu", "--val-fraction", "0", "--out"]
     commands = [
         [*train, run, "--stop-after", "1"],

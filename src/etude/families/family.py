@@ -128,6 +128,10 @@ class Family(ABC, Generic[C, S, M]):
     def check(self, config: C, split: "Split", origin: Origin) -> None:
         """Refuse data that does not suit the family, before anything is trained or written."""
 
+    def budget(self, config: C, split: "Split") -> int | None:
+        """The steps to train for on this data, if the config has neither steps nor epochs."""
+        return None
+
     @abstractmethod
     def job(self, config: C, split: "Split", origin: Origin) -> Job:
         """Build the recipe and its examples. Writes nothing: caches fill in `prepare()`."""

@@ -67,7 +67,7 @@ def run_demo(
     _record(noisy, episodes, NOISE, seed=0)
     _record(shown, episodes, None, seed=1)
     log.info("2 of 4: training a policy, and recording how an early checkpoint of it fails")
-    name, changes = ("policy-tiny", {}) if preset.endswith("-tiny") else ("policy-small", _POLICY)
+    name, changes = ("policy-tiny", {}) if preset.endswith("-tiny") else ("policy-skills", _POLICY)
     every = (resolve(name, changes).steps or 0) // _CHECKPOINTS
     changes = {**changes, "save_every": every, "eval_every": every, "checkpoints.keep_last": None}
     policy = train_config(_config(name, changes, data=shown, out=out / "policy", device=device))

@@ -79,6 +79,8 @@ def _train_stage(config: PresetConfig, split: Split, origin: Origin) -> Result:
         parent = _parent(config, split, family.parent, origin.checkpoint)
         fingerprints[family.parent] = parent.digest_as_parent
         origin = replace(origin, parent=parent.to(choose_device(config.device, join())))
+    if config.steps is None and config.epochs is None:
+        config = replace(config, steps=family.budget(config, split))
     reseed(config.seed, "weights")
     job = family.job(config, split, origin)
     conclude = partial(_write_evaluation, config, split)

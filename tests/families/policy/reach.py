@@ -61,12 +61,12 @@ def record_reach(folder, tasks, count=40, steps=16):
     return folder
 
 
-def train(data, out, preset="policy-tiny", **changes):
+def train(data, out, preset="policy-skills-tiny", **changes):
     plain = {"data": [str(data)], "out": str(out), "device": "cpu", "tracking.tensorboard": False}
     quick = {"read.state": STATE, "eval_every": 0, "microbatch_size": None}
-    if preset == "policy-tiny":
+    if preset == "policy-skills-tiny":
         quick |= {"lr": 0.01, "batch_size": 64, "network.dropout": 0}
-    if preset == "policy-tiny" and not {"init", "skills"} & {*changes}:
+    if preset == "policy-skills-tiny" and not {"init", "skills"} & {*changes}:
         quick |= {"parent.eval_every": 0, "parent.microbatch_size": None, "parent.batch_size": 64}
         if "parent.quantizer" not in changes:
             quick |= {"parent.quantizer.levels": [15, 15, 15]}

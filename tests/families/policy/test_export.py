@@ -24,6 +24,7 @@ from etude.families.skills.config import NetworkConfig as SkillsNetwork
 from etude.nn.sampling import Sampler
 from etude.nn.vision.config import ResNetConfig
 from etude.sim.push import CAMERA, STATE
+from etude.workflows.presets import resolve
 from tests.families.policy.reach import train
 
 WITHOUT_TORCH = """
@@ -68,7 +69,9 @@ def transformer(spec):
     return replace(
         spec,
         network=TransformerPriorConfig(**layers, layers=1, components=0),
-        senses=SensesConfig(history=2, encoder=ResNetConfig(), state_embedding=4),
+        senses=SensesConfig(
+            history=2, image_history=True, encoder=ResNetConfig(), state_embedding=4
+        ),
         skills=SkillsSpec(chunk=chunk, network=SkillsNetwork(**layers), quantizer=quantizer),
         chunk=chunk,
         state=chunk.state,
@@ -102,9 +105,26 @@ def mlp(spec):
     )
 
 
+def small(spec):
+    """`policy-small`'s parts, with two cameras whose sides are no whole number of cells."""
+    config = resolve("policy-small")
+    sizes = {"front": (27, 48), "view": (20, 15)}
+    return replace(
+        spec,
+        network=replace(config.network, width=16, layers=1),
+        senses=config.senses,
+        skills=None,
+        chunk=ChunkSpec(length=4, width=2, scaling="standard"),
+        state={"state": 3},
+        cameras={key: CameraSpec(size=size, source=size) for key, size in sizes.items()},
+        tasks=("Lift.", "Drop."),
+    )
+
+
 @pytest.mark.parametrize(
     ("change", "shapes"),
     [
+        (small, {"front": (2, 27, 48, 3), "view": (2, 20, 15, 3), "state": (2, 3)}),
         (transformer, {"front": (2, 28, 42, 3), "view": (2, 16, 16, 3), "state": (2, 3)}),
         (mlp, {"qpos": (6,), "gripper": (2,)}),
     ],

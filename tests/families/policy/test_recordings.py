@@ -33,7 +33,7 @@ def swings(count=10):
 @pytest.mark.parametrize(
     ("preset", "turn", "start", "paths"),
     [
-        ("policy-tiny", 360, -180, [180 + 20 * swing for swing in swings()]),
+        ("policy-skills-tiny", 360, -180, [180 + 20 * swing for swing in swings()]),
         ("policy-mlp", 2 * np.pi, 0, [0.2 * np.arange(41)[:, None] + n for n in range(10)]),
     ],
     ids=["a wrist around 180°", "a joint that keeps turning"],

@@ -253,16 +253,17 @@ def test_it_trains_on_public_data_and_keeps_constant_dimensions(shared, name, tm
         ("policy-tiny --cameras tpo", "no camera 'tpo'"),
         ("policy-tiny --rollouts.env Reach-v0", "needs the camera observation.images.top"),
         ("policy-tiny --rollouts.env psuh", "Did you mean push?"),
-        ("policy-tiny --parent.chunk.relative-to hand", "must be a state key"),
-        ("policy-small --network.components 0", "fewer levels"),
+        ("policy-tiny --chunk.relative-to hand", "must be a state key"),
+        ("policy-skills --network.components 0", "fewer levels"),
         ("policy-mlp --decoder-loss 1", "no skills"),
-        ("policy-small --chunk.length 8", "--parent.chunk"),
+        ("policy-skills --chunk.length 8", "--parent.chunk"),
+        ("policy-small --parent.chunk.length 8", "policy-skills"),
         ("policy-mlp --acting.temperature 1", "does nothing"),
         ("policy-mlp --parent.steps 1", "no skills"),
         ("policy-mlp --network.components 1", "no setting network.components"),
         ("policy-small --network.attention-heads 2", "no setting network.attention_heads"),
-        ("policy-small --skills any --parent.chunk.length 8", "bring their own"),
-        ("policy-small --senses.encoder.layers 2", "no setting senses.encoder.layers"),
+        ("policy-skills --skills any --parent.chunk.length 8", "bring their own"),
+        ("policy-small --senses.encoder.registers 2", "no setting senses.encoder.registers"),
         ("skills-small --quantizer.codes 64", "does nothing"),
         ("skills-base --chunk.length 24", "power of 2"),
     ],
@@ -277,13 +278,22 @@ def test_a_mistake_is_found_before_anything_is_trained(cli, push_data, tmp_path,
 
 def test_each_image_draws_its_own_changes():
     torch.manual_seed(0)
-    images = torch.rand(1, 8, 8, 3).expand(200, -1, -1, -1)
+    images = torch.randint(256, (1, 8, 8, 3), dtype=torch.uint8).expand(200, -1, -1, -1)
     recoloured = augment(images, AugmentConfig(colour=0.3))
-    untouched = (recoloured - images).abs().amax(dim=(1, 2, 3)) < 1e-6
+    untouched = (recoloured - images / 255).abs().amax(dim=(1, 2, 3)) < 1e-6
 
     assert 8 < untouched.sum() < 35
     assert len(recoloured[~untouched].unique(dim=0)) == (~untouched).sum()
     assert len(augment(images, AugmentConfig(shift=1)).unique(dim=0)) == 9
+
+
+def test_a_shift_is_a_crop_of_the_image_with_its_edges_repeated():
+    images = torch.randint(256, (40, 5, 7, 3), dtype=torch.uint8)
+    padded = np.pad(images.numpy(), [(0, 0), (2, 2), (2, 2), (0, 0)], "edge") / np.float32(255)
+
+    for shifted, whole in zip(augment(images, AugmentConfig(shift=2)), padded, strict=True):
+        crops = (whole[top : top + 5, left : left + 7] for top, left in np.ndindex(5, 5))
+        assert any(np.array_equal(shifted, crop) for crop in crops)
 
 
 def test_differences_pair_what_comes_together():

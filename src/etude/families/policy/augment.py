@@ -1,4 +1,4 @@
-"""Random changes to training images, floats from 0 to 1, (batch, height, width, 3)."""
+"""Random changes to training images, (batch, height, width, 3)."""
 
 import math
 
@@ -12,18 +12,24 @@ _JITTERED = 0.9
 
 
 def augment(images: Tensor, config: AugmentConfig) -> Tensor:
+    """From uint8 to floats from 0 to 1."""
     if config.colour:
-        images = _recoloured(images, config.colour)
-    return _shifted(images, config.shift) if config.shift else images
+        return _shifted(_recoloured(images / 255, config.colour), config.shift)
+    return _shifted(images, config.shift).float().div_(255)  # Bytes are quicker to move.
 
 
 def _shifted(images: Tensor, reach: int) -> Tensor:
     """The edge pixels repeat to fill the gap."""
+    if not reach:
+        return images
     (count, height, width, _), device = images.shape, images.device
-    down, right = torch.randint(-reach, reach + 1, (2, count, 1, 1), device=device)
-    rows = (torch.arange(height, device=device)[:, None] + down).clamp(0, height - 1)
-    columns = (torch.arange(width, device=device) + right).clamp(0, width - 1)
-    return images[torch.arange(count, device=device)[:, None, None], rows, columns]
+    top, left = torch.randint(-reach, reach + 1, (2, count), device=device) + reach
+    for axis in (1, 2):
+        first, last = images.narrow(axis, 0, 1), images.narrow(axis, -1, 1)
+        images = torch.cat([first] * reach + [images] + [last] * reach, dim=axis)
+    # Every crop, as a view whose rows are contiguous: (count, top, left, height, width × 3).
+    crops = images.flatten(2).unfold(1, height, 1).unfold(2, 3 * width, 3)
+    return crops[torch.arange(count, device=device), top, left].unflatten(2, (width, 3))
 
 
 def _recoloured(images: Tensor, strength: float) -> Tensor:

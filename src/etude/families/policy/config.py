@@ -10,6 +10,7 @@ from etude.families.family import EvaluationOptions, Preset, PresetConfig
 from etude.families.policy.heads.config import (
     DensePriorConfig,
     HeadConfig,
+    MixtureConfig,
     RegressionConfig,
     TransformerPriorConfig,
 )
@@ -22,7 +23,7 @@ from etude.families.skills.config import (
     SkillsStage,
     Wrap,
 )
-from etude.nn.vision.config import EncoderConfig, PatchConfig, ResNetConfig
+from etude.nn.vision.config import EncoderConfig, KeypointConfig, PatchConfig, ResNetConfig
 from etude.sim.config import RolloutConfig, SimConfig
 from etude.storage.settings import Settings, free
 
@@ -37,9 +38,11 @@ class SensesConfig(Settings):
     """The steps that are seen: the present one, and those just before it."""
     motion: bool = True
     """Of the earlier steps' state, give how it changed in place of what it was."""
-    encoder: EncoderConfig = PatchConfig()
+    image_history: bool = False
+    """Also encode the earlier steps' images. Otherwise only the state has a history."""
+    encoder: EncoderConfig = KeypointConfig()
     """Each camera has its own."""
-    image_size: int = 64
+    image_size: int = 96
     """Images are shrunk until their longer side is at most this."""
     differences: int = 64
     """Add up to this many differences between parts of the state that often come near each other,
@@ -56,6 +59,7 @@ class SensesConfig(Settings):
     def migrate(cls, values: dict[str, Any], version: int) -> None:
         if version < 2:
             values["encoder"] = {"architecture": values["encoder"]}
+            values["image_history"] = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,16 +75,21 @@ class AugmentConfig(Settings):
     stay sharper than positions do, so the policy learns to go by them."""
     place_noise: float = 0.0
     """The same, but not on the 12 relative positions that vary least. For few demonstrations."""
+    history_dropout: float = 0.0
+    """The share of examples whose earlier steps are replaced by the present one. The policy then
+    learns to act without a history, and to start from rest, not just to continue its motion."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_not_negative("shift", "state_noise", "place_noise")
         self.require("colour", 0 <= self.colour <= 0.5, "from 0 to 0.5")
+        self.require("history_dropout", 0 <= self.history_dropout <= 1, "from 0 to 1")
 
     @classmethod
     def migrate(cls, values: dict[str, Any], version: int) -> None:
         if version < 2:
             values.setdefault("place_noise", 0.0)
+            values["history_dropout"] = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +99,7 @@ class ActingConfig(Settings):
     execute: int = 4
     """Actions of each chunk that are executed before planning again."""
     temperature: float = 0.0
-    """Above 0, tokens are sampled. 0 takes the likeliest."""
+    """Above 0, the mixture's component, or each token, is sampled. 0 takes the likeliest."""
     top_k: int | None = None
     """Sample from only this many of the likeliest."""
 
@@ -123,7 +132,7 @@ class PolicyConfig(PresetConfig):
     """The cameras to see, or `none`. By default all."""
     text_encoder: str | None = None
     """A hub model or folder that embeds each task's text. By default tasks are only numbered."""
-    network: HeadConfig = DensePriorConfig()
+    network: HeadConfig = MixtureConfig()
     senses: SensesConfig = SensesConfig()
     augment: AugmentConfig = AugmentConfig()
     acting: ActingConfig = ActingConfig()
@@ -157,7 +166,7 @@ class PolicyConfig(PresetConfig):
             needs[f"acting.{name}"] = f"a head that samples by it, which {head} does not"
         if self.uses_parent:
             return needs | {"chunk": "a head without skills. Those of skills are --parent.chunk.*"}
-        skills = f"skill tokens, but {head} has no skills"
+        skills = f"skill tokens, as policy-skills has, but {head} has no skills"
         return needs | dict.fromkeys(("skills", "parent", "decoder_loss"), skills)
 
     @property
@@ -249,37 +258,75 @@ class PolicyImport(Settings):
 
 
 QUEST_AUGMENT = AugmentConfig(shift=2, colour=0.3)
+HISTORY_DROPOUT = 0.5
 
 _SMALL = PolicyConfig(
-    steps=3000,
-    batch_size=128,
+    batch_size=64,
     lr=3e-3,
-    eval_every=250,
+    eval_every=500,
     save_every=1000,
     log_every=50,
-    optimizer=OptimizerConfig(betas=(0.9, 0.99), weight_decay=0.1),
+    optimizer=OptimizerConfig(name="muon", betas=(0.9, 0.99), momentum=0.95, weight_decay=0.1),
     ema=EmaConfig(decay=0.99, every=10),
     validation=ValidationConfig(metric="action_error", max_examples=1024),
     pick=PickConfig(trim_idle=True),
     senses=SensesConfig(history=2),
-    augment=AugmentConfig(state_noise=0.1),
+    augment=AugmentConfig(shift=4, state_noise=0.1, history_dropout=HISTORY_DROPOUT),
+    acting=ActingConfig(execute=8, temperature=1),
+    chunk=ChunkConfig(length=None),
 )
+_LARGE = replace(
+    _SMALL,
+    epochs=100,
+    batch_size=128,
+    lr=1e-3,
+    eval_every=2000,
+    save_every=2000,
+    network=MixtureConfig(width=512, layers=4, dropout=0.1),
+    senses=SensesConfig(
+        history=2, image_size=224, encoder=KeypointConfig(width=128, layers=6, keypoints=64)
+    ),
+    augment=replace(_SMALL.augment, shift=10, colour=0.1),
+)
+_SKILLS = replace(
+    _SMALL,
+    steps=3000,
+    batch_size=128,
+    eval_every=250,
+    optimizer=OptimizerConfig(betas=(0.9, 0.99), weight_decay=0.1),
+    network=DensePriorConfig(),
+    senses=SensesConfig(history=2, image_history=True, encoder=PatchConfig(), image_size=64),
+    augment=AugmentConfig(state_noise=0.1),
+    acting=ActingConfig(),
+    chunk=ChunkConfig(),
+)
+_SECONDS: dict[str, Any] = {
+    "steps": 30,
+    "batch_size": 16,
+    "microbatch_size": 8,
+    "eval_every": 15,
+    "ema": EmaConfig(decay=0.9),
+    "validation": ValidationConfig(metric="action_error", max_examples=16),
+    "parent": _parent("skills-tiny"),
+    "augment": AugmentConfig(shift=1, colour=0.1, state_noise=0.01),
+}
 _TINY = replace(
     _SMALL,
-    steps=30,
-    batch_size=16,
-    microbatch_size=8,
-    eval_every=15,
-    ema=EmaConfig(decay=0.9),
-    validation=ValidationConfig(metric="action_error", max_examples=16),
-    parent=_parent("skills-tiny"),
-    network=DensePriorConfig(width=32, layers=1, dropout=0.1, components=2),
-    senses=SensesConfig(image_size=32),
-    augment=AugmentConfig(shift=1, colour=0.1, state_noise=0.01),
+    **_SECONDS,
+    chunk=ChunkConfig(length=8),
+    acting=replace(_SMALL.acting, execute=4),
+    network=MixtureConfig(width=32, layers=1, dropout=0.1, components=2),
+    senses=SensesConfig(image_size=32, encoder=KeypointConfig(width=16, keypoints=8)),
 )
-_MLP = replace(_SMALL, network=RegressionConfig())
+_SKILLS_TINY = replace(
+    _SKILLS,
+    **_SECONDS,
+    network=DensePriorConfig(width=32, layers=1, dropout=0.1, components=2),
+    senses=replace(_SKILLS.senses, history=1, image_size=32),
+)
+_MLP = replace(_SKILLS, network=RegressionConfig())
 _FEWSHOT = replace(
-    _SMALL,
+    _SKILLS,
     steps=1000,
     lr=1e-3,
     val_fraction=0,
@@ -309,7 +356,10 @@ _BASE = PolicyConfig(
 
 PRESETS = {
     "policy-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
-    "policy-small": Preset("Minutes on a CPU, skills included.", _SMALL),
+    "policy-small": Preset("Minutes on a CPU, from cameras or from a state.", _SMALL),
+    "policy-large": Preset("The same, wider and at 224 px, for one GPU.", _LARGE),
+    "policy-skills-tiny": Preset("Seconds on a CPU, skills included, for tests.", _SKILLS_TINY),
+    "policy-skills": Preset("Skill tokens on a CPU, best from a state.", _SKILLS),
     "policy-mlp": Preset("The same without skills: plain behaviour cloning.", _MLP),
     "policy-fewshot": Preset("Teach the policy of --init a few new demonstrations.", _FEWSHOT),
     "policy-base": Preset("QueST's prior, with CLIP and ResNet cameras, for GPUs.", _BASE),

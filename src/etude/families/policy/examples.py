@@ -66,7 +66,8 @@ def examples_of(
             found["state"] = states_for(dataset, spec.state)
         return found | ({"tokens": _Tokens(dataset, skills)} if skills else {})
 
-    steps = {f"frames/{number}": seen for number in range(len(spec.cameras))}
+    images = seen if spec.senses.image_history else present
+    steps = {f"frames/{number}": images for number in range(len(spec.cameras))}
     steps |= {"actions": range(now - 2, now + length), "state": seen}
     steps |= {"task": present, "tokens": present}
     return InMemoryDataset(

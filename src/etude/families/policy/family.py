@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from etude.families.family import Family, Importer, Job, Origin
 from etude.families.policy.config import (
+    HISTORY_DROPOUT,
     PRESETS,
     QUEST_AUGMENT,
     PolicyConfig,
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from etude.families.policy.model import Policy
     from etude.report.evaluation import Evaluation
     from etude.storage.media import Picture
+
+_EPOCHS_FROM_PIXELS, _EPOCHS_FROM_STATE = 12, 4
+_FEWEST_STEPS, _MOST_STEPS = 1500, 20_000
 
 
 class PolicyFamily(Family[PolicyConfig, PolicySpec, "Policy"]):
@@ -39,12 +43,22 @@ class PolicyFamily(Family[PolicyConfig, PolicySpec, "Policy"]):
         if init and init.network.architecture == "transformer":
             # An imported model's state is in raw units, which the usual noise would drown.
             changes["augment"] = QUEST_AUGMENT
+        if init and init.network.architecture == "mixture":
+            # Or else it would forget how to act without a history.
+            changes["augment"] = {"history_dropout": HISTORY_DROPOUT}
         return changes
 
     def check(self, config: PolicyConfig, split: "Split", origin: Origin) -> None:
         from etude.families.policy.recipe import check
 
         check(config, split, origin)
+
+    def budget(self, config: PolicyConfig, split: "Split") -> int:
+        examples = sum(len(episode) for dataset in split.train.datasets for episode in dataset)
+        has_cameras = config.cameras != ("none",) and split.train.datasets[0].cameras
+        epochs = _EPOCHS_FROM_PIXELS if has_cameras else _EPOCHS_FROM_STATE
+        hundreds = round(epochs * examples / config.batch_size / 100)
+        return min(max(100 * hundreds, _FEWEST_STEPS), _MOST_STEPS)
 
     def job(self, config: PolicyConfig, split: "Split", origin: Origin) -> Job:
         from etude.families.policy.recipe import job

@@ -149,12 +149,16 @@ class ObservationEncoder(nn.Module):
 
     def forward(self, inputs: Inputs, augmentation: AugmentConfig | None = None) -> Tensor:
         """(batch, history, features)."""
+        if augmentation and augmentation.history_dropout:
+            inputs = _without_history(inputs, augmentation.history_dropout)
         parts, state = [], self.angles.unwrap(inputs.state)
         for encoder, frames in zip(self.cameras, inputs.frames, strict=True):
-            images = frames.flatten(0, 1) / 255
-            images = augment(images, augmentation) if augmentation else images
+            seen = frames if self.spec.senses.image_history else frames[:, -1:]
+            images = seen.flatten(0, 1)
+            images = augment(images, augmentation) if augmentation else images / 255
             features = encoder(rearrange(images, "n height width rgb -> n rgb height width"))
-            parts.append(features.flatten(1).unflatten(0, (-1, frames.shape[1])))
+            features = features.flatten(1).unflatten(0, (-1, seen.shape[1]))
+            parts.append(features.expand(-1, self.spec.senses.history, -1))
         if not self.spec.state:
             return torch.cat(parts, dim=2)
 
@@ -192,6 +196,18 @@ def _likely_columns(states: Tensor, most: int) -> Tensor:
     for members in (pairs // width, pairs % width):
         scores.scatter_reduce_(0, members, excess, "amax")
     return scores.topk(most).indices.sort().values
+
+
+def _without_history(inputs: Inputs, share: float) -> Inputs:
+    """Some examples as they look when the robot is at rest, or when no history is given."""
+    dropped = torch.rand(len(inputs.state), device=inputs.state.device) < share
+
+    def at_rest(steps: Tensor) -> Tensor:
+        if steps.shape[1] == 1:
+            return steps
+        return torch.where(dropped.view(-1, *[1] * (steps.ndim - 1)), steps[:, -1:], steps)
+
+    return Inputs([at_rest(each) for each in inputs.frames], at_rest(inputs.state), inputs.task)
 
 
 def _compressed(values: Tensor) -> Tensor:

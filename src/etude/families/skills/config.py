@@ -21,8 +21,8 @@ NORM_GROUPS = 8
 class ChunkConfig(Settings):
     """The actions that are predicted together."""
 
-    length: int = 16
-    """Steps in a chunk."""
+    length: int | None = 16
+    """Steps in a chunk. None is 16, or half a second if that is more."""
     relative_to: str | None = "auto"
     """A state key to subtract from the first so many dimensions of each action. `auto` subtracts,
     from each dimension, any part of the state that follows it closely."""
@@ -119,7 +119,7 @@ class SkillsStage(StageConfig):
         super().__post_init__()
         self.require("truncate", 0 <= self.truncate <= 1, "from 0 to 1")
         self.require_not_negative("code_noise")
-        factor = self.chunk.length / self.network.tokens
+        factor = (self.chunk.length or 0) / self.network.tokens
         halves = self.network.architecture == "dense" or (
             factor >= 1 and math.log2(factor).is_integer()
         )

@@ -78,7 +78,7 @@ def _spec(config: SkillsConfig, split: Split, origin: Origin) -> SkillsSpec:
         return origin.checkpoint.spec(SkillsSpec)
     start = origin.init.spec(SkillsSpec) if origin.init else None
     if start and (start.chunk.length, start.chunk.scaling) != (
-        config.chunk.length,
+        config.chunk.length or start.chunk.length,
         config.chunk.scaling,
     ):
         raise ConfigError("--init has its own --chunk.length and --chunk.scaling. Leave them out.")

@@ -1,6 +1,7 @@
 """What chunks of actions take from their data, and whether data suits a trained model."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -24,8 +25,9 @@ _CLOSELY = 0.4
 def chunk_spec(config: ChunkConfig, dataset: Dataset) -> ChunkSpec:
     width = action_width(dataset)
     anchors = _anchors(config.relative_to, dataset, width)
+    length = config.length or max(16, math.ceil((dataset.fps or 0) / 2))
     wraps = find_wraps([episode.actions for episode in sample_of(dataset)])
-    spec = ChunkSpec(length=config.length, width=width, scaling=config.scaling, wraps=wraps)
+    spec = ChunkSpec(length=length, width=width, scaling=config.scaling, wraps=wraps)
     if max(anchors, default=-1) < 0:
         return spec
     return replace(spec, anchors=tuple(anchors), state=dataset.state_widths)

@@ -12,11 +12,32 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, kw_only=True)
 class EncoderConfig(Settings):
     architecture: str
-    """The image encoder. `patches` suits a CPU; `resnet`, QueST's, and `dinov2` need a GPU."""
+    """The image encoder. `keypoints` and the smaller `patches` suit a CPU; `resnet`, QueST's, and
+    `dinov2` need a GPU."""
 
     def build(self, size: tuple[int, int]) -> "ImageEncoder":
         """For images of this height and width."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeypointConfig(EncoderConfig):
+    architecture: Literal["keypoints"] = "keypoints"
+    width: int = 32
+    """Channels of the feature map, which has a cell for every 8×8 pixels."""
+    layers: int = 1
+    """Residual convolutions. Each lets a cell see 8 pixels further."""
+    keypoints: int = 32
+    """Image positions that the spatial softmax gives."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("width", "layers", "keypoints")
+
+    def build(self, size: tuple[int, int]) -> "ImageEncoder":
+        from etude.nn.vision.convolutional import KeypointEncoder
+
+        return KeypointEncoder(size, self.width, self.layers, self.keypoints)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,8 +15,42 @@ def spatial_softmax(maps: Tensor) -> Tensor:
     return torch.cat(means, dim=1)
 
 
+class KeypointEncoder(ImageEncoder):
+    """Small enough to train on a CPU, since it works on cells of 8×8 pixels.
+
+    The spatial softmax interpolates between cells, so the keypoints are much finer than those.
+    """
+
+    def __init__(self, size: tuple[int, int], width: int, layers: int, keypoints: int) -> None:
+        super().__init__()
+        self.width, half = 2 * keypoints, (width + 1) // 2
+        rows, columns = ((-side % 8 + 1) // 2 for side in size)  # To whole cells.
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, half, 4, stride=4, padding=(rows, columns)),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(half, width, 2, stride=2),
+        )
+        self.layers = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(layers))
+        self.heatmaps = nn.Conv2d(width, keypoints, 1)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        hidden = self.stem(_standardised(pixels))
+        for layer in self.layers:
+            hidden = hidden + layer(hidden.relu())
+        # The gains start the softmax sharp, and the keypoints on the scale of a normalised state.
+        return 3 * spatial_softmax(4 * self.heatmaps(hidden.relu()))[:, None]
+
+
+def _standardised(pixels: Tensor) -> Tensor:
+    """Each image without its brightness and contrast, as estimated from a few of its pixels."""
+    sample = pixels[:, :, 2::6, 2::6].flatten(1)
+    mean = sample.mean(dim=1, keepdim=True)
+    variance = (sample - mean).square().mean(dim=1, keepdim=True) + (4 / 255) ** 2
+    return (pixels - mean[..., None, None]).mul_(variance.rsqrt()[..., None, None])
+
+
 class PatchEncoder(ImageEncoder):
-    """Small enough to train on a CPU, since nothing runs at full resolution."""
+    """Two convolutions and 16 keypoints, for a few plain objects in a fixed view."""
 
     width = 32
 

@@ -20,7 +20,8 @@ class HeadConfig(Settings):
     """Which of a `Sampler`'s settings it reads."""
 
     architecture: str
-    """The action head. `dense` and `transformer` predict skill tokens; `mlp` regresses actions."""
+    """The action head. `mixture` predicts several chunks and their probabilities, `mlp` regresses
+    one, and `dense` and `transformer` predict skill tokens."""
     width: int = 128
     """Size of the hidden vectors."""
     layers: int = 3
@@ -54,6 +55,24 @@ class RegressionConfig(HeadConfig):
         from etude.families.policy.heads.regression import RegressionHead
 
         return RegressionHead(setup, self.width, self.layers, self.dropout)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixtureConfig(HeadConfig):
+    sampling = ("temperature", "top_k")
+
+    architecture: Literal["mixture"] = "mixture"
+    components: int = 8
+    """How many alternative chunks it predicts."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("components")
+
+    def build(self, setup: "Setup") -> "ActionHead":
+        from etude.families.policy.heads.mixture import MixtureHead
+
+        return MixtureHead(setup, self.width, self.layers, self.dropout, self.components)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,133 @@
+"""What `policy-small` is made of: the mixture head, the keypoints, and its sizes for the data."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import etude
+from etude.data.recording import Recording, write_lerobot
+from etude.data.split import open_split
+from etude.families.policy.config import AugmentConfig
+from etude.families.policy.heads.config import MixtureConfig
+from etude.families.policy.heads.head import Context, Setup, Targets
+from etude.families.policy.observation_encoder import Inputs
+from etude.families.skills.config import ChunkSpec
+from etude.nn.sampling import Sampler
+from etude.nn.vision.config import KeypointConfig
+from etude.workflows.presets import family_of, resolve
+from tests.families.policy.reach import train
+
+QUICK = {"network.width": 32, "network.layers": 1, "batch_size": 32, "lr": 0.01, "val_fraction": 0}
+
+
+def record_dots(folder, count, fps=10):
+    """The hand moves from the centre towards a dot that only the camera shows."""
+
+    def episode(dot):
+        hand = 16 + np.arange(5, dtype=np.float32)[:, None] * (dot - 16) / 4
+        columns = {"top": np.stack([image_of(dot)] * 4), "hand": hand[:-1], "action": hand[1:]}
+        return Recording("Go.", columns)
+
+    dots = np.random.default_rng(0).integers(4, 28, (count, 2)).astype(np.float32)
+    write_lerobot(folder, map(episode, dots), fps=fps, robot_type="dots")
+    return folder
+
+
+def image_of(dot):
+    image, (row, column) = np.full((32, 40, 3), 60, np.uint8), np.int64(dot)
+    image[row - 2 : row + 2, column - 2 : column + 2, 0] = 250
+    return image
+
+
+@pytest.fixture(scope="module")
+def dots(tmp_path_factory):
+    return record_dots(tmp_path_factory.mktemp("dots") / "data", 60)
+
+
+@pytest.fixture(scope="module")
+def policy(dots):
+    flags = {"read.state": ["hand"], "augment.shift": 1, "chunk.length": 4, "steps": 200}
+    return etude.load(train(dots, dots.with_name("run"), "policy-small", **QUICK, **flags), "cpu")
+
+
+@pytest.mark.parametrize("dot", [(7, 8), (25, 9), (8, 24), (24, 25)])
+def test_from_rest_and_without_a_history_it_heads_for_what_it_sees(policy, dot):
+    chunk = policy.chunk({"top": image_of(dot), "hand": [16, 16]})
+
+    np.testing.assert_allclose(chunk[-1], dot, atol=3)
+
+
+def test_a_dropped_history_looks_like_none(policy):
+    frames = [torch.randint(256, (100, 1, 32, 40, 3), dtype=torch.uint8)]
+    moving = Inputs(frames, 16 + torch.randn(100, 2, 2), torch.zeros(100, dtype=torch.int64))
+    at_rest = policy.senses(moving._replace(state=moving.state[:, [1, 1]]))
+
+    torch.manual_seed(0)
+    features = policy.senses(moving, AugmentConfig(history_dropout=0.3))
+    dropped = (features == at_rest).flatten(1).all(dim=1)
+    assert 15 < dropped.sum() < 45
+    assert torch.equal(features[~dropped], policy.senses(moving)[~dropped])
+
+
+def test_the_mixture_takes_each_demonstrated_way_as_often_as_shown_and_never_their_mean():
+    torch.manual_seed(0)
+    setup = Setup(1, 1, ChunkSpec(length=4, width=2, scaling="standard"), None)
+    head = MixtureConfig(width=16, layers=1, components=4).build(setup)
+    context = Context(torch.zeros(100, 1, 1), torch.zeros(100, head.task_width))
+    ways = torch.where(torch.arange(100) < 70, 1.0, -1.0)[:, None, None].repeat(1, 4, 2)
+    real = (torch.arange(4) < 3).expand(100, -1)
+    ways[:, 3] = 100 * torch.randn(100, 2)
+    optimizer = torch.optim.Adam(head.parameters(), 0.01)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, 200)
+    for _ in range(200):
+        optimizer.zero_grad()
+        head.loss(context, Targets(ways, real))["loss"].mean().backward()
+        optimizer.step()
+        schedule.step()
+
+    noise = (torch.arange(100)[:, None] + 0.5) / 100
+    sampled = head.sample(context, noise, Sampler(temperature=1))[:, :3]
+    assert ((sampled.abs() - 1).abs().amax(dim=(1, 2)) < 0.1).sum() >= 98
+    assert (sampled[:, 0, 0] > 0).sum().item() == pytest.approx(70, abs=5)
+
+
+@pytest.mark.parametrize("size", [(16, 16), (54, 96), (21, 13)])
+def test_the_keypoints_see_every_corner(size):
+    torch.manual_seed(0)
+    encoder, plain = KeypointConfig().build(size), torch.full((5, 3, *size), 0.5)
+    plain[[1, 2, 3, 4], :, [0, 0, -1, -1], [0, -1, 0, -1]] = 1
+    features = encoder(plain)
+
+    assert features.shape == (5, encoder.tokens, encoder.width)
+    assert (features[1:] != features[0]).flatten(1).any(dim=1).all()
+
+
+def test_the_light_hardly_moves_the_keypoints():
+    torch.manual_seed(0)
+    encoder, images = KeypointConfig().build((24, 32)), torch.rand(2, 3, 24, 32)
+    features = encoder(images)
+
+    change = (encoder(0.6 * images + 0.1) - features).abs().max()
+    assert change < 0.05 * (features[0] - features[1]).abs().max()
+
+
+@pytest.mark.parametrize(("fps", "length"), [(10, 16), (50, 25)])
+def test_a_chunk_covers_half_a_second(tmp_path, fps, length):
+    data, flags = record_dots(tmp_path / "data", 2, fps), {"read.state": ["hand"], "steps": 1}
+    run = train(data, tmp_path / "run", "policy-small", **QUICK, **flags)
+
+    assert etude.load(run).spec.chunk.length == length
+
+
+def test_the_budget_follows_the_data_and_is_stored_with_the_run(dots, tmp_path):
+    flags = {"read.state": ["hand"], "stop_after": 1}
+    config = resolve(train(dots, tmp_path, "policy-small", **QUICK, **flags) / "config.yaml")
+    family = family_of(config)
+    split = open_split(config, family.uses)
+    more = replace(split, train=replace(split.train, datasets=[*split.train.datasets] * 100))
+
+    assert config.steps == 1500
+    assert family.budget(config, more) == 9000
+    assert family.budget(replace(config, cameras=("none",)), more) == 3000
