@@ -80,7 +80,7 @@ def test_a_refused_write_names_its_target(cli, command, run, push_data, full_dis
 
 def test_a_plan_or_a_video_that_cannot_be_written_is_named(cli, push_data, full_disk, tmp_path):
     planner, policy = unpacked("planner", tmp_path)[0], tmp_path / "policy"
-    etude.train_preset("policy-tiny", data=push_data, out=policy, steps=1, parent={"steps": 1})
+    etude.train_preset("policy-tiny", data=push_data, out=policy, steps=1)
     ends = ["--start", -0.9, -0.9, "--goal", 0.9, 0.9]
     for *command, name in [
         ["plan", planner, *ends, "--out", "a.json"],

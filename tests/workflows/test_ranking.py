@@ -39,7 +39,7 @@ def root(tmp_path_factory):
     train("world-tiny", data, root / "world", steps=120, val_fraction=0.3, **settings)
     for name, actor in ACTORS.items():
         shown = record(root / f"{name}-data", actor, count=16)
-        train("policy-tiny", shown, root / name, steps=60, batch_size=32, save_every=30)
+        train("policy-skills-tiny", shown, root / name, steps=60, batch_size=32, save_every=30)
     return root
 
 

@@ -1,6 +1,6 @@
 """`etude export`: a policy as a file that runs without PyTorch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tyro.conf import Positional
@@ -19,6 +19,8 @@ class Arguments:
     """A policy: a model folder, a checkpoint, or a run, which means its best/ or else model/."""
     onnx: Path | None = None
     """The file to write, such as policy.onnx. It is checked against PyTorch."""
+    greedy: bool = False
+    """Make the ONNX file take the likeliest chunk, even if the policy samples."""
     lerobot: Path | None = None
     """The folder to write, for `lerobot-rollout --policy.path`."""
 
@@ -27,8 +29,10 @@ def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "etude export")
     if not (arguments.onnx or arguments.lerobot):
         raise ConfigError("Say what to write: --onnx FILE.onnx, or --lerobot FOLDER.")
+    if arguments.greedy and not arguments.onnx:
+        raise ConfigError("--greedy does nothing here. It needs --onnx.")
     if arguments.onnx:
-        _onnx(arguments.model, expanded(arguments.onnx))
+        _onnx(arguments.model, expanded(arguments.onnx), arguments.greedy)
     if arguments.lerobot:
         _lerobot(arguments.model, expanded(arguments.lerobot))
 
@@ -46,7 +50,7 @@ def _lerobot(model: str, folder: Path) -> None:
     )
 
 
-def _onnx(model: str, path: Path) -> None:
+def _onnx(model: str, path: Path, greedy: bool) -> None:
     if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx"):
         raise ConfigError(
             f"--onnx {path} exists, and is no .onnx file. Name one, like policy.onnx."
@@ -59,6 +63,8 @@ def _onnx(model: str, path: Path) -> None:
     from etude.workflows.loading import load_as
 
     policy = load_as(Policy, model, "cpu")
+    if greedy:
+        policy.sampler = replace(policy.sampler, temperature=0)
     try:
         exported = export_onnx(policy, path)
     except OSError as error:
@@ -69,8 +75,8 @@ def _onnx(model: str, path: Path) -> None:
     for name, layout in exported.inputs.items():
         console.print(f"Input {name}: {layout}")
     console.print(f"Output {ACTIONS}: float (batch, {chunk.length}, {chunk.width})")
-    if policy.sampler.temperature and policy.network.noise_size:
-        console.print("The policy samples its tokens, but the file takes the likeliest.")
+    if policy.samples:
+        console.print("Like the policy, it samples its chunks. --greedy takes the likeliest.")
     console.print(
         f"It agrees with PyTorch on {exported.agreeing} of {exported.probes} made-up observations, "
         f"within {exported.largest_difference:.1e}.\nWrote {path}"

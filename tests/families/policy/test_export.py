@@ -111,7 +111,7 @@ def small(spec):
     sizes = {"front": (27, 48), "view": (20, 15)}
     return replace(
         spec,
-        network=replace(config.network, width=16, layers=1),
+        network=replace(config.network, width=16, layers=1, components=3),
         senses=config.senses,
         skills=None,
         chunk=ChunkSpec(length=4, width=2, scaling="standard"),
@@ -122,23 +122,21 @@ def small(spec):
 
 
 @pytest.mark.parametrize(
-    ("change", "shapes"),
+    ("change", "temperature", "shapes"),
     [
-        (small, {"front": (2, 27, 48, 3), "view": (2, 20, 15, 3), "state": (2, 3)}),
-        (transformer, {"front": (2, 28, 42, 3), "view": (2, 16, 16, 3), "state": (2, 3)}),
-        (mlp, {"qpos": (6,), "gripper": (2,)}),
+        (small, 1, {"front": (2, 27, 48, 3), "view": (2, 20, 15, 3), "state": (2, 3)}),
+        (transformer, 0, {"front": (2, 28, 42, 3), "view": (2, 16, 16, 3), "state": (2, 3)}),
+        (mlp, 1, {"qpos": (6,), "gripper": (2,)}),
     ],
 )
-def test_other_kinds_of_policy_export_too(run, tmp_path, change, shapes):
+def test_other_kinds_of_policy_export_too(run, tmp_path, change, temperature, shapes):
     torch.manual_seed(0)
     policy = Policy(change(etude.load(run).spec)).eval().requires_grad_(False)
     for value in [*policy.parameters(), getattr(policy.tasks, "texts", torch.zeros(1))]:
         value += 0.1 * torch.randn_like(value)
     policy.demonstrated.fit([np.array([[-50.0] * 2, [50.0] * 2])])
-    policy.sampler = Sampler(temperature=1)
+    policy.sampler = Sampler(temperature=temperature)
     export_onnx(policy, tmp_path / "policy.onnx")
-    assert policy.sampler.temperature == 1
-    policy.sampler = Sampler()
 
     rng, session = np.random.default_rng(1), onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     tasks = json.loads(session.get_modelmeta().custom_metadata_map["etude"])["tasks"]
@@ -149,8 +147,12 @@ def test_other_kinds_of_policy_export_too(run, tmp_path, change, shapes):
         for key, shape in shapes.items()
     }
     [chunks] = session.run(["actions"], given | {"task": np.arange(6) % 2})
-    own = [policy.chunk({key: given[key][n] for key in given}, tasks[n % 2]) for n in range(6)]
-    np.testing.assert_allclose(chunks, own, atol=1e-4)
+    for n, chunk in enumerate(chunks):
+        observations = [{key: given[key][n] for key in given}] * (200 if policy.samples else 1)
+        possible = policy.chunks(observations, tasks[n % 2])
+        assert np.abs(possible - chunk).max(axis=(1, 2)).min() < 1e-4
+    again = [session.run(["actions"], given | {"task": np.arange(6) % 2})[0] for _ in range(5)]
+    assert (again != chunks).any() == policy.samples == (change is small)
 
 
 @pytest.mark.parametrize("sides", [((28, 42), (16, 24)), ((48, 64), (5, 7)), ((6, 9), (8, 9))])

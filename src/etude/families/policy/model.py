@@ -144,6 +144,13 @@ class Policy(Model):
         return self(Inputs(frames, batched([one.state for one in seen]), task), noise).cpu().numpy()
 
     @property
+    def samples(self) -> bool:
+        """Whether one observation can give different chunks."""
+        reads_temperature = "temperature" in self.spec.network.sampling
+        is_greedy = reads_temperature and not self.sampler.temperature
+        return self.network.noise_size > 0 and not is_greedy
+
+    @property
     def chunk_scale(self) -> ChunkScale:
         return self.skills.scale if self.spec.skills else self.scale
 

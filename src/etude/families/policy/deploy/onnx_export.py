@@ -16,12 +16,18 @@ import torch
 from torch import Tensor, nn
 
 from etude.errors import ConfigError, RunError
-from etude.families.policy.deploy.onnx_inputs import BATCH, TASK, add_front, network_inputs
+from etude.families.policy.deploy.onnx_inputs import (
+    BATCH,
+    NOISE,
+    TASK,
+    add_front,
+    draw_noise,
+    network_inputs,
+)
 from etude.families.policy.deploy.probes import made_up_observations
 from etude.families.policy.deploy.state_keys import state_parts
 from etude.families.policy.model import Policy
 from etude.families.policy.observation_encoder import Inputs
-from etude.nn.sampling import Sampler
 from etude.storage import versions
 from etude.storage.atomic import staged
 from etude.storage.quoting import shareable
@@ -36,7 +42,7 @@ _PROBES = 32
 _TOLERANCE = 1e-3
 """As a share of each dimension's demonstrated range."""
 _TIES = 1
-"""Probes that may differ, since rounding can tip a choice between two tokens."""
+"""Probes that may differ, since rounding can tip a choice between two tokens or components."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class Exported:
 
 
 def export_onnx(policy: Policy, path: Path) -> Exported:
-    """Write a graph from a batch of observations to greedy chunks, `actions`."""
+    """Write a graph from a batch of observations to chunks, `actions`, drawn as by the policy."""
     if not policy.spec.tasks:
         raise ConfigError(
             "The policy knows no task by name, and the file would hold no text encoder. Teach it "
@@ -61,22 +67,22 @@ def export_onnx(policy: Policy, path: Path) -> Exported:
             f"The policy reads a key called {taken.pop()}, a name that the file needs for itself. "
             "Train it with --read.rename, or use `etude serve`."
         )
-    greedy = copy.deepcopy(policy).cpu().eval()
-    greedy.sampler = Sampler()
-    model = _network_graph(greedy)
-    add_front(model, greedy.spec)
-    facts = {versions.KEY: FORMAT_VERSION} | shareable(to_plain(greedy.interface))
+    policy = copy.deepcopy(policy).cpu().eval()
+    model = _network_graph(policy)
+    add_front(model, policy.spec)
+    facts = {versions.KEY: FORMAT_VERSION} | shareable(to_plain(policy.interface))
     onnx.helper.set_model_props(model, {METADATA: json.dumps(facts)})
+    checked = compare(policy, model.SerializeToString())
+    if policy.samples:
+        draw_noise(model, policy.network.noise_size)
     onnx.checker.check_model(model)
-    content = model.SerializeToString()
-    checked = compare(greedy, content)
     with staged(path) as draft:
-        draft.write_bytes(content)
+        draft.write_bytes(model.SerializeToString())
     return checked
 
 
 def compare(policy: Policy, content: bytes) -> Exported:
-    """Run a graph beside a greedy policy on made-up observations, and refuse it if they differ."""
+    """Run a graph beside a policy on made-up observations and noise. Refuse it if they differ."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
@@ -87,9 +93,13 @@ def compare(policy: Policy, content: bytes) -> Exported:
     for size in (1, _PROBES - 1):
         probes, tasks = made_up_observations(policy, size), np.arange(size) % len(spec.tasks)
         given = probes | ({TASK: tasks} if len(spec.tasks) > 1 else {})
+        if policy.samples:
+            rngs = map(np.random.default_rng, range(size))
+            given[NOISE] = np.stack([r.random(policy.network.noise_size, np.float32) for r in rngs])
         [chunks] = session.run([ACTIONS], given)
         for row, task in enumerate(tasks):
-            own = policy.chunk({key: part[row] for key, part in probes.items()}, spec.tasks[task])
+            probe = {key: part[row] for key, part in probes.items()}
+            own, _ = policy.infer([probe], spec.tasks[task], np.random.default_rng(row))
             differences.append(np.abs(chunks[row] - own))
     agreeing = [difference for difference in differences if (difference <= allowed).all()]
     if len(agreeing) < _PROBES - _TIES:
@@ -101,6 +111,7 @@ def compare(policy: Policy, content: bytes) -> Exported:
     inputs = {
         each.name: f"{each.type[7:-1]} ({', '.join(map(str, each.shape))})"
         for each in session.get_inputs()
+        if each.name != NOISE
     }
     return Exported(inputs, _PROBES, len(agreeing), float(np.max(agreeing)))
 
@@ -110,11 +121,14 @@ class _Network(nn.Module):
         super().__init__()
         self.policy = policy
 
-    def forward(self, frames: list[Tensor], state: Tensor, task: Tensor) -> Tensor:
+    def forward(
+        self, frames: list[Tensor], state: Tensor, task: Tensor, noise: Tensor | None = None
+    ) -> Tensor:
         policy, batch = self.policy, task.shape[0]
         if not policy.spec.state:
             state = torch.zeros(batch, policy.spec.senses.history, 0)
-        return policy(Inputs(frames, state, task), torch.zeros(batch, policy.network.noise_size))
+        noise = torch.zeros(batch, policy.network.noise_size) if noise is None else noise
+        return policy(Inputs(frames, state, task), noise)
 
 
 def _network_graph(policy: Policy) -> onnx.ModelProto:
@@ -122,14 +136,15 @@ def _network_graph(policy: Policy) -> onnx.ModelProto:
     leading = (5, spec.senses.history)  # A batch of 1 would be taken for a constant.
     frames = [torch.zeros(*leading, *c.size, 3, dtype=torch.uint8) for c in spec.cameras.values()]
     state = torch.zeros(*leading, sum(spec.state.values()) or 1)
+    noise = [torch.zeros(leading[0], policy.network.noise_size)] * policy.samples
     batched = {0: torch.export.Dim(BATCH)}
     with _quietly(), torch.no_grad():
         program = torch.onnx.export(
             _Network(policy).eval(),
-            (frames, state, torch.zeros(leading[0], dtype=torch.int64)),
-            input_names=network_inputs(spec),
+            (frames, state, torch.zeros(leading[0], dtype=torch.int64), *noise),
+            input_names=network_inputs(spec) + [NOISE] * len(noise),
             output_names=[ACTIONS],
-            dynamic_shapes=([batched] * len(frames), batched, batched),
+            dynamic_shapes=([batched] * len(frames), *[batched] * (2 + len(noise))),
             opset_version=_OPSET,
             dynamo=True,
             verbose=False,

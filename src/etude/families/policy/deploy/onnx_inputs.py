@@ -17,6 +17,7 @@ from etude.families.policy.deploy.state_keys import state_parts
 
 TASK = "task"
 BATCH = "batch"
+NOISE = "seen/noise"
 _FAR = 2**62
 _WEIGHT_STEPS = 2**22
 """Pillow's fixed point."""
@@ -37,18 +38,45 @@ def add_front(model: onnx.ModelProto, spec: PolicySpec) -> None:
     front.node("Identity", front.task(), output=task)
 
     graph = model.graph
-    nodes = [*front.nodes, *graph.node]
+    nodes, noise = [*front.nodes, *graph.node], [each for each in graph.input if each.name == NOISE]
     del graph.node[:], graph.input[:]
     graph.node.extend(nodes)
-    graph.input.extend(front.inputs.values())
+    graph.input.extend([*front.inputs.values(), *noise])
 
 
-class _Front:
-    def __init__(self, spec: PolicySpec) -> None:
-        self.spec, self.history = spec, spec.senses.history
+def draw_noise(model: onnx.ModelProto, size: int) -> None:
+    """Replace the last input, `NOISE`, by uniform numbers that the graph draws for itself."""
+    graph, front = model.graph, _Nodes("noise")
+    del graph.input[-1]
+    batch = front.node("Shape", graph.input[0].name, end=1)
+    zeros = front.node("ConstantOfShape", front.node("Concat", batch, [size], axis=0))
+    front.node("RandomUniformLike", zeros, output=NOISE)
+    nodes = [*front.nodes, *graph.node]
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+class _Nodes:
+    def __init__(self, prefix: str) -> None:
         self.nodes: list[onnx.NodeProto] = []
+        self._names = (f"{prefix}/{number}" for number in count())
+
+    def node(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
+        """Inputs are names, or constants. Returns the output's name."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        output = output or next(self._names)
+        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return output
+
+    def _constant(self, values: Any) -> str:
+        return self.node("Constant", value=numpy_helper.from_array(np.array(values)))
+
+
+class _Front(_Nodes):
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__("front")
+        self.spec, self.history = spec, spec.senses.history
         self.inputs: dict[str, onnx.ValueInfoProto] = {}
-        self._names = (f"front/{number}" for number in count())
 
     def camera(self, key: str, camera: CameraSpec) -> str:
         """To uint8 (batch, history, height, width, 3), at the network's size."""
@@ -98,16 +126,6 @@ class _Front:
             self.inputs[TASK] = helper.make_tensor_value_info(TASK, TensorProto.INT64, [BATCH])
             return TASK
         return self.node("Expand", [0], self.node("Shape", next(iter(self.inputs)), end=1))
-
-    def node(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
-        """Inputs are names, or constants. Returns the output's name."""
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        output = output or next(self._names)
-        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
-        return output
-
-    def _constant(self, values: Any) -> str:
-        return self.node("Constant", value=numpy_helper.from_array(np.array(values)))
 
     def _given(self, key: str, kind: int, shape: list[int | str]) -> str:
         steps = [self.history] * (self.history > 1)
