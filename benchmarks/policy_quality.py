@@ -1,8 +1,12 @@
-"""Success on fresh layouts: the skill policy beside plain behaviour cloning on the same data.
+"""Policies on fresh layouts in simulators, and on held-out episodes of real arms.
 
-python benchmarks/policy_quality.py BENCHMARK... --out FOLDER [--pusht PATH] [--g1 PATH]
+python benchmarks/policy_quality.py BENCHMARK... --out FOLDER [--pusht P] [--g1 P] [--cr5 P]
 
 The same command again resumes. `ml45-test` goes on from the runs of `ml45-train`.
+
+Scoring uses the layouts of `eval --seed 0`, and the episodes that `--val-fraction 0.1` holds out.
+`policy-small` was tuned on other PushT layouts, such as those of `pusht-heads`, and on the further
+real episodes that `--val-fraction 0.25` holds out.
 """
 
 import argparse
@@ -15,50 +19,80 @@ from pathlib import Path
 
 # MetaWorld's state repeats the step before. A policy can lean on that and ignore the objects.
 PRESENT = "--read.state observation.state[0:18] observation.state[36:39]"
-SHOWN = "success_rate success_interval coverage tasks_solved action_error action_error_baseline"
+SHOWN = (
+    "success_rate success_interval score coverage held tasks_solved action_error "
+    "action_error_baseline action_error_blind action_error_executed "
+    "action_error_executed_baseline starts_from_rest"
+)
+SMALL = {"small": "policy-small"}
+SKILLS_AND_MLP = {"skills": "policy-skills", "mlp": "policy-mlp"}
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    env: str | None
-    recorded: int
-    """Episodes of each task to record. 0 takes the path of the option with its name."""
-    scored: int
+    runs: dict[str, str]
+    """The preset and the flags of each. {out} is the folder of --out."""
     flags: str = ""
-    skills_flags: str = ""
-    mlp_flags: str = ""
-    after: str | None = None
+    """For all of them."""
+    env: str | None = None
+    scored: int = 0
+    recorded: int = 0
+    """Episodes of each task to record. 0 takes the option named by the benchmark's first word."""
+    seed: int = 0
 
 
 BENCHMARKS = {
-    "push": Benchmark("push", 500, 200, "--steps 1000"),
-    "mt10": Benchmark("metaworld/mt10", 50, 20, "--pick.successes"),
+    "pusht": Benchmark(
+        {f"seed-{seed}": f"policy-small --seed {seed}" for seed in (0, 1)},
+        "--read.state agent_pos",
+        "pusht",
+        scored=100,
+    ),
+    "pusht-heads": Benchmark(
+        {
+            head: f"policy-small --network.architecture {head}"
+            for head in ("mixture", "dense", "mlp")
+        },
+        "--read.state agent_pos --steps 1200 --eval-every 0",
+        "pusht",
+        scored=100,
+        seed=1,
+    ),
+    "cr5": Benchmark(SMALL),
+    "g1": Benchmark(SMALL),
+    "aloha": Benchmark(SMALL, "", "aloha/transfer-cube", scored=100, recorded=50),
+    "mt10": Benchmark(
+        SMALL | SKILLS_AND_MLP, "--pick.successes", "metaworld/mt10", scored=20, recorded=50
+    ),
+    "push": Benchmark(SKILLS_AND_MLP, "--steps 1000", "push", scored=200, recorded=500),
     "ml45-train": Benchmark(
-        "metaworld/ml45-train",
-        100,
-        10,
         # Long chunks blur the moment at which a grasp begins. The noise is for ml45-test's sake.
+        {
+            "skills": "policy-skills --parent.chunk.length 4 --parent.steps 800 "
+            "--network.components 1",
+            "mlp": "policy-mlp --chunk.length 4",
+        },
         f"--pick.successes {PRESENT} --steps 12000 --batch-size 256 --network.width 192 "
         "--eval-every 4000 --acting.execute 2 --augment.place-noise 0.5",
-        "--parent.chunk.length 4 --parent.steps 800 --network.components 1",
-        "--chunk.length 4",
+        "metaworld/ml45-train",
+        scored=10,
+        recorded=100,
     ),
     "ml45-test": Benchmark(
-        "metaworld/ml45-test",
-        8,
-        30,
+        {run: f"policy-fewshot --init {{out}}/ml45-train-{run}" for run in SKILLS_AND_MLP},
         f"--pick.successes --pick.per-task 5 {PRESENT}",
-        after="ml45-train",
+        "metaworld/ml45-test",
+        scored=30,
+        recorded=8,
     ),
-    "pusht": Benchmark(
-        "pusht",
-        0,
-        100,
+    "pusht-keypoints": Benchmark(
+        SKILLS_AND_MLP,
         "--cameras none --read.state agent_pos keypoint --senses.differences 96 "
         "--augment.state-noise 0.02 --steps 2500 --batch-size 256 --acting.execute 8 "
         "--eval-every 2500",
+        "pusht",
+        scored=100,
     ),
-    "g1": Benchmark(None, 0, 0),
 }
 
 
@@ -77,17 +111,15 @@ def etude(*arguments):
 
 def measure(name, kind, options):
     benchmark, run = BENCHMARKS[name], options.out / f"{name}-{kind}"
-    data = getattr(options, name, None) or options.out / "data" / name
+    data = getattr(options, name.split("-")[0], None) or options.out / "data" / name
     if benchmark.recorded and not data.exists():
         recording = ["--env", benchmark.env, "--count", benchmark.recorded, "--out", data]
         etude("collect", "episodes", *recording)
-    preset = ["policy-skills" if kind == "skills" else "policy-mlp"]
-    if benchmark.after:
-        preset = ["policy-fewshot", "--init", options.out / f"{benchmark.after}-{kind}"]
-    own = benchmark.skills_flags if kind == "skills" else benchmark.mlp_flags
-    flags = f"{benchmark.flags} {own} --threads 1".split()
-    _, minutes = etude("train", *preset, "--data", data, "--out", run, *flags)
-    scoring = ["--env", benchmark.env, "--count", benchmark.scored] if benchmark.env else []
+    words = f"{benchmark.runs[kind]} {benchmark.flags} --threads 1 --workers 0".split()
+    flags = [word.format(out=options.out) for word in words]
+    _, minutes = etude("train", *flags, "--data", data, "--out", run)
+    rollouts = ["--env", benchmark.env, "--count", benchmark.scored, "--seed", benchmark.seed]
+    scoring = rollouts if benchmark.env else []
     if options.train_only:
         return {"cpu_minutes": round(minutes, 1)}
     figures = json.loads(etude("eval", run, *scoring, "--workers", 0, "--json")[0])
@@ -103,12 +135,14 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--pusht", type=Path, help="Diffusion Policy's PushT data, as zarr")
     parser.add_argument("--g1", type=Path, help="The G1 recording, as a LeRobot data set")
-    parser.add_argument("--only", choices=["skills", "mlp"])
+    parser.add_argument("--cr5", type=Path, help="The CR5 recording, as a LeRobot data set")
+    parser.add_argument("--only", help="Just the runs of this name, such as small")
     parser.add_argument("--train-only", action="store_true")
     options = parser.parse_args()
     for name in options.benchmarks:
-        for kind in [options.only] if options.only else ["skills", "mlp"]:
-            print(name, kind, json.dumps(measure(name, kind, options)), flush=True)
+        for kind in BENCHMARKS[name].runs:
+            if options.only in (None, kind):
+                print(name, kind, json.dumps(measure(name, kind, options)), flush=True)
 
 
 if __name__ == "__main__":

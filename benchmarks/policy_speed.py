@@ -1,8 +1,9 @@
-"""The time to one chunk of actions at `policy-base`'s size, with and without the cache.
+"""The time to one chunk by `policy-base`, with and without its cache, and by `policy-small`.
 
 python benchmarks/policy_speed.py [--threads 2] [--onnx FILE]
 
 The inputs are LIBERO's: two cameras of 128×128, and three keys of state. The weights are random.
+`policy-small` gets two cameras of 480×640, which it must shrink first.
 """
 
 import argparse
@@ -42,6 +43,22 @@ def base_policy():
     return Policy(spec).eval().requires_grad_(False)
 
 
+def small_chunk(rng):
+    config, camera = resolve("policy-small"), CameraSpec(size=(72, 96), source=(480, 640))
+    spec = PolicySpec(
+        network=config.network,
+        senses=config.senses,
+        acting=config.acting,
+        chunk=ChunkSpec(length=16, width=7, scaling="standard"),
+        skills=None,
+        cameras=dict.fromkeys(("front", "wrist"), camera),
+        state={"joints": 7},
+        tasks=("only",),
+    )
+    seen = {key: rng.integers(256, size=(2, 480, 640, 3), dtype=np.uint8) for key in spec.cameras}
+    return partial(Policy(spec).eval().chunk, seen | {"joints": rng.random((2, 7), np.float32)})
+
+
 def generate_uncached(prior, context, noise, sampler):
     """The whole sequence again for each token, as the reference does."""
     tokens = torch.zeros(len(noise), 0, dtype=torch.int64)
@@ -79,7 +96,7 @@ def main():
     cached.demonstrated.fit([rng.normal(size=(100, 7))])
     uncached.load_state_dict(cached.state_dict())
     uncached.network.generate = partial(generate_uncached, uncached.network)
-    cached.sampler = uncached.sampler = Sampler()  # An exported policy is greedy.
+    cached.sampler = uncached.sampler = Sampler()  # So that their chunks can be compared.
     seen = {
         key: rng.integers(256, size=(128, 128, 3), dtype=np.uint8) for key in cached.spec.cameras
     }
@@ -90,6 +107,7 @@ def main():
     for chunk in rivals.values():
         np.testing.assert_allclose(chunk(), uncached.chunk(seen), atol=1e-4)
 
+    rivals["small"] = small_chunk(rng)
     times = {name: [] for name in rivals}
     for _ in range(ROUNDS):
         for name, chunk in rivals.items():

@@ -214,7 +214,11 @@ def test_a_model_with_only_heads_ranks_too(rank, root, tmp_path):
         ({"rename": {CAMERA: "observation.images.wrist"}}, {}, "camera observation.images.wrist"),
         ({"rename": {STATE: "qpos"}}, {}, "state qpos (1 numbers)"),
         ({}, {"read.action": f"action+{STATE}"}, "are 2 wide, but the world model's action is 1"),
-        ({}, {"read.action": STATE}, f"are {STATE}, but the world model's are action"),
+        (
+            {},
+            {"read.action": STATE, "read.action_offset": 1},
+            f"are {STATE}, but the world model's are action",
+        ),
         ({"fps": 20}, {}, "acts 20 times a second"),
     ],
 )
