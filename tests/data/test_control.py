@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from etude.data.control import control_of, fit_control
+from etude.data.cached import state_of
+from etude.data.control import fit_control
 from tests.data.builders import opened
 
 
@@ -40,4 +41,6 @@ def test_actions_that_nothing_follows_are_unknown():
     ("name", "kind"), [("g1_real_v21", "position"), ("franka_stack_hdf5", "difference")]
 )
 def test_recordings(shared, name, kind):
-    assert control_of(opened(shared / "data" / name)).kind == kind
+    dataset = opened(shared / "data" / name)
+    states = [state_of(episode, dataset.state_keys) for episode in dataset]
+    assert fit_control([episode.actions for episode in dataset], states, dataset.fps).kind == kind

@@ -187,7 +187,7 @@ class Makers(CachedField):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_long_fill_takes_on_the_other_cores_and_leaves_no_process(monkeypatch):
     monkeypatch.setattr("etude.data.cached._ALONE_SECONDS", 0)
-    monkeypatch.setattr("etude.data.spare_cores._cores", lambda: 2)
+    monkeypatch.setattr("etude.data.spare_cores.cores", lambda: 2)
     makers = Makers(counting([3] * 6))
     makers.prepare()
     assert not multiprocessing.active_children()

@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from etude.data.episode import Dataset, Episode
 from etude.data.files.handles import release_all
 from etude.data.problems import counted
+from etude.data.progress import with_progress
 from etude.data.spare_cores import on_spare_cores
 from etude.errors import BadSampleError, DataError
 from etude.storage import cache
@@ -22,7 +23,6 @@ from etude.storage.checksums import digest
 
 log = logging.getLogger(__name__)
 
-_PROGRESS_SECONDS = 10
 _ALONE_SECONDS = 3
 """A fill that is not half done by then takes on the other cores."""
 
@@ -110,19 +110,15 @@ class CachedField(ABC):
                 "ETUDE_CACHE_SIZE."
             )
             return
-        count, started = len(self.lengths), time.monotonic()
+        count, started, alone = len(self.lengths), time.monotonic(), True
+        indices = with_progress(range(count), f"Caching {self.kind}:", counted(count, "episode"))
         with ExitStack() as helping:
-            alone, said = True, started
-            for index in range(count):
+            for index in indices:
                 if not self._fill(index):
                     return
-                now = time.monotonic()
-                if alone and now - started > _ALONE_SECONDS and 2 * index < count:
+                if alone and time.monotonic() - started > _ALONE_SECONDS and 2 * index < count:
                     helping.enter_context(on_spare_cores(self._fill, range(count - 1, index, -1)))
                     alone = False
-                if now - said > _PROGRESS_SECONDS:
-                    log.info(f"Caching {self.kind}: {index + 1:,} of {counted(count, 'episode')}")
-                    said = now
         release_all()  # From here on, the cache is read instead of the files.
 
     def _fill(self, index: int) -> bool:

@@ -24,12 +24,7 @@ _SHOWN = 5
 
 
 def sound_episodes(
-    dataset: Dataset,
-    picked: np.ndarray,
-    uses: Collection[Use],
-    pick: PickConfig,
-    *,
-    skip: bool,
+    dataset: Dataset, picked: np.ndarray, uses: Collection[Use], pick: PickConfig, *, skip: bool
 ) -> np.ndarray:
     """Refuse faults in the picked episodes and the keys in use, and log the lesser ones.
 
@@ -79,12 +74,11 @@ def _relevant(
     lacks_keys = not all(keys_for(dataset, use) for use in uses if use != "state")
     readable = set(all_keys(dataset)) if any(p.key for p in dataset.problems) else set()
     # An episode whose file is lost is not in the data set, but can be excluded all the same.
-    unpicked = {*pick.exclude, *(dataset[place].id for place in np.flatnonzero(~picked).tolist())}
+    unpicked = {*pick.exclude, *(dataset[index].id for index in np.flatnonzero(~picked).tolist())}
     only = set() if dataset.stills else set(pick.episodes)
     for problem in dataset.problems:
-        if problem.episode in unpicked or (
-            only and problem.episode and problem.episode not in only
-        ):
+        is_unlisted = only and problem.episode and problem.episode not in only
+        if problem.episode in unpicked or is_unlisted:
             continue
         if problem.key is None or problem.key in used:
             yield problem

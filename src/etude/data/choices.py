@@ -135,10 +135,8 @@ def _selected(dataset: Dataset, options: ReadConfig) -> Dataset:
     cameras = [full_name(camera, known) for camera in options.cameras]
     for camera in cameras:
         if camera not in known:
-            reasons = [
-                str(p) for p in dataset.problems if p.key == full_name(camera, [p.key or ""])
-            ]
-            hint = reasons[0] if reasons else suggest(camera, dataset.cameras or known)
+            reasons = (p for p in dataset.problems if p.key == full_name(camera, [p.key or ""]))
+            hint = next(reasons, None) or suggest(camera, dataset.cameras or known)
             raise ConfigError(f"{dataset.source} has no camera {camera}. {hint}")
     state = [full_name(key, known) for key in options.state] or dataset.state_keys
     action = full_name(options.action, known) if options.action else dataset.action_key

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from etude.data.episode import Dataset, spread
-from etude.data.survey import CONSTANT_RANGE, numbers_of
+from etude.data.episode import spread
+from etude.data.survey import CONSTANT_RANGE
 
 Kind = Literal["position", "difference", "velocity", "unknown"]
 
@@ -51,17 +51,6 @@ class Control:
     lag: int | None
     """Steps from an action to its effect. At 0 or less, the actions are measurements."""
     links: list[Link]
-
-
-def control_of(dataset: Dataset) -> Control:
-    """From a spread of the episodes, which must have actions and be readable."""
-    episodes = [dataset[index] for index in spread(len(dataset), _SAMPLED_EPISODES)]
-    actions = [numbers_of(episode, dataset.action_key or "") for episode in episodes]
-    states = [
-        np.hstack([np.empty((len(e), 0)), *(numbers_of(e, key) for key in dataset.state_keys)])
-        for e in episodes
-    ]
-    return fit_control(actions, states, dataset.fps)
 
 
 def fit_control(

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -52,7 +51,7 @@ class Corpus:
 
 def subset(dataset: Dataset, indices: np.ndarray) -> Dataset:
     """Some episodes. The fingerprint stays, so that all subsets share what is cached."""
-    return replace(dataset, episodes=_Subset(dataset.episodes, indices))
+    return replace(dataset, episodes=Mapped(indices, dataset.episodes.__getitem__))
 
 
 def episodes_fingerprint(dataset: Dataset) -> str:
@@ -88,19 +87,3 @@ def _subsample(episode: Episode, every: int) -> Episode:
         pool = _POOLS.get(key.lower()) if column.dtype.kind in "biuf" else None
         columns[key] = Pooled(column, every, pool) if pool else Picked(column, rows)
     return replace(episode, length=len(rows), columns=columns)
-
-
-@dataclass(frozen=True, eq=False)
-class _Subset(Sequence[Episode]):
-    """Makes no episode until it is asked for, since a reader may not hold them either."""
-
-    episodes: Sequence[Episode]
-    indices: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return replace(self, indices=self.indices[index])
-        return self.episodes[self.indices.item(index)]

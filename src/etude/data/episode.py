@@ -85,9 +85,9 @@ class Dataset(Sequence[Episode]):
     format: str
     episodes: Sequence[Episode] = field(repr=False)
     cameras: list[str]
-    state_keys: list[str]
-    action_key: str | None
-    fps: float | None
+    state_keys: list[str] = field(default_factory=list)
+    action_key: str | None = None
+    fps: float | None = None
     """Steps per second, where the format stores it."""
     fingerprint: str
     """Changes with the content and with how it is read, but not when the folder moves."""
@@ -127,21 +127,21 @@ class Dataset(Sequence[Episode]):
 
 @dataclass(frozen=True, eq=False)
 class Mapped(Sequence[Episode]):
-    """Episodes that are changed as they are asked for, since a reader may not hold them all."""
+    """Episodes that are made as they are asked for, since a reader may not hold them all."""
 
-    episodes: Sequence[Episode]
-    change: Callable[[Episode], Episode]
+    sources: Any
+    """A sequence: of other episodes, or of indices."""
+    make: Callable[[Any], Episode]
 
     def __len__(self) -> int:
-        return len(self.episodes)
+        return len(self.sources)
 
     def __iter__(self) -> Iterator[Episode]:
-        return map(self.change, self.episodes)
+        return map(self.make, self.sources)
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return Mapped(self.episodes[index], self.change)
-        return self.change(self.episodes[index])
+        chosen = self.sources[index]
+        return Mapped(chosen, self.make) if isinstance(index, slice) else self.make(chosen)
 
 
 def as_text(value: Any) -> str:

@@ -107,12 +107,9 @@ def find_state(columns: Mapping[str, Column]) -> list[str]:
             return exact[:1]
     if parts := [key for key in keys if re.match(r"(observation\.)?states?[./]", key.lower())]:
         return parts
-    if own := [
-        k for k in keys if _ROBOT_WORDS & {*words(k)} and not _NOT_STATE_WORDS & {*words(k)}
-    ]:
-        return own
+    own = [k for k in keys if _ROBOT_WORDS & {*words(k)} and not _NOT_STATE_WORDS & {*words(k)}]
     named = [key for key in keys if {*_STATE_NAMES} & {*words(key)[-1:]}]
-    return named[:1] + [key for key in named[1:] if {*words(key)} & LIMB_WORDS]
+    return own or named[:1] + [key for key in named[1:] if {*words(key)} & LIMB_WORDS]
 
 
 def as_success(value: Any) -> bool | None:

@@ -53,8 +53,8 @@ class Shuffled(Order):
         self.size, self.seed = size, seed
 
     def compute(self, start: int, count: int) -> np.ndarray:
-        epochs, places = np.divmod(np.arange(start, start + count), self.size)
-        return _permute(places, np.full(count, self.size), _key(self.seed, epochs))
+        epochs, offsets = np.divmod(np.arange(start, start + count), self.size)
+        return _permute(offsets, np.full(count, self.size), _key(self.seed, epochs))
 
 
 class BlockShuffled(Order):
@@ -89,8 +89,8 @@ class BlockShuffled(Order):
             part = slice(done, done := positions.stop - start)
             firsts[part], lengths[part] = positions.start, len(positions)
             windows.append((blocks, part))
-        places = np.arange(start, start + count) - firsts
-        indices = _permute(places, lengths, _key(self.seed, firsts, 1))
+        offsets = np.arange(start, start + count) - firsts
+        indices = _permute(offsets, lengths, _key(self.seed, firsts, 1))
         for blocks, part in windows:
             ends = np.cumsum(self.sizes[blocks])
             slots = np.searchsorted(ends, indices[part], side="right")
@@ -105,13 +105,13 @@ class BlockShuffled(Order):
 
     def _window_at(self, position: int) -> tuple[np.ndarray, range]:
         """The blocks of the window that holds a position, and all of that window's positions."""
-        epoch, place = divmod(int(position), self.size)
+        epoch, offset = divmod(int(position), self.size)
         if epoch not in self._layouts:
             blocks = np.argsort(_key(self.seed, np.arange(len(self.sizes)), 2 + epoch))
             edges = np.concatenate([[0], np.cumsum(self.sizes[blocks])])[self.cuts]
             self._layouts = {**dict(list(self._layouts.items())[-1:]), epoch: (blocks, edges)}
         blocks, edges = self._layouts[epoch]
-        window = np.searchsorted(edges, place, side="right") - 1
+        window = np.searchsorted(edges, offset, side="right") - 1
         first, last = (epoch * self.size + int(edge) for edge in edges[window : window + 2])
         return blocks[self.cuts[window] : self.cuts[window + 1]], range(first, last)
 
@@ -163,14 +163,14 @@ def _key(seed: int, counters: np.ndarray, stream: int = 0) -> np.ndarray:
     return _mix(base + counters.astype(np.uint64))
 
 
-def _permute(places: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Map each place through the permutation of its `range(size)` that its key names.
+def _permute(offsets: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Map each offset through the permutation of its `range(size)` that its key names.
 
     A Feistel network permutes the next power of four; values that land outside the range go
     through it again until they are inside (Black and Rogaway 2002).
     """
     halves = np.maximum(2, (np.frexp(sizes - 1)[1] + 1) // 2).astype(np.uint64)
-    values, outside = places.astype(np.uint64), np.arange(len(places))
+    values, outside = offsets.astype(np.uint64), np.arange(len(offsets))
     while len(outside):
         bits, key = halves[outside], keys[outside]
         mask = (np.uint64(1) << bits) - np.uint64(1)

@@ -72,7 +72,7 @@ class Camera(LazyColumn):
 
 
 def could_be_frames(shape: tuple[int, ...]) -> bool:
-    """Whether one step's shape can be taken for a picture, if the user says that it is one."""
+    """Whether one step's shape can be taken for an image, if the user says that it is one."""
     return len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {*_CHANNELS}))
 
 

@@ -102,11 +102,11 @@ class Runs(Sequence[Episode]):
         rows = range(shard.starts[run], stop)
         return Episode(f"{shard.name}#{run}", len(rows), Columns(self, (shard, rows)))
 
-    def names(self, place: tuple[Shard, range]) -> Sequence[str]:
+    def names(self, ref: tuple[Shard, range]) -> Sequence[str]:
         return self.keys
 
-    def column(self, place: tuple[Shard, range], key: str) -> Column:
-        return _Cells(*place, key, self.codecs[key])
+    def column(self, ref: tuple[Shard, range], key: str) -> Column:
+        return _Cells(*ref, key, self.codecs[key])
 
 
 def shard_name(episode: Episode) -> str:

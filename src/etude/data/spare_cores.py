@@ -18,7 +18,7 @@ def on_spare_cores(work: Callable[[int], bool], items: range) -> Iterator[None]:
     item itself. It then finds most of them done, and meets any error on its own.
     """
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
-    count = min(_cores(), _MOST_PROCESSES) - 1 if can_fork else 0
+    count = min(cores(), _MOST_PROCESSES) - 1 if can_fork else 0
     processes = []
     try:
         for number in range(count):
@@ -35,8 +35,9 @@ def on_spare_cores(work: Callable[[int], bool], items: range) -> Iterator[None]:
             process.kill()
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0))
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _help(work: Callable[[int], bool], items: range, parent: int) -> None:

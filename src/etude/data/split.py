@@ -1,8 +1,9 @@
 """From a run's config to its training and held-out episodes."""
 
+import itertools
 import logging
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -77,30 +78,28 @@ def open_split(
     fraction = 0 if config.val_data else config.val_fraction
     for number in [*_drawn(config), *range(len(config.data), len(held_digests))]:
         dataset, picked = _open(config, number, uses, skip_bad)
-        digests, per_task = episode_digests(dataset), config.settings_of(number)[1].per_task
+        digests, (_, pick) = episode_digests(dataset), config.settings_of(number)
         examples = config.examples_in(dataset, digests)
         if number < len(config.data):
             if config.split_by == "id":
                 is_held = held_by_id(list(units(dataset)), picked, fraction)
             else:
                 is_held = held_by_content(dataset, examples, picked, fraction)
-            held, kept = (
-                np.flatnonzero(is_held),
-                _first_per_task(dataset, picked & ~is_held, per_task),
-            )
-            trims = config.settings_of(number)[1].trim_idle
-            train.append(without_idle(subset(dataset, kept)) if trims else subset(dataset, kept))
-            trained += [digests[place] for place in kept.tolist()]
-            seen.update(examples[place] for place in kept.tolist())
+            held = np.flatnonzero(is_held)
+            kept = _first_per_task(dataset, picked & ~is_held, pick.per_task)
+            own = subset(dataset, kept)
+            train.append(without_idle(own) if pick.trim_idle else own)
+            trained += [digests[index] for index in kept.tolist()]
+            seen.update(examples[index] for index in kept.tolist())
             if fraction and not len(held):
                 log.warning(f"{dataset.source} is too small to divide, so nothing is held out.")
             log.info(_summary(dataset, uses, f"{len(kept):,} to train on, {len(held):,} held out"))
         else:
             if not config.include_trained:
                 picked = _unseen(dataset, examples, picked, seen)
-            held = _first_per_task(dataset, picked, per_task)
+            held = _first_per_task(dataset, picked, pick.per_task)
             log.info(_summary(dataset, uses, f"{len(held):,} to validate on"))
-        held_digests[number] = {dataset[place].id: digests[place] for place in held.tolist()}
+        held_digests[number] = {dataset[index].id: digests[index] for index in held.tolist()}
         val += [subset(dataset, held)] if len(held) else []
     if not config.allow_mismatch:
         compared = [*train, *val] if config.val_data else train
@@ -245,17 +244,11 @@ def _picked(dataset: Dataset, pick: PickConfig) -> np.ndarray:
 
 
 def _first_per_task(dataset: Dataset, chosen: np.ndarray, limit: int | None) -> np.ndarray:
-    places = np.flatnonzero(chosen)
-    if limit is None or dataset.stills:  # Pictures in a mixture have no tasks.
-        return places
-    seen: Counter[str] = Counter()
-    kept = []
-    for place in places.tolist():
-        task = dataset[place].task
-        seen[task] += 1
-        if seen[task] <= limit:
-            kept.append(place)
-    return np.array(kept)
+    indices = np.flatnonzero(chosen)
+    if limit is None or dataset.stills:  # Images in a mixture have no tasks.
+        return indices
+    seen: dict[str, Iterator[int]] = defaultdict(itertools.count)
+    return np.array([i for i in indices.tolist() if next(seen[dataset[i].task]) < limit])
 
 
 def _summary(dataset: Dataset, uses: Collection[Use], counts: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from etude.data.spare_cores import cores
 from etude.engine.config import TrainConfig, check_device
 from etude.engine.distributed.rendezvous import Ranks
 from etude.errors import ConfigError
@@ -117,9 +118,5 @@ def _cuda_fault() -> str:
 
 
 def _share_of_cores(ranks: Ranks) -> int:
-    if not hasattr(os, "sched_getaffinity"):
-        return max(1, (os.cpu_count() or 1) // ranks.local_world_size)
-    cores = len(os.sched_getaffinity(0))
-    return max(
-        1, min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores // ranks.local_world_size)))
-    )
+    share = os.environ.get("SLURM_CPUS_PER_TASK", cores() // ranks.local_world_size)
+    return max(1, min(cores(), int(share)))

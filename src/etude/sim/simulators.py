@@ -1,7 +1,6 @@
 """Simulators as a `BatchEnv`. Each episode is the same whatever shares its batch."""
 
 import math
-import os
 import zlib
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
@@ -11,6 +10,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from etude.data.spare_cores import cores
 from etude.errors import ConfigError, suggest
 from etude.sim.config import SimConfig
 from etude.sim.env import Episode, Outcome
@@ -86,9 +86,8 @@ class Simulators:
         slots = min(self.config.parallel, self.count * len(self.tasks))
         if self.config.workers is not None:
             return min(self.config.workers, slots)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         # The built-in task takes less time than passing its images between processes would.
-        wanted = min(cores or 1, slots) if self.tasks[0].adapter else 0
+        wanted = min(cores(), slots) if self.tasks[0].adapter else 0
         return wanted if wanted > 1 else 0
 
 

@@ -49,9 +49,7 @@ def upright_rgb(image: Image.Image) -> np.ndarray:
         return np.repeat(grey[..., None], 3, axis=-1)
     if image.has_transparency_data:
         pixels = np.asarray(image if image.mode == "RGBA" else image.convert("RGBA"))
-        strips = np.array_split(
-            pixels, 1 + pixels.size // 2**24
-        )  # Blending takes 6 times the room.
+        strips = np.array_split(pixels, 1 + pixels.size // 2**24)  # Blending takes 6× the memory.
         return np.concatenate(list(map(composite, strips)))
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 

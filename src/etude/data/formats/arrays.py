@@ -65,7 +65,6 @@ def read(source: str, options: ReadConfig) -> Dataset:
         cameras=find_cameras(columns),
         state_keys=find_state(columns),
         action_key=cutter.action if cutter.action in columns else find_action(columns),
-        fps=None,
         fingerprint=cutter.fingerprint(fingerprint_files(root, paths)),
         stills=cutter.stills,
         problems=list(dict.fromkeys(cutter.problems)),

@@ -176,9 +176,8 @@ class Cutter:
             self.problems.append(Problem("warning", message, remedy))
         for i in range(count if length else 0):
             group = self._id(name, i // size) if overlap else None
-            yield Episode(
-                self._id(name, i), length, Columns(bundle, (i, None, length)), group=group
-            )
+            columns = Columns(bundle, (i, None, length))
+            yield Episode(self._id(name, i), length, columns, group=group)
 
     def _flat(
         self, name: str, arrays: Mapping[str, Array], main: str, action: str | None
@@ -221,9 +220,8 @@ class Cutter:
 def _are_clips(key: str, main: Array, actions: Array | None) -> bool:
     if len(main.shape) != 3 and len(main.shape) != 4:
         return len(main.shape) > 4
-    if is_camera(key, main.shape[1:], main.dtype) and not is_camera(
-        key, main.shape[2:], main.dtype
-    ):
+    as_frames, as_clips = (is_camera(key, main.shape[axes:], main.dtype) for axes in (1, 2))
+    if as_frames and not as_clips:
         return False
     if actions is None or len(actions.shape) < 2:
         return len(main.shape) == 4 and main.shape[1] > 4

@@ -4,12 +4,10 @@
 # ruff: noqa: PTH100, PTH111, PTH112, PTH113, PTH207
 
 import glob
-import logging
 import math
 import os
 import posixpath
 import re
-import time
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,12 +21,11 @@ from etude.data.files.metadata import as_count, decode_json, read_json
 from etude.data.files.paths import file_fault, fingerprint_files, natural_key, walk
 from etude.data.limits import MAX_METADATA_BYTES
 from etude.data.problems import Problem
+from etude.data.progress import with_progress
 from etude.errors import DataError
 from etude.storage import remote
 from etude.storage.checksums import digest
 from etude.storage.remote import RemoteFile, is_url, shown
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -39,7 +36,6 @@ MAX_BRACE_DEPTH = 16
 _RANGE = re.compile(r"(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(\.\.-?\d+)?")
 _PROBED_SHARDS = 64
 _REQUESTS_AT_ONCE = 8
-_PROGRESS_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,17 +135,12 @@ def fingerprint(files: Sequence[ShardFile]) -> str:
 
 def in_parallel(action: Callable[[Any], T], items: Sequence[Any], uris: Iterable[str]) -> list[T]:
     """`action` of each item, several at a time if some of `uris` are URLs."""
-    results, said = [], time.monotonic()
     pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
     try:
-        for result in (pool.map if any(map(is_url, uris)) else map)(action, items):
-            results.append(result)
-            if time.monotonic() - said > _PROGRESS_SECONDS:
-                log.info(f"Opening shards: {len(results):,} of {len(items):,}")
-                said = time.monotonic()
+        results = (pool.map if any(map(is_url, uris)) else map)(action, items)
+        return list(with_progress(results, "Opening shards:", f"{len(items):,}"))
     finally:
         pool.shutdown(cancel_futures=True)
-    return results
 
 
 def _expansions(pattern: str) -> int:
@@ -247,9 +238,7 @@ def _state(uri: str) -> os.stat_result | RemoteFile | str:
     """What is known of a file, or else what is wrong with it."""
     if is_url(uri):
         return remote.stat(uri) or f"{shown(uri)} is missing. Check the URL."
-    if fault := file_fault(Path(uri)):
-        return fault
-    return Path(uri).stat()
+    return file_fault(Path(uri)) or Path(uri).stat()
 
 
 def _names(uris: list[str]) -> list[str]:

@@ -12,6 +12,7 @@ from etude.data.problems import Problem, counted
 from etude.errors import DataError
 
 _STILL_RUNS = 64
+_INDEX_WORDS = ("id", "ids", "idx", "index")
 _LAST_STEP_FLAGS = {
     *("done", "dones", "terminal", "terminals", "terminated", "terminations"),
     *("timeout", "timeouts", "truncated", "truncations", "last"),
@@ -71,9 +72,7 @@ def spans_from_boundaries(
             last_steps |= _last_steps(array[:].reshape(-1) != 0)
         elif word == "first" or (word == "starts" and of_episodes):
             last_steps[:-1] |= array[1:].reshape(-1) != 0
-        elif word == "episode" or (
-            before and of_episodes and word in ("id", "ids", "idx", "index")
-        ):
+        elif word == "episode" or (before and of_episodes and word in _INDEX_WORDS):
             last_steps[:-1] |= np.diff(array[:].reshape(-1)) != 0
     if not last_steps[:-1].any():
         return None

@@ -87,8 +87,6 @@ def read(source: str, options: ReadConfig) -> Dataset:
         episodes=episodes,
         cameras=[],
         state_keys=[key for key in ("positions", "velocities") if episodes and key in episodes[0]],
-        action_key=None,
-        fps=None,
         fingerprint=fingerprint_files(root, files),
         problems=problems,
     )

@@ -150,11 +150,7 @@ class _Store:
             names = [n.removeprefix(self.prefix) for n in names if n.startswith(self.prefix)]
         else:
             names = [p.relative_to(self.path).as_posix() for p in walk(self.path, _DOT_FILES)]
-        return {
-            name
-            for name in names
-            if name.rpartition("/")[2] in _DOT_FILES or "/." not in f"/{name}"
-        }
+        return {n for n in names if n.rpartition("/")[2] in _DOT_FILES or "/." not in f"/{n}"}
 
     def document(self, name: str) -> dict[str, Any]:
         if self.is_zip:
@@ -169,9 +165,8 @@ class _Store:
     def fps(self, names: set[str]) -> float | None:
         for name in sorted(names & {".zattrs", "meta/.zattrs", "zarr.json", "meta/zarr.json"}):
             document = self.document(name)
-            attributes = (
-                inner if isinstance(inner := document.get("attributes"), dict) else document
-            )
+            inner = document.get("attributes")
+            attributes = inner if isinstance(inner, dict) else document
             if (fps := as_number(attributes.get("fps", attributes.get("frequency")))) and fps > 0:
                 return fps
         return None
@@ -204,10 +199,8 @@ class _Array(LazyColumn):
         self.shape, self.dtype = array.shape or (0,), array.dtype
         row_bytes = max(math.prod(self.shape[1:]) * self.dtype.itemsize, 1)
         chunk_rows = max((*array.chunks, 1)[0], 1)
-        check_unpacked_size(chunk_rows * row_bytes, f"A chunk of {self.name}")
-        check_unpacked_size(
-            math.prod(array.chunks) * self.dtype.itemsize, f"A chunk of {self.name}"
-        )
+        for size in (chunk_rows * row_bytes, math.prod(array.chunks) * self.dtype.itemsize):
+            check_unpacked_size(size, f"A chunk of {self.name}")
         self.block_rows = chunk_rows * max(_SMALLEST_BLOCK_BYTES // (chunk_rows * row_bytes), 1)
 
     def opened(self) -> Any:
@@ -232,9 +225,8 @@ def _open_arrays(
     store: _Store, names: set[str], problems: list[Problem]
 ) -> Iterator[tuple[str, _Array]]:
     marked = (name.rpartition("/") for name in names if name.startswith("data/"))
-    for path in sorted(
-        {path for path, _, mark in marked if mark in _ARRAY_METADATA}, key=natural_key
-    ):
+    paths = {path for path, _, mark in marked if mark in _ARRAY_METADATA}
+    for path in sorted(paths, key=natural_key):
         key = path.removeprefix("data/")
         try:
             description = _description(store, path, names)
@@ -245,9 +237,8 @@ def _open_arrays(
 
 
 def _description(store: _Store, path: str, names: set[str]) -> dict[str, Any]:
-    both = [
-        store.document(f"{path}/{mark}") for mark in _ARRAY_METADATA if f"{path}/{mark}" in names
-    ]
+    files = (f"{path}/{mark}" for mark in _ARRAY_METADATA)
+    both = [store.document(file) for file in files if file in names]
     if len(both) > 1:
         raise DataError(
             f"{store.path}/{path} has both .zarray and zarr.json. Remove the stale one."
@@ -288,7 +279,6 @@ def _check_chunks(key: str, array: _Array, names: set[str], rows: int) -> Iterat
             key,
         )
     if not array.store.is_zip:
-        for name in chunks:
-            if fault := file_fault(array.store.path / name):
-                yield Problem("error", fault, key=key)
-                break
+        for fault in filter(None, (file_fault(array.store.path / name) for name in chunks)):
+            yield Problem("error", fault, key=key)
+            break

@@ -1,8 +1,6 @@
 """Decoding a camera's frames, to find the damaged ones and to summarise the rest for the audit."""
 
-import logging
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,10 +11,9 @@ from etude.data.files.video import VideoColumn
 from etude.data.inspection.audit.footage import Footage, thumbnails
 from etude.data.pixels import Camera
 from etude.data.problems import Problem, a_few, counted
+from etude.data.progress import with_progress
 from etude.errors import DataError
 from etude.storage.remote import is_url
-
-log = logging.getLogger(__name__)
 
 _VIDEO_PIXELS = 15 * 10**9
 """Of a camera with more, some episodes are decoded. It is 27 minutes of 640×480 at 30 fps."""
@@ -27,7 +24,6 @@ _SAMPLED_GROUPS = 100
 _SAMPLED_STILLS = 5
 _SAMPLED_REMOTE = 8
 _RUN_PIXELS = 2**23
-_PROGRESS_SECONDS = 10
 _SKIP_REMEDY = "Or train around it with --bad-samples skip."
 
 
@@ -44,18 +40,14 @@ class CameraCheck:
         """Decode whole episodes: a share of those that are audited, or all if that is infinite."""
         chosen = {audited[i] for i in spread(len(audited), math.ceil(min(share, 1) * len(audited)))}
         indices = range(len(self.dataset)) if math.isinf(share) else sorted(chosen)
-        episodes, uneven, said = self._readable(indices), [], time.monotonic()
+        episodes, uneven = self._readable(indices), []
         kept = {self.dataset[index].id for index in chosen}
-        for done, episode in enumerate(episodes):
-            if time.monotonic() - said > _PROGRESS_SECONDS:
-                log.info(f"Decoding {self.key}: {done:,} of {counted(len(episodes), 'episode')}")
-                said = time.monotonic()
+        total = counted(len(episodes), "episode")
+        for episode in with_progress(episodes, f"Decoding {self.key}:", total):
             if (footage := self._decode(episode)) and episode.id in kept:
                 self.footage[episode.id] = footage
-            if footage and (stored := _stored_frames(episode[self.key])) not in (
-                None,
-                len(episode),
-            ):
+            stored = _stored_frames(episode[self.key]) if footage else None
+            if stored not in (None, len(episode)):
                 uneven.append(f"{episode.id}: {stored} for {len(episode)}")
         if uneven:
             message = (

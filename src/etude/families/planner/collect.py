@@ -18,6 +18,7 @@ import numpy as np
 
 from etude.data.formats import trajectories as layout
 from etude.data.problems import counted
+from etude.data.spare_cores import cores
 from etude.engine.checkpoints.run_folder import locked
 from etude.engine.signals import die_with
 from etude.errors import ConfigError, DataError
@@ -107,7 +108,7 @@ def collect_trajectories(
         missing = [list(pairs) for (_, is_done), pairs in runs if not is_done]
         parts = [_Part(scene, out, range(p[0], p[-1] + 1), config) for p in missing]
         pairs, said = len(done), time.monotonic()
-        for written in _write_all(parts, config.processes or _cores()):
+        for written in _write_all(parts, config.processes or cores()):
             pairs += written
             if time.monotonic() > said + _SECONDS_BETWEEN_LINES:
                 log.info(f"{pairs:,} of {counted(count, 'pair')}")
@@ -157,7 +158,3 @@ def _write_all(parts: list[_Part], processes: int) -> Iterator[int]:
 def _start_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C then ends it without a traceback.
     die_with(parent)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

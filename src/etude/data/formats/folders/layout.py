@@ -191,11 +191,8 @@ def _divided(track: Track, number: str) -> dict[str, list[int]]:
 
 def _names_camera(name: str) -> bool:
     own = {*words(name)}
-    return (
-        bool(own)
-        and (bool(own & _CAMERA_WORDS) or own <= _VIEWPOINT_WORDS)
-        and not names_episode(name)
-    )
+    is_viewpoint = own and (own & _CAMERA_WORDS or own <= _VIEWPOINT_WORDS)
+    return bool(is_viewpoint) and not names_episode(name)
 
 
 def _last_part(path: tuple[str, ...]) -> tuple[str, str]:

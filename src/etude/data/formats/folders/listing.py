@@ -215,8 +215,7 @@ def _names_files(key: str, values: np.ndarray) -> bool:
 
 def _episode_key(value: object) -> str:
     """`episode_007`, `7` and `7.0` all name one episode."""
-    if (number := as_count(value)) is None and (
-        match := re.fullmatch(r"\D*(\d{1,15})", str(value))
-    ):
+    number, match = as_count(value), re.fullmatch(r"\D*(\d{1,15})", str(value))
+    if number is None and match:
         number = int(match[1])
     return comparable(str(value if number is None else number))

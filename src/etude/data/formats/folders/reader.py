@@ -100,9 +100,8 @@ def read(source: str, options: ReadConfig) -> Dataset:
             else "The images are taken as frames of episodes. If not, pass --read.stills True."
         )
     columns = typical_columns(episodes)
-    found = (
-        [DEFAULT_CAMERA] if reader.store.stills else [c for own in arranged.values() for c in own]
-    )
+    cameras = [camera for own in arranged.values() for camera in own]
+    found = [DEFAULT_CAMERA] if reader.store.stills else cameras
     media = (reader.root / file for track in tracks for file in track.files())
     return Dataset(
         source=source,
@@ -140,12 +139,9 @@ def _regrouped(arranged: Tracks, listing: Listing) -> Tracks:
                 indices = np.array(groups[label])
                 if frame_key and table.rows[frame_key].dtype.kind in "iu":
                     indices = indices[table.rows[frame_key][indices].argsort(kind="stable")]
-                episode = (
-                    name if len(groups) == 1 else label if len(arranged) == 1 else f"{name}/{label}"
-                )
-                regrouped[episode][camera] = Track(
-                    track.folder, track.names[indices], track.is_video
-                )
+                own = label if len(arranged) == 1 else f"{name}/{label}"
+                part = replace(track, names=track.names[indices])
+                regrouped[name if len(groups) == 1 else own][camera] = part
     return regrouped or arranged
 
 
@@ -179,10 +175,8 @@ class _Reader:
             run = Track(track.folder, track.names[first : first + length])
             name = f"{track.folder}#{number}" if track.folder else str(number)
             self._check_images(name, DEFAULT_CAMERA, run)
-            columns = Columns(
-                self.store, EpisodeRef({DEFAULT_CAMERA: run}, length, listing.labels(run))
-            )
-            yield Episode(name, length, columns, task=track.folder)
+            ref = EpisodeRef({DEFAULT_CAMERA: run}, length, listing.labels(run))
+            yield Episode(name, length, Columns(self.store, ref), task=track.folder)
 
     def episode(
         self, name: str, tracks: dict[str, Track], files: list[str], listing: Listing

@@ -97,9 +97,8 @@ def read(source: str, options: ReadConfig) -> Dataset:
     cameras = find_cameras(columns)
     groups = {key.partition("/")[0] for key in columns}
     has_demos = reader.format != "hdf5"
-    is_raw = (
-        has_demos and "states" in groups and not {"obs", "observation", "observations"} & groups
-    )
+    is_observed = {"obs", "observation", "observations"} & groups
+    is_raw = has_demos and "states" in groups and not is_observed
     if is_raw and not cameras and not options.state:
         message = f"{source} has no `obs` group, only a simulator's raw states."
         remedy = "Extract observations first, as with robomimic's dataset_states_to_obs.py."
@@ -235,9 +234,8 @@ class _Reader:
     def _note_rate(self, attributes: Mapping[str, Any]) -> None:
         environment = _json(attributes.get("env_args"))
         simulation = _json(environment.get("sim_args"))
-        period = (as_number(simulation.get("dt")) or 0) * (
-            as_number(simulation.get("decimation")) or 0
-        )
+        step, decimation = (as_number(simulation.get(key)) or 0 for key in ("dt", "decimation"))
+        period = step * decimation
         stated = [attributes.get(name) for name in ("fps", "frame_rate", "control_freq")]
         stated += [_json(environment.get("env_kwargs")).get("control_freq"), period and 1 / period]
         if rates := [rate for rate in map(as_number, stated) if rate and rate > 0]:
@@ -325,9 +323,8 @@ def _task(group: h5py.Group, facts: Mapping[str, Any] | None = None) -> str:
     for key in _TASK_KEYS:
         value = stated.get(key, group.attrs.get(key))
         if value is None and isinstance(stored := child(group, key), h5py.Dataset):
-            value = (
-                stored[(0,) * stored.ndim] if stored.size and stored.dtype.kind in "OS" else None
-            )
+            is_text = stored.size and stored.dtype.kind in "OS"
+            value = stored[(0,) * stored.ndim] if is_text else None
         if text := as_text(value).strip().strip('"'):
             return text
     return next(filter(None, (as_text((facts or {}).get(key)) for key in INSTRUCTION_KEYS)), "")

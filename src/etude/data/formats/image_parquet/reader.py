@@ -100,9 +100,6 @@ def read(source: str, options: ReadConfig) -> Dataset:
             shards, {key: codec or image_codec(shards, key) for key, codec in codecs.items()}
         ),
         cameras=cameras,
-        state_keys=[],
-        action_key=None,
-        fps=None,
         fingerprint=fingerprint,
         stills=True,
         problems=problems,

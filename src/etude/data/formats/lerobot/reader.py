@@ -18,13 +18,8 @@ def detect(source: str) -> bool:
     """Also without `info.json`, since no other reader would pair the files rightly."""
     root = Path(source)
     info = root / "meta/info.json"
-    return (
-        info.is_symlink()
-        or info.exists()
-        or all(
-            any(root.glob(pattern)) for pattern in ("data/chunk-*/*.parquet", "video*/*/*/*.mp4")
-        )
-    )
+    patterns = ("data/chunk-*/*.parquet", "video*/*/*/*.mp4")
+    return info.is_symlink() or info.exists() or all(any(root.glob(each)) for each in patterns)
 
 
 def read(source: str, options: ReadConfig) -> Dataset:

@@ -57,7 +57,6 @@ def read(source: str, options: ReadConfig) -> Dataset:
         state_keys=[_OBSERVATION + key for key in find_state(observed)]
         or [key for key in columns if key == "observation" and not find_cameras(columns)],
         action_key=None if options.action else _action_key(columns),
-        fps=None,
         fingerprint=digest(
             shard_lists.fingerprint([s.file for s in shards.values()]), repr(features)
         ),

@@ -93,9 +93,6 @@ def read(source: str, options: ReadConfig) -> Dataset:
         format="g-objaverse",
         episodes=episodes,
         cameras=[DEFAULT_CAMERA],
-        state_keys=[],
-        action_key=None,
-        fps=None,
         fingerprint=digest(
             [(folder, views.tobytes().hex()) for folder, views in refs],
             fingerprint_files(root, images + poses),

@@ -68,10 +68,8 @@ def read(source: str, options: ReadConfig) -> Dataset:
 
     views = _usable(_views(listing, tracks), problems)
     has_unit = {*words(str(_angle_key(listing)))} & {*_RADIANS, "deg", "degrees"}
-    if (
-        not (has_unit or is_rendered)
-        and 0 < max((abs(v.degrees) for v in views), default=0) < 1.571
-    ):
+    largest = max((abs(view.degrees) for view in views), default=0)
+    if not (has_unit or is_rendered) and 0 < largest < 1.571:
         message = f"The elevations in {tables[0]} are so small that they may be radians."
         remedy = "Call the column elevation_radians or elevation_degrees."
         problems.append(Problem("error", message, remedy, ELEVATION))
@@ -95,9 +93,6 @@ def read(source: str, options: ReadConfig) -> Dataset:
         format="views",
         episodes=[_episode(name, own, store) for name, own in objects.items()],
         cameras=[DEFAULT_CAMERA],
-        state_keys=[],
-        action_key=None,
-        fps=None,
         fingerprint=digest(views, fingerprint_files(root, files)),
         stills=True,
         problems=list(dict.fromkeys(problems)),

@@ -77,9 +77,7 @@ class Clips(Sequence[Episode]):
         if key in self.sizes:
             return _Video(shard, key, row, (length, *self.sizes[key], 3))
         field = key if key in self.codecs else "json"
-        value = (
-            self._value(shard, field, row) if field == key else self._record(shard, row).get(key)
-        )
+        value = self._value(shard, key, row) if field == key else self._record(shard, row).get(key)
         if (values := _over_steps(value, length)) is None:
             raise BadSampleError(
                 f"{shard.label(field, row)} has no row of {key} for each of its "
@@ -101,10 +99,8 @@ class Clips(Sequence[Episode]):
 
     def _record(self, shard: TarShard, row: int) -> dict[str, Any]:
         with suppress(BadSampleError):
-            if "json" in self.codecs and isinstance(
-                record := self._value(shard, "json", row), dict
-            ):
-                return record
+            record = self._value(shard, "json", row) if "json" in self.codecs else None
+            return record if isinstance(record, dict) else {}
         return {}
 
     def _task(self, shard: TarShard, row: int) -> str:
@@ -145,10 +141,7 @@ def _over_steps(value: Any, length: int) -> np.ndarray | None:
         values = np.asarray(value)
     except ValueError:
         return None
-    if (
-        values.dtype.kind in "buif"
-        and values.size
-        and values.shape[:1] in ((length - 1,), (length,))
-    ):
-        return values[np.minimum(np.arange(length), len(values) - 1)]
-    return None
+    has_rows = values.size and values.shape[:1] in ((length - 1,), (length,))
+    if not has_rows or values.dtype.kind not in "buif":
+        return None
+    return values[np.minimum(np.arange(length), len(values) - 1)]

@@ -92,14 +92,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
         return Sharded(
             episodes=clips, state_keys=clips.state, action_key=clips.action, fps=clips.fps, **common
         )
-    return Sharded(
-        episodes=Runs(shards, codecs),
-        state_keys=[],
-        action_key=None,
-        fps=None,
-        stills=True,
-        **common,
-    )
+    return Sharded(episodes=Runs(shards, codecs), stills=True, **common)
 
 
 def _is_mostly_loose(folder: Path) -> bool:

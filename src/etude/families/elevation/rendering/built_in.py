@@ -30,9 +30,6 @@ def built_in_views(count: int, elevations: tuple[float, float], size: int) -> Da
         format="views",
         episodes=episodes,
         cameras=["image"],
-        state_keys=[],
-        action_key=None,
-        fps=None,
         fingerprint=digest("built-in objects", _EDITION, elevations, size),
         stills=True,
     )

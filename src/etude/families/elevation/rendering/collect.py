@@ -4,8 +4,7 @@ import logging
 import os
 import re
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -18,6 +17,7 @@ from PIL import Image
 from etude.data.cached import id_hash
 from etude.data.formats.views.table import RENDERED_COLUMNS, RENDERED_TABLE
 from etude.data.problems import a_few, counted
+from etude.data.progress import with_progress
 from etude.errors import ConfigError, DataError
 from etude.families.elevation.config import ViewsConfig
 from etude.families.elevation.rendering.mesh import Mesh
@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 _VIEWS_OF_EACH = 4
 """Of a built-in object. New objects teach more than new views."""
 _MOST_THREADS = 4
-_PROGRESS_SECONDS = 10
 
 _View = tuple[str, float, float]
 """A file name, an elevation and an azimuth."""
@@ -65,23 +64,13 @@ def write_views(config: ViewsConfig) -> int:
         try:
             work = partial(_render_object, config, draft, stop)
             done = pool.map(work, range(len(counts)), objects, counts)
-            write_csv(draft / RENDERED_TABLE, _table(done, objects[: len(counts)], groups))
+            done = with_progress(done, "Rendered", counted(len(counts), "object"))
+            rows = ([*v, objects[n].name, groups[n]] for n, views in enumerate(done) for v in views)
+            write_csv(draft / RENDERED_TABLE, [RENDERED_COLUMNS, *rows])
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)
     return len(counts)
-
-
-def _table(
-    done: Iterator[list[_View]], objects: Sequence[_Object], groups: Sequence[str]
-) -> Iterator[Sequence[object]]:
-    yield RENDERED_COLUMNS
-    said = time.monotonic()
-    for number, views in enumerate(done):
-        yield from ([*view, objects[number].name, groups[number]] for view in views)
-        if time.monotonic() - said > _PROGRESS_SECONDS:
-            log.info(f"Rendered {number + 1:,} of {counted(len(objects), 'object')}")
-            said = time.monotonic()
 
 
 def _built_in(config: ViewsConfig) -> list[_Object]:
@@ -135,12 +124,7 @@ def _groups(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
 
 
 def _render_object(
-    config: ViewsConfig,
-    root: Path,
-    stop: threading.Event,
-    number: int,
-    model: _Object,
-    count: int,
+    config: ViewsConfig, root: Path, stop: threading.Event, number: int, model: _Object, count: int
 ) -> list[_View]:
     mesh, rng = model.load(), np.random.default_rng([config.seed, id_hash(model.name)])
     folder = f"{number:05d}-{re.sub(r'[^A-Za-z0-9_-]+', '-', model.name)[-60:]}"

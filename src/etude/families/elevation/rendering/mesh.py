@@ -19,17 +19,17 @@ class Part:
     """(triangles, 3, rgb), from 0 to 1."""
     texture: np.ndarray | None = None
     """Uint8 (height, width, rgb), which `colors` tint."""
-    places: np.ndarray | None = None
+    uv: np.ndarray | None = None
     """Where each corner lies in the texture, (triangles, 3, uv), with v upwards."""
 
     def color_at(self, triangles: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(points, rgb), given each point's triangle and the weights of its corners."""
         assert self.colors is not None
         colors = blend(self.colors, triangles, weights)
-        if self.texture is None or self.places is None:
+        if self.texture is None or self.uv is None:
             return colors
         height, width, _ = self.texture.shape
-        u, v = blend(self.places, triangles, weights).T
+        u, v = blend(self.uv, triangles, weights).T
         rows, columns = np.floor((1 - v) * height).astype(int), np.floor(u * width).astype(int)
         return colors * self.texture[rows % height, columns % width] / 255
 

@@ -99,7 +99,7 @@ def _standing_up(up: Axis) -> np.ndarray:
 
 
 def _surface(piece: Any) -> tuple[np.ndarray | None, ...]:
-    """The colours, the texture and the places in it, as far as the file gives them."""
+    """The colours, the texture and its UV coordinates, as far as the file gives them."""
     visual, shape = piece.visual, (len(piece.faces), 3, 3)
     if visual.kind == "vertex":
         return (visual.vertex_colors[piece.faces, :3] / 255,)
