@@ -1,6 +1,8 @@
 """Train robot-learning models on the data you already have."""
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -35,38 +37,13 @@ if TYPE_CHECKING:
     from etude.workflows.tokenizing import tokenize as tokenize
     from etude.workflows.training import train_preset as train_preset
 
-# Names resolve on first use, so that `etude --help` does not wait for torch.
+# The imports above resolve on first use, so that `etude --help` does not wait for torch.
 _HOMES = {
-    "BadSampleError": "errors",
-    "CheckpointConfig": "engine.config",
-    "Controller": "workflows.controller",
-    "EmaConfig": "engine.config",
-    "EtudeError": "errors",
-    "Mixture": "data.mixture",
-    "OptimizerConfig": "engine.config",
-    "Phase": "engine.recipe",
-    "Picture": "storage.media",
-    "Recipe": "engine.recipe",
-    "ScheduleConfig": "engine.config",
-    "TrackingConfig": "engine.config",
-    "TrainConfig": "engine.config",
-    "ValidationConfig": "engine.config",
-    "Video": "storage.media",
-    "collect_views": "workflows.elevation",
-    "elevation": "workflows.elevation",
-    "dream": "workflows.dreaming",
-    "evaluate": "workflows.evaluation",
-    "collect_episodes": "workflows.collecting",
-    "collect_trajectories": "families.planner.collect",
-    "load_scene": "families.planner.scenes.files",
-    "plan": "families.planner.planning",
-    "inspect": "workflows.inspection",
-    "load": "workflows.loading",
-    "open_dataset": "data.formats",
-    "rank": "workflows.ranking.run",
-    "tokenize": "workflows.tokenizing",
-    "train": "engine.api",
-    "train_preset": "workflows.training",
+    name.asname: str(node.module)
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom)
+    for name in node.names
+    if name.asname
 }
 __all__ = list(_HOMES)
 
@@ -74,7 +51,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'etude' has no attribute {name!r}")
-    return getattr(import_module(f"etude.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

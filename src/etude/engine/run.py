@@ -123,9 +123,8 @@ class Run:
             logger, writer = Logger(config), None
             if cluster.is_rank_zero:
                 stack.enter_context(logger.writing(progress.step, timeline.steps))
-                writer = stack.enter_context(
-                    closing(CheckpointWriter(self.folder, timeline.expired, self.mirror))
-                )
+                writer = CheckpointWriter(self.folder, timeline.expired, self.mirror)
+                stack.callback(writer.close)
             steps = TrainingSteps.over(self.dataset, config, cluster)
             batches = stream(steps, range(progress.step, timeline.steps), self.machine)
             stack.enter_context(closing(batches))

@@ -120,9 +120,8 @@ class Trainer:
             return scores, media
         with self.update.replica.evaluating(self.ema.state) as recipe:
             if calibrates:
-                self.update.replica.set_buffers(
-                    self.cluster.on_rank_zero(recipe.calibrated_buffers)
-                )
+                buffers = self.cluster.on_rank_zero(recipe.calibrated_buffers)
+                self.update.replica.set_buffers(buffers)
             if self.val is not None:
                 most = self.config.validation.max_examples
                 scores = self.validator.score(recipe, self.val, self.progress.step, most)
@@ -137,10 +136,8 @@ class Trainer:
     def report(self, recipe: Recipe, media: dict[str, Picture | Video]) -> dict[str, float]:
         """Fill `media`, which stays with this process, and return the scores, which all need."""
         held_out = self.val is not None
-        scores = {}
-        for name, item in self.validator.report(
-            recipe, self.val if held_out else self.dataset
-        ).items():
+        scores, examples = {}, self.val if held_out else self.dataset
+        for name, item in self.validator.report(recipe, examples).items():
             if isinstance(item, Picture | Video):
                 note = "" if held_out else " (Training examples: nothing is held out.)"
                 media[name] = replace(item, caption=item.caption + note)

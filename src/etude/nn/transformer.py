@@ -16,9 +16,9 @@ from etude.nn.blocks import FeedForward
 
 @dataclass(frozen=True)
 class Span:
-    """The places that one pass fills in a cache."""
+    """The positions that one pass fills in a cache."""
 
-    places: slice | Tensor
+    positions: slice | Tensor
     """A slice if they are the same in every row, else int64 (batch, count)."""
     stop: int
     visible: Tensor | None
@@ -29,10 +29,11 @@ class Span:
 
         All are (key or value, batch, heads, positions, channels).
         """
-        if isinstance(self.places, slice):
-            stored[..., self.places, :] = new
+        if isinstance(self.positions, slice):
+            stored[..., self.positions, :] = new
         else:
-            stored.scatter_(3, self.places[:, None, :, None].expand_as(new), new.to(stored.dtype))
+            index = self.positions[:, None, :, None].expand_as(new)
+            stored.scatter_(3, index, new.to(stored.dtype))
         return stored[..., : self.stop, :]
 
 
@@ -61,7 +62,7 @@ class KeyValueCache:
         if stop - start > 1:
             positions = self.positions(count)
             visible = torch.arange(stop, device=positions.device) <= positions[:, None, :, None]
-            span = Span(span.places if stop - start == count else positions, stop, visible)
+            span = Span(span.positions if stop - start == count else positions, stop, visible)
         self.lengths += count
         return span
 

@@ -73,6 +73,11 @@ def read_checkpoint(
     return ExternalCheckpoint(path, tensors, settings, content)
 
 
+def count_of(tensors: Mapping[str, Tensor], prefix: str) -> int:
+    """How many numbered modules there are under a prefix."""
+    return len({name[len(prefix) :].split(".")[0] for name in tensors if name.startswith(prefix)})
+
+
 def read_tensor(path: Path) -> Tensor:
     """A file to which `torch.save` wrote one bare tensor."""
     content = _load(path)

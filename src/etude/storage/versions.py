@@ -29,21 +29,16 @@ def check_version(stored: Mapping[str, Any], newest: int, where: object) -> None
         )
 
 
-def migrate(stored: dict[str, Any], migrations: Mapping[int, Migration]) -> dict[str, Any]:
-    """Apply each migration, listed under the version that it starts from, that is still due."""
-    while migration := migrations.get(stored[KEY]):
-        migration(stored)
-        stored[KEY] += 1
-    return stored
-
-
 def read_json(
     path: Path, newest_version: int, migrations: Mapping[int, Migration] | None = None
 ) -> dict[str, Any]:
-    """One of etude's own JSON files."""
+    """One of etude's own JSON files. Each migration is under the version that it starts from."""
     try:
         values = json.loads(read_text(path, max_bytes=64_000_000, error=RunError))
     except (ValueError, RecursionError) as error:
         raise RunError(f"{path} is damaged: {error}. Restore it from a copy.") from None
     check_version(values if isinstance(values, dict) else {}, newest_version, path)
-    return migrate(values, migrations or {})
+    while migration := (migrations or {}).get(values[KEY]):
+        migration(values)
+        values[KEY] += 1
+    return values

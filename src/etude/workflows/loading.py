@@ -38,9 +38,7 @@ def load(path: str | Path, device: str = "auto") -> Model:
     except ConfigError as error:
         raise RunError(f"{folder / DESCRIPTION} describes no {kind} model: {error}") from None
     weights = stored.weights()
-    for name, fault in tensors.mismatches(model, weights).items():
-        raise RunError(f"The weights in {folder} do not fit its config.json: {name} {fault}.")
-    model.load_state_dict(weights)
+    tensors.load_exactly(model, weights, f"The weights in {folder} do not fit its config.json")
     for part in model.modules():
         if isinstance(part, Model):
             part.source = stored

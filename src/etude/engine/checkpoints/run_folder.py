@@ -67,20 +67,17 @@ def check_origin(config: TrainConfig, fingerprints: Mapping[str, str]) -> Record
 def locked(folder: Path) -> Iterator[None]:
     """Hold the folder. The system frees the lock when its process ends, however it ends."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock")
     try:
         # A killed run's workers need a moment to notice, and may share its lock.
-        lock.acquire(timeout=1)
+        lock = filelock.FileLock(folder / ".lock").acquire(timeout=1)
     except filelock.Timeout:
         raise RunError(
             f"Another run is using {folder}. Wait for it to end, or choose a new --out."
         ) from None
-    try:
+    with lock:
         for each in (folder, *(folder / name for name in _FOLDERS), *folder.glob("media/step-*")):
             atomic.sweep(each)
         yield
-    finally:
-        lock.release()
 
 
 def any_checkpoint(folder: Path) -> Path | None:

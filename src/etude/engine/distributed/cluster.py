@@ -92,11 +92,8 @@ def join() -> Cluster:
         return Cluster()
     start_process_group(ranks)
     waiting_group = dist.new_group(backend="gloo", timeout=timedelta(days=365))
-    return Cluster(
-        **asdict(ranks),
-        waiting_group=waiting_group,
-        step_group=dist.new_group(backend="gloo", timeout=TIMEOUT),
-    )
+    step_group = dist.new_group(backend="gloo", timeout=TIMEOUT)
+    return Cluster(**asdict(ranks), waiting_group=waiting_group, step_group=step_group)
 
 
 def start_process_group(ranks: Ranks) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from etude.errors import ConfigError
+from etude.errors import ConfigError, RunError
 
 
 def is_sharded(tensor: Tensor) -> bool:
@@ -57,6 +57,12 @@ def mismatches(module: nn.Module, values: Mapping[str, Tensor]) -> dict[str, str
         elif tensor.shape != values[name].shape:
             faults[name] = f"has shape {list(values[name].shape)}, not {list(tensor.shape)}"
     return faults
+
+
+def load_exactly(module: nn.Module, values: Mapping[str, Tensor], refusal: str) -> None:
+    for name, fault in mismatches(module, values).items():
+        raise RunError(f"{refusal}: {name} {fault}.")
+    module.load_state_dict(values)
 
 
 def adopt_buffers(module: nn.Module, values: Mapping[str, Tensor]) -> None:

@@ -57,9 +57,8 @@ class Optimizer:
             factors = (f for key, f in config.lr_multipliers.items() if matches(name, key))
             key = (rule, lr * next(factors, 1.0), config.weight_decay * decays)
             state = [self._new_slot(name, slot, parameter) for slot in _SLOTS[rule]]
-            groups.setdefault((*key, parameter.dtype), _Group(*key)).members.append(
-                (parameter, state)
-            )
+            group = groups.setdefault((*key, parameter.dtype), _Group(*key))
+            group.members.append((parameter, state))
         self.groups = list(groups.values())
 
     def gradient_norm(self) -> Tensor:

@@ -144,9 +144,8 @@ class Updater:
                     values = forward(part.batch, phase, step)
                 check_values(values, counts, len(part.examples), "forward")
                 # DDP and FSDP divide by the number of processes, which the weight undoes.
-                loss, factor = self._loss(
-                    values, counts, 0 if part.padding else self.cluster.world_size
-                )
+                weight = 0 if part.padding else self.cluster.world_size
+                loss, factor = self._loss(values, counts, weight)
                 loss.backward(factor * self.scales[phase].value if self.scales else factor)
             losses.append(loss.detach())
             kept.append({name: value.detach().clone() for name, value in values.items()})

@@ -51,9 +51,8 @@ class RunFiles:
         self.metrics, self.media = folder / METRICS, folder / "media"
         if self.metrics.exists():
             lines = self.metrics.read_text("utf-8", errors="replace").splitlines(keepends=True)
-            atomic.write_text(
-                self.metrics, "".join(line for line in lines if _step_of(line) <= step)
-            )
+            kept = (line for line in lines if _step_of(line) <= step)
+            atomic.write_text(self.metrics, "".join(kept))
         for later in checkpoint.steps_in(path.name for path in self.media.glob("*")):
             if later > step:
                 shutil.rmtree(self.media / checkpoint.folder_name(later))

@@ -171,6 +171,5 @@ def set_aside(corpus: Corpus, fraction: float) -> tuple[Corpus, Corpus | None]:
         kept.append(subset(dataset, np.flatnonzero(~is_aside)))
         if chosen:
             aside.append(subset(dataset, np.flatnonzero(is_aside)))
-    return replace(corpus, datasets=kept), (
-        replace(corpus, datasets=aside, weights=()) if aside else None
-    )
+    calibration = replace(corpus, datasets=aside, weights=()) if aside else None
+    return replace(corpus, datasets=kept), calibration

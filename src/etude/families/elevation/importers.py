@@ -9,14 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from etude.engine.distributed.tensors import mismatches
+from etude.engine.distributed.tensors import load_exactly
 from etude.errors import ConfigError, RunError
-from etude.families.elevation.config import (
-    PATCH,
-    ElevationImport,
-    ElevationSpec,
-    HeadConfig,
-)
+from etude.families.elevation.config import PATCH, ElevationImport, ElevationSpec, HeadConfig
 from etude.families.elevation.model import ElevationModel
 from etude.nn.vision.config import Dinov2Config
 from etude.nn.vision.dinov2 import fetch
@@ -61,9 +56,7 @@ def convert(checkpoint: ExternalCheckpoint, options: ElevationImport) -> Elevati
     for theirs, ours in {"cls_head.": "head.output.", "offset_head.": "head.offset."}.items():
         state |= {ours + name: value for name, value in checkpoint.under(theirs).items()}
     state |= model.calibration.state_dict(prefix="calibration.")
-    for name, fault in mismatches(model, state).items():
-        raise RunError(f"{checkpoint.path} is not laid out as ElevEst is: {name} {fault}.")
-    model.load_state_dict(state)
+    load_exactly(model, state, f"{checkpoint.path} is not laid out as ElevEst is")
     log.info(
         f"It answers from {head.range[0]:g}° to {head.range[1]:g}°, now positive above the object. "
         "Its intervals are not calibrated."

@@ -80,12 +80,10 @@ def _intervals(scored: Scored, calibration: Calibration) -> list[Figure]:
         for key, (label, values, unit) in described(calibration(scored.answer)).items()
     ]
     if calibration.is_fitted:
-        figures += [
-            Figure(f"{key}_constant", "With a constant width", _mean(values), unit, key)
-            for key, (_, values, unit) in described(
-                calibration.constant(scored.answer.degrees)
-            ).items()
-        ]
+        constant = calibration.constant(scored.answer.degrees)
+        for key, (_, values, unit) in described(constant).items():
+            label = "With a constant width"
+            figures.append(Figure(f"{key}_constant", label, _mean(values), unit, key))
     return figures
 
 

@@ -47,10 +47,8 @@ def worst_cases(scored: Scored, intervals: Tensor) -> Picture:
     sheet = Image.new("RGB", (_COLUMNS * (_SIDE + 8), rows * (_SIDE + _CAPTION + 8)), "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
     for position, row in enumerate(shown):
-        left, top = (
-            position % _COLUMNS * (_SIDE + 8) + 4,
-            position // _COLUMNS * (_SIDE + _CAPTION + 8),
-        )
+        left = position % _COLUMNS * (_SIDE + 8) + 4
+        top = position // _COLUMNS * (_SIDE + _CAPTION + 8)
         views, index = scored.views.find(scored.indices[row])
         sheet.paste(Image.fromarray(views.image(index, _SIDE)), (left, top))
         name = names[owners[row]][-22:].encode("ascii", "replace").decode().replace("\n", " ")

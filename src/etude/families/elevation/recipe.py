@@ -14,11 +14,7 @@ from etude.data.split import Split
 from etude.engine.devices import choose_device
 from etude.engine.validation import spread
 from etude.errors import BadSampleError, ConfigError, DataError, import_extra
-from etude.families.elevation.config import (
-    UNTRAINED,
-    ElevationConfig,
-    ElevationSpec,
-)
+from etude.families.elevation.config import UNTRAINED, ElevationConfig, ElevationSpec
 from etude.families.elevation.examples import AllViews, Extractor, check_views, set_aside
 from etude.families.elevation.model import ElevationModel
 from etude.families.elevation.objective import ElevationRecipe
@@ -44,7 +40,7 @@ def check(config: ElevationConfig, split: Split, origin: Origin) -> None:
                 "--init brings its own backbone. Leave out --backbone.name and --backbone.layers, "
                 "or add --init-partial."
             )
-    for dataset in (*split.train.datasets, *(split.val.datasets if split.val else ())):
+    for dataset in split.datasets:
         check_views(dataset)
     import_extra("transformers", "elevation")
 

@@ -12,8 +12,8 @@ from etude.data.checks import sound_episodes
 from etude.data.config import PickConfig
 from etude.data.formats import open_dataset
 from etude.data.problems import counted
-from etude.engine.distributed.tensors import mismatches
-from etude.errors import ConfigError, DataError, RunError
+from etude.engine.distributed.tensors import load_exactly
+from etude.errors import ConfigError, DataError
 from etude.families.planner.config import (
     DiffusionConfig,
     NetworkConfig,
@@ -93,9 +93,7 @@ def convert(checkpoint: ExternalCheckpoint, options: PlannerImport) -> Planner:
     weights = renamed(checkpoint.tensors) | model.denoiser.normalizer.state_dict(
         prefix="normalizer."
     )
-    for key, fault in mismatches(model.denoiser, weights).items():
-        raise RunError(f"{checkpoint.path} is a variant that etude lacks: {key} {fault}.")
-    model.denoiser.load_state_dict(weights)
+    load_exactly(model.denoiser, weights, f"{checkpoint.path} is a variant that etude lacks")
     if "predict_epsilon" not in arguments:
         log.info("Taking it to predict the noise, as the published models do. --config says more.")
     return model.eval().requires_grad_(False)

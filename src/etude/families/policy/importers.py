@@ -19,9 +19,9 @@ from etude.families.policy.heads.config import TransformerPriorConfig
 from etude.families.policy.model import Policy
 from etude.families.skills import importers as skills
 from etude.families.skills.config import SkillsSpec
-from etude.families.skills.importers import LAYER_NAMES, count_of, renamed, setting
+from etude.families.skills.importers import LAYER_NAMES, renamed, setting
 from etude.nn.vision.config import ResNetConfig
-from etude.storage.external import ExternalCheckpoint
+from etude.storage.external import ExternalCheckpoint, count_of
 
 log = logging.getLogger(__name__)
 

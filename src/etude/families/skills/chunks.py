@@ -49,10 +49,8 @@ class ChunkScale(nn.Module):
 
     def _unwrap(self, offsets: Tensor) -> Tensor:
         """An offset from the state is the short way round, so a joint may turn for ever."""
-        means = self.angles.means
-        return self.angles.nearest(
-            offsets, means * (self.anchors < 0) if self.spec.anchors else means
-        )
+        means = self.angles.means * (self.anchors < 0) if self.spec.anchors else self.angles.means
+        return self.angles.nearest(offsets, means)
 
     def _origin(self, state: Tensor | None) -> Tensor | float:
         if not self.spec.anchors:

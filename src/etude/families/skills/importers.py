@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from etude.engine.distributed.tensors import mismatches
+from etude.engine.distributed.tensors import load_exactly
 from etude.errors import RunError
 from etude.families.model import Model
 from etude.families.skills.config import ChunkSpec, NetworkConfig, QuantizerConfig, SkillsSpec
 from etude.families.skills.model import Skills
-from etude.storage.external import ExternalCheckpoint
+from etude.storage.external import ExternalCheckpoint, count_of
 from etude.storage.settings import Settings
 
 M = TypeVar("M", bound=Model)
@@ -95,17 +95,8 @@ def renamed(theirs: Mapping[str, Tensor], names: Mapping[str, str]) -> dict[str,
     return weights
 
 
-def count_of(theirs: Mapping[str, Tensor], prefix: str) -> int:
-    """How many numbered modules there are under a prefix."""
-    return len(
-        {name.removeprefix(prefix).split(".")[0] for name in theirs if name.startswith(prefix)}
-    )
-
-
 def filled(model: M, weights: Mapping[str, Tensor], checkpoint: ExternalCheckpoint) -> M:
-    for name, fault in mismatches(model, weights).items():
-        raise RunError(f"{checkpoint.path} is a variant of QueST that etude lacks: {name} {fault}.")
-    model.load_state_dict(weights)
+    load_exactly(model, weights, f"{checkpoint.path} is a variant of QueST that etude lacks")
     return model.eval().requires_grad_(False)
 
 
@@ -125,10 +116,8 @@ def _autoencoder(checkpoint: ExternalCheckpoint) -> Mapping[str, Tensor]:
 
 def _spec(checkpoint: ExternalCheckpoint, theirs: Mapping[str, Tensor]) -> SkillsSpec:
     heads = setting(checkpoint, "encoder_heads", 4)
-    expected = {"vq_type": "fsq", "decoder_heads": heads}
-    for name, value in (
-        expected | {"use_causal_encoder": True, "use_causal_decoder": True}
-    ).items():
+    causal = {"use_causal_encoder": True, "use_causal_decoder": True}
+    for name, value in {"vq_type": "fsq", "decoder_heads": heads, **causal}.items():
         if (found := setting(checkpoint, name, value)) != value:
             raise RunError(f"{checkpoint.path} has {name} {found}. etude imports only {value}.")
     width, actions = theirs["action_proj.weight"].shape
@@ -144,9 +133,8 @@ def _spec(checkpoint: ExternalCheckpoint, theirs: Mapping[str, Tensor]) -> Skill
         dropout=setting(checkpoint, "attn_pdrop", 0.1),
         attention_heads=heads,
     )
-    levels = setting(
-        checkpoint, "fsq_level", _LEVELS.get(setting(checkpoint, "codebook_size", 1024))
-    )
+    codes = setting(checkpoint, "codebook_size", 1024)
+    levels = setting(checkpoint, "fsq_level", _LEVELS.get(codes))
     return SkillsSpec(
         chunk=ChunkSpec(length=length, width=actions, scaling="range"),
         network=network,

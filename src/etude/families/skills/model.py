@@ -85,10 +85,8 @@ class Skills(Model):
         keys = self.spec.chunk.state
         if not keys:
             return None
-        if (
-            state is None
-            or len(checked := self._checked(state, "state", sum(keys.values()))) != count
-        ):
+        checked = None if state is None else self._checked(state, "state", sum(keys.values()))
+        if checked is None or len(checked) != count:
             raise DataError(
                 f"These skills are relative to {', '.join(keys)}. Give each one's state."
             )

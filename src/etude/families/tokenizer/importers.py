@@ -22,13 +22,14 @@ from etude.families.tokenizer.spec import (
     QuantizerConfig,
     TokenizerSpec,
 )
-from etude.storage.external import ExternalCheckpoint
+from etude.storage.external import ExternalCheckpoint, count_of
 
 log = logging.getLogger(__name__)
 
 _PREFIXES = ("", "tokenizer.", "vqvae.", "first_stage_model.")
 _FIRST_WEIGHT = "encoder.conv_in.weight"
 _LOSSES = ("loss.perceptual_loss.", "lpips.")
+_SECTIONS = ("model", "params", "ddconfig", "tokenizer", "encoder_decoder", "encoder", "config")
 _CODEBOOK = "quantizer.codebook.weight"
 _OTHER_NETWORKS = {
     r"quantize\.(embed|proj)\.": "a Gumbel VQGAN",
@@ -106,7 +107,7 @@ def attachments(checkpoint: ExternalCheckpoint) -> dict[str, dict[str, Tensor]]:
 
 
 def _renamed(theirs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    top = _count(theirs, r"decoder\.up_blocks") - 1
+    top = count_of(theirs, "decoder.up_blocks.") - 1
     weights = {}
     for name, tensor in theirs.items():
         if name.startswith(_LOSSES):
@@ -139,15 +140,7 @@ def _settings(config: Any) -> dict[str, Any]:
     if not isinstance(config, dict):
         return {}
     values: dict[str, Any] = {}
-    for section in (
-        "model",
-        "params",
-        "ddconfig",
-        "tokenizer",
-        "encoder_decoder",
-        "encoder",
-        "config",
-    ):
+    for section in _SECTIONS:
         values |= _settings(config.get(section))
     return values | config
 
@@ -160,7 +153,7 @@ def _origin(theirs: Mapping[str, Tensor], settings: Mapping[str, Any]) -> _Origi
         return value
 
     if "pre_quant_conv.weight" in theirs:
-        is_atari = _count(theirs, r"encoder\.down") <= 5
+        is_atari = count_of(theirs, "encoder.down.") <= 5
         return _Origin("IRIS", "signed", number("resolution", 64 if is_atari else 256))
     if "encoder.conv_norm_out.weight" in theirs:
         if (activation := settings.get("act_fn", "silu")) not in ("silu", "swish"):
@@ -170,10 +163,8 @@ def _origin(theirs: Mapping[str, Tensor], settings: Mapping[str, Any]) -> _Origi
         # Nothing records the range. aMUSEd has MUSE's, and shares its lack of middle attention.
         attends = any(".mid_block.attentions." in name for name in theirs)
         # `sample_size` is often left at a default that suits only a shallow network.
-        size, stride = (
-            number("sample_size", 256),
-            2 ** (_count(theirs, r"encoder\.down_blocks") - 1),
-        )
+        size = number("sample_size", 256)
+        stride = 2 ** (count_of(theirs, "encoder.down_blocks.") - 1)
         size = size if size > 2 * stride else 256
         groups = number("norm_num_groups", 32)
         return _Origin("diffusers", "signed" if attends else "unit", size, groups)
@@ -192,11 +183,11 @@ def _spec(
     def attending(side: str) -> tuple[int, ...]:
         return tuple(n for n in levels if f"network.{side}.{n}.attn.0.q.weight" in weights)
 
-    levels = range(_count(weights, r"network\.encoder\.down"))
+    levels = range(count_of(weights, "network.encoder.down."))
     network = ConvNetworkConfig(
         widths=tuple(width(f"encoder.down.{level}.block.0.conv1") for level in levels),
         stem=width("encoder.conv_in"),
-        blocks=_count(weights, r"network\.encoder\.down\.0\.block"),
+        blocks=count_of(weights, "network.encoder.down.0.block."),
         encoder_attention=attending("encoder.down"),
         decoder_attention=attending("decoder.up"),
         middle_attention="network.encoder.mid.attn_1.q.weight" in weights,
@@ -223,11 +214,6 @@ def _discriminator(weights: Mapping[str, Tensor]) -> DiscriminatorConfig | None:
         return None
     width = len(weights["discriminator.main.0.weight"])
     return DiscriminatorConfig(width=width, layers=len(kernels) - 2)
-
-
-def _count(weights: Mapping[str, Tensor], path: str) -> int:
-    """How many numbered children a module has."""
-    return len({match[1] for name in weights if (match := re.match(rf"{path}\.(\d+)\.", name))})
 
 
 def _announce(model: Tokenizer, origin: _Origin) -> None:

@@ -7,12 +7,13 @@ from torch import Tensor
 
 from etude.data.frames import resize
 from etude.errors import DataError
+from etude.families.inputs import as_array, checked_images
 from etude.families.model import Model
 from etude.families.tokenizer.conv_network import ConvNetwork
 from etude.families.tokenizer.discriminator import Discriminator
 from etude.families.tokenizer.network import Network
 from etude.families.tokenizer.patch_network import PatchNetwork
-from etude.families.tokenizer.pixels import as_array, checked_images, to_floats, to_uint8
+from etude.families.tokenizer.pixels import to_floats, to_uint8
 from etude.families.tokenizer.spec import PatchNetworkConfig, TokenizerSpec
 from etude.nn.fsq import FSQ
 from etude.nn.precision import plain_float32

@@ -4,9 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from etude.families.inputs import as_array as as_array
-from etude.families.inputs import checked_images as checked_images
-
 
 def to_floats(images: np.ndarray, device: torch.device) -> Tensor:
     """Uint8 to floats from 0 to 1."""

@@ -18,7 +18,7 @@ from etude.families.tokenizer.spec import PatchNetworkConfig, TokenizerSpec
 def check(config: TokenizerConfig, split: Split, origin: Origin) -> None:
     if config.decoder_only and config.init_partial:
         raise ConfigError("--decoder-only needs all of --init. Leave out --init-partial.")
-    for dataset in (*split.train.datasets, *(split.val.datasets if split.val else ())):
+    for dataset in split.datasets:
         if not dataset.cameras:
             raise DataError(
                 f"{dataset.source} has no cameras, and this model learns from images. "
@@ -80,10 +80,8 @@ def _check_suitability(config: TokenizerConfig, spec: TokenizerSpec) -> None:
     if config.crop and config.crop > min(height, width):
         raise ConfigError(f"--crop {config.crop} does not fit in {height}×{width}. Lower it.")
     side, distance = config.crop or min(height, width), config.perceptual.kind
-    networks = {"--discriminator.layers": spec.discriminator}
-    for flag, network in (
-        networks | {"--perceptual.kind": perceptual.DISTANCES.get(distance)}
-    ).items():
+    distances = {"--perceptual.kind": perceptual.DISTANCES.get(distance)}
+    for flag, network in ({"--discriminator.layers": spec.discriminator} | distances).items():
         if network and side < network.smallest:
             raise ConfigError(
                 f"With this {flag}, images need sides of {network.smallest} or more, not {side}. "

@@ -5,7 +5,6 @@ import math
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -227,15 +226,10 @@ def _names(frames: Frames, episode: Episode) -> list[tuple[str, int]]:
     return [(name_of(step), 1) for step in range(len(episode))]
 
 
-@contextmanager
-def _locked(files: TokenFiles) -> Iterator[None]:
+def _locked(files: TokenFiles) -> filelock.AcquireReturnProxy:
     files.array.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(files.array.with_name(f".{files.array.stem}.lock"))
     try:
-        lock.acquire(blocking=False)
+        return lock.acquire(blocking=False)
     except filelock.Timeout:
         raise RunError(f"Another command is writing {files.array}. Wait for it.") from None
-    try:
-        yield
-    finally:
-        lock.release()

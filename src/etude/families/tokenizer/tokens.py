@@ -15,9 +15,5 @@ class Tokens(Encoded):
         super().__init__(dataset, camera, tokenizer, tokenizer.grid)
         self.frames = Frames(dataset, camera, tokenizer.spec.image_size)
 
-    @property
-    def tokenizer(self) -> Tokenizer:
-        return self.model
-
     def encode(self, index: int, start: int, stop: int) -> np.ndarray:
-        return self.tokenizer.encode(self.frames.read(index, start, stop))
+        return self.model.encode(self.frames.read(index, start, stop))

@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from etude.engine.distributed.tensors import mismatches
+from etude.engine.distributed.tensors import load_exactly
 from etude.errors import ConfigError, RunError
 from etude.families.tokenizer import importers as tokenizers
 from etude.families.tokenizer.model import Tokenizer
@@ -22,7 +22,7 @@ from etude.families.world.config import (
     WorldSpec,
 )
 from etude.families.world.model import WorldModel
-from etude.storage.external import ExternalCheckpoint
+from etude.storage.external import ExternalCheckpoint, count_of
 from etude.storage.models import StoredModel
 
 log = logging.getLogger(__name__)
@@ -61,9 +61,7 @@ def convert(checkpoint: ExternalCheckpoint, options: WorldImport) -> WorldModel:
     except KeyError as error:
         raise RunError(f"{checkpoint.path} is an incomplete world model: no {error}.") from None
     weights |= {f"tokenizer.{name}": value for name, value in tokenizer.state_dict().items()}
-    for name, fault in mismatches(model, weights).items():
-        raise RunError(f"{checkpoint.path} is a variant of IRIS that etude lacks: {name} {fault}.")
-    model.load_state_dict(weights)
+    load_exactly(model, weights, f"{checkpoint.path} is a variant of IRIS that etude lacks")
     if options.heads is None:
         log.info(
             f"Weights do not show the number of attention heads. Taking {_DEFAULT_ATTENTION_HEADS},"
@@ -149,10 +147,9 @@ def _check_match(
 def _spec(
     theirs: Mapping[str, Tensor], tokenizer: Tokenizer, context: int, heads: int | None
 ) -> WorldSpec:
-    layers = {match[1] for name in theirs if (match := re.match(r"transformer.blocks.(\d+)", name))}
     network = AutoregressiveConfig(
         width=theirs[_TOKENS].shape[1],
-        layers=len(layers),
+        layers=count_of(theirs, "transformer.blocks."),
         attention_heads=_DEFAULT_ATTENTION_HEADS if heads is None else heads,
         context=context,
     )
