@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass
 
 from etude.cli.output import console, print_json
-from etude.cli.parsing import parse
 from etude.errors import EtudeError
 
 
@@ -18,9 +17,7 @@ class Arguments:
     """Print one JSON object."""
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "etude cache")
-
+def main(arguments: Arguments) -> None:
     from rich.filesize import decimal
 
     from etude.storage import cache

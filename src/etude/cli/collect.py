@@ -1,9 +1,7 @@
 """`etude collect`: make training data."""
 
-from importlib import import_module
-
 from etude.cli.output import console
-from etude.cli.parsing import parse
+from etude.cli.parsing import parse, run
 from etude.data.problems import counted
 from etude.errors import ConfigError, suggest
 from etude.sim.config import CollectConfig
@@ -28,7 +26,7 @@ def main(argv: list[str]) -> None:
     elif what == "episodes":
         _episodes(flags)
     else:
-        import_module(f"etude.cli.collect_{what}").main(flags)
+        run(f"collect_{what}", flags, f"etude collect {what}")
 
 
 def _episodes(flags: list[str]) -> None:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from etude.cli.output import console
-from etude.cli.parsing import parse
 from etude.data.problems import counted
 from etude.families.planner.config import CollectConfig
 from etude.families.planner.scenes.files import load_scene
@@ -23,8 +22,7 @@ class Arguments(CollectConfig):
     """The folder to fill."""
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "etude collect trajectories")
+def main(arguments: Arguments) -> None:
     scene = load_scene(arguments.scene)
 
     from etude.families.planner.collect import collect_trajectories

@@ -3,15 +3,12 @@
 import shlex
 
 from etude.cli.output import console
-from etude.cli.parsing import parse
 from etude.data.problems import counted
 from etude.families.elevation.config import ViewsConfig
 from etude.storage.home import expanded
 
 
-def main(argv: list[str]) -> None:
-    config = parse(ViewsConfig, argv, "etude collect views")
-
+def main(config: ViewsConfig) -> None:
     from etude.families.elevation.rendering.collect import write_views
 
     objects = counted(write_views(config), "object")

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etude.cli.output import console
-from etude.cli.parsing import parse
 from etude.storage.home import expanded
 
 
@@ -19,9 +18,7 @@ class Arguments:
     """cpu, cuda, cuda:N or mps."""
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "etude demo")
-
+def main(arguments: Arguments) -> None:
     from etude.cli.rank import print_ranking
     from etude.report.ranking import FOLDER, Ranking
     from etude.workflows.demo import run_demo

@@ -6,7 +6,6 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from etude.cli.output import console
-from etude.cli.parsing import parse
 from etude.families.world.config import DreamConfig
 
 
@@ -20,9 +19,7 @@ class Arguments(DreamConfig):
     """The video to write: .mp4, .webm or .gif."""
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "etude dream")
-
+def main(arguments: Arguments) -> None:
     from etude.workflows.dreaming import dream
 
     console.print(f"{dream(**vars(arguments)).caption}\nWrote {arguments.out}")

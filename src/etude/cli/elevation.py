@@ -6,7 +6,6 @@ from typing import Any
 from tyro.conf import Positional
 
 from etude.cli.output import console, print_json
-from etude.cli.parsing import parse
 from etude.data.problems import counted
 from etude.errors import DataError
 from etude.storage.settings import Settings
@@ -34,9 +33,7 @@ class Arguments(Settings):
         self.require("images", bool(self.images), "one or more images or folders")
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "etude elevation")
-
+def main(arguments: Arguments) -> None:
     from etude.workflows.elevation import elevation
 
     rows = elevation(arguments.model, arguments.images, device=arguments.device)

@@ -56,15 +56,15 @@ def main(argv: list[str]) -> None:
 
 def _print_table(evaluation: Evaluation) -> None:
     width = max(len(figure.label) for figure in evaluation.figures) + 2
-    places = evaluation.series_length
-    shown = sorted({0, places // 2 - 1, places - 1} & {*range(places)})
+    length = evaluation.series_length
+    shown = sorted({0, length // 2 - 1, length - 1} & {*range(length)})
 
     def row(label: str, value: str, series: list[str]) -> str:
-        cells = "".join(f"{series[place]:>9}" for place in shown if series)
+        cells = "".join(f"{series[index]:>9}" for index in shown if series)
         return f"{label:{width}}  {value:<9}{cells}".rstrip()
 
-    if places:
-        console.print(row(evaluation.series, "all", [str(n + 1) for n in range(places)]))
+    if length:
+        console.print(row(evaluation.series, "all", [str(n + 1) for n in range(length)]))
     for figure, baselines in evaluation.grouped():
         console.print(row(figure.label, figure.shown, figure.shown_series), style="bold")
         for baseline in baselines:

@@ -6,7 +6,6 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from etude.cli.output import console
-from etude.cli.parsing import parse
 from etude.errors import ConfigError, RunError, import_extra
 from etude.storage.home import expanded
 
@@ -25,8 +24,7 @@ class Arguments:
     """The folder to write, for `lerobot-rollout --policy.path`."""
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "etude export")
+def main(arguments: Arguments) -> None:
     if not (arguments.onnx or arguments.lerobot):
         raise ConfigError("Say what to write: --onnx FILE.onnx, or --lerobot FOLDER.")
     if arguments.greedy and not arguments.onnx:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import tyro
 
 from etude.cli.output import console, print_json
-from etude.cli.parsing import parse
 from etude.data.problems import a_few, counted
 from etude.data.read_config import ReadConfig
 
@@ -38,9 +37,7 @@ class Arguments:
     read: ReadConfig = ReadConfig()
 
 
-def main(argv: list[str]) -> int:
-    flags = parse(Arguments, argv, "etude inspect")
-
+def main(flags: Arguments) -> int:
     from etude.workflows.inspection import inspect
 
     found = inspect(

@@ -4,7 +4,6 @@ import io
 import os
 import signal
 import sys
-from importlib import import_module
 
 from etude.engine.signals import unwinding_on_sigterm
 from etude.engine.tracking.logs import say, show_messages
@@ -64,7 +63,9 @@ def _with_home(word: str) -> str:
 
 def _run(name: str, argv: list[str]) -> int | None:
     if name in COMMANDS:
-        return import_module(f"etude.cli.{name}").main(argv)
+        from etude.cli.parsing import run
+
+        return run(name, argv, f"etude {name}")
     if name == "--version":
         from importlib.metadata import version
 

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import field, make_dataclass
+from importlib import import_module
 from typing import Annotated, Any, TypeVar, get_args
 
 import tyro
@@ -15,6 +16,13 @@ from etude.errors import ConfigError, suggest
 from etude.storage.settings import Settings
 
 T = TypeVar("T")
+
+
+def run(module: str, argv: list[str], command: str) -> int | None:
+    """Call a command's `main` with what it is annotated to take: a dataclass, or the words."""
+    main = import_module(f"etude.cli.{module}").main
+    kind, _ = main.__annotations__.values()
+    return main(argv if kind == list[str] else parse(kind, argv, command))
 
 
 def parse(kind: type[T], argv: list[str], command: str, others: Iterable[str] = ()) -> T:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from tyro.conf import Positional
 
 from etude.cli.output import console, print_json
-from etude.cli.parsing import parse
 from etude.data.problems import counted
 from etude.errors import ConfigError, RunError
 from etude.families.planner.config import PlanConfig, SearchConfig
@@ -67,8 +66,7 @@ class Arguments(PlanConfig):
                     )
 
 
-def main(argv: list[str]) -> int:
-    arguments = parse(Arguments, argv, "etude plan")
+def main(arguments: Arguments) -> int:
     start, goal = _numbers(arguments.start, "--start"), _goal(arguments)
     kind = PlanConfig if arguments.model else SearchConfig
     options = {item.name: getattr(arguments, item.name) for item in fields(kind)}

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from etude.cli.output import console
-from etude.cli.parsing import parse
 from etude.families.table import PRESETS
 
 
@@ -12,8 +11,7 @@ class Arguments:
     """List what can be trained. `etude train PRESET --help` shows a preset's values."""
 
 
-def main(argv: list[str]) -> None:
-    parse(Arguments, argv, "etude presets")
+def main(_: Arguments) -> None:
     width = max(map(len, PRESETS))
     for name, preset in PRESETS.items():
         console.print(f"{name:{width}}  {preset.summary}")

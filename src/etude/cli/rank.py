@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from tyro.conf import Positional
 
 from etude.cli.output import console, print_json
-from etude.cli.parsing import parse
 from etude.report.ranking import Ranking
 from etude.storage.settings import to_plain
 from etude.workflows.ranking.config import RankConfig
@@ -23,9 +22,7 @@ class Arguments(RankConfig):
     """Print one JSON object."""
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "etude rank")
-
+def main(arguments: Arguments) -> None:
     from etude.report.page import REPORT
     from etude.workflows.ranking.run import rank
 

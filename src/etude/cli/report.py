@@ -6,7 +6,6 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from etude.cli.output import console
-from etude.cli.parsing import parse
 from etude.errors import ConfigError
 from etude.storage.home import expanded
 
@@ -21,8 +20,7 @@ class Arguments:
     """The page that compares them. By default comparison.html in the first run."""
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "etude report")
+def main(arguments: Arguments) -> None:
     runs, out = list({run.resolve(): run for run in arguments.runs}.values()), arguments.out
     if not runs:
         raise ConfigError("Name a run folder: etude report RUN")

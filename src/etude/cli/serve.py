@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from tyro.conf import Positional
 
 from etude.cli.output import console
-from etude.cli.parsing import parse
 from etude.errors import import_extra
 from etude.families.policy.deploy.config import KEY_VARIABLE, ServerConfig
 
@@ -23,8 +22,7 @@ class Arguments(ServerConfig):
     """A policy of one task does that, whatever its clients ask for."""
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "etude serve")
+def main(arguments: Arguments) -> None:
     if arguments.api_key is None:
         arguments = replace(arguments, api_key=os.environ.get(KEY_VARIABLE, "").strip() or None)
     arguments.check_exposure()

@@ -7,7 +7,6 @@ from typing import Literal
 from tyro.conf import Positional
 
 from etude.cli.output import console
-from etude.cli.parsing import parse
 from etude.data.config import PickConfig
 from etude.data.problems import counted
 from etude.data.read_config import ReadConfig
@@ -38,9 +37,7 @@ class Arguments(Settings):
         self.require("images", bool(self.images), "one or more data sets")
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "etude tokenize")
-
+def main(arguments: Arguments) -> None:
     import numpy as np
 
     from etude.workflows.tokenizing import tokenize
