@@ -73,22 +73,11 @@ class Settings:
             flag = name.replace("_", "-")
             raise ConfigError(f"{flag} must be {expectation}, not {getattr(self, name)}.")
 
-    def require_positive(self, *names: str) -> None:
-        """Each named field must be above zero and finite, or None."""
-        for name in names:
-            value = getattr(self, name)
-            self.require(name, value is None or 0 < value < float("inf"), "above 0")
-
     def require_video(self, name: str) -> None:
         """The named field must be a path that a video can be written to, or None."""
         path, suffixes = getattr(self, name), (".mp4", ".webm", ".gif")
         holds = path is None or (path.suffix.lower() in suffixes and not path.is_dir())
         self.require(name, holds, f"a file ending in {', '.join(suffixes)}")
-
-    def require_not_negative(self, *names: str) -> None:
-        for name in names:
-            value = getattr(self, name)
-            self.require(name, value is None or 0 <= value < float("inf"), "0 or more")
 
 
 @cache

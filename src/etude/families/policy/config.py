@@ -25,7 +25,7 @@ from etude.families.skills.config import (
 )
 from etude.nn.vision.config import EncoderConfig, KeypointConfig, PatchConfig, ResNetConfig
 from etude.sim.config import RolloutConfig, SimConfig
-from etude.storage.settings import Settings, free
+from etude.storage.settings import NotNegative, Positive, Settings, Share, free
 
 CLIP = "openai/clip-vit-base-patch32"
 
@@ -34,7 +34,7 @@ CLIP = "openai/clip-vit-base-patch32"
 class SensesConfig(Settings):
     """The observation encoder."""
 
-    history: int = 1
+    history: Positive[int] = 1
     """The steps that are seen: the present one, and those just before it."""
     motion: bool = True
     """Of the earlier steps' state, give how it changed in place of what it was."""
@@ -42,18 +42,13 @@ class SensesConfig(Settings):
     """Also encode the earlier steps' images. Otherwise only the state has a history."""
     encoder: EncoderConfig = KeypointConfig()
     """Each camera has its own."""
-    image_size: int = 96
+    image_size: Positive[int] = 96
     """Images are shrunk until their longer side is at most this."""
-    differences: int = 64
+    differences: NotNegative[int] = 64
     """Add up to this many differences between parts of the state that often come near each other,
     such as a hand's x and an object's."""
-    state_embedding: int = 0
+    state_embedding: NotNegative[int] = 0
     """Give each state key a linear layer of this width first, as QueST does."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("history", "image_size")
-        self.require_not_negative("differences", "state_embedding")
 
     @classmethod
     def migrate(cls, values: dict[str, Any], version: int) -> None:
@@ -66,24 +61,22 @@ class SensesConfig(Settings):
 class AugmentConfig(Settings):
     """Random changes to training observations. Each example draws its own."""
 
-    shift: int = 0
+    shift: NotNegative[int] = 0
     """Move images by up to this many pixels."""
     colour: float = 0.0
     """How far to change the brightness, contrast, saturation and hue of nine images in ten."""
-    state_noise: float = 0.0
+    state_noise: NotNegative[float] = 0.0
     """Gaussian noise on each feature of the state, in its standard deviations. Small differences
     stay sharper than positions do, so the policy learns to go by them."""
-    place_noise: float = 0.0
+    place_noise: NotNegative[float] = 0.0
     """The same, but not on the 12 relative positions that vary least. For few demonstrations."""
-    history_dropout: float = 0.0
+    history_dropout: Share = 0.0
     """The share of examples whose earlier steps are replaced by the present one. The policy then
     learns to act without a history, and to start from rest, not just to continue its motion."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_not_negative("shift", "state_noise", "place_noise")
         self.require("colour", 0 <= self.colour <= 0.5, "from 0 to 0.5")
-        self.require("history_dropout", 0 <= self.history_dropout <= 1, "from 0 to 1")
 
     @classmethod
     def migrate(cls, values: dict[str, Any], version: int) -> None:
@@ -96,17 +89,12 @@ class AugmentConfig(Settings):
 class ActingConfig(Settings):
     """How the trained policy acts."""
 
-    execute: int = 4
+    execute: Positive[int] = 4
     """Actions of each chunk that are executed before planning again."""
-    temperature: float = 0.0
+    temperature: NotNegative[float] = 0.0
     """Above 0, the mixture's component, or each token, is sampled. 0 takes the likeliest."""
-    top_k: int | None = None
+    top_k: Positive[int] | None = None
     """Sample from only this many of the likeliest."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("execute", "top_k")
-        self.require_not_negative("temperature")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,13 +126,12 @@ class PolicyConfig(PresetConfig):
     acting: ActingConfig = ActingConfig()
     chunk: ChunkConfig = ChunkConfig()
     """For a head without skills. Skills have their own, --parent.chunk."""
-    decoder_loss: float = 0.0
+    decoder_loss: NotNegative[float] = 0.0
     """Also train the layers of the skills' decoder, on sampled tokens, with this weight."""
     rollouts: RolloutConfig = RolloutConfig()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_not_negative("decoder_loss")
         self.require("cameras", len(set(self.cameras)) == len(self.cameras), "free of repeats")
 
     @property
@@ -222,9 +209,9 @@ class PolicySpec(Settings):
 class PolicyEvaluation(EvaluationOptions, SimConfig):
     env: str | None = None
     """For a policy: also roll it out in this environment, such as push or metaworld/mt10."""
-    count: int | None = None
+    count: Positive[int] | None = None
     """Episodes for each task of --env, or problems in --scene."""
-    seed: int = 0
+    seed: NotNegative[int] = 0
     """Decides those episodes or problems."""
     video: Path | None = None
     """Write the first few episodes of --env to this .mp4, .webm or .gif file."""
@@ -233,8 +220,6 @@ class PolicyEvaluation(EvaluationOptions, SimConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("count")
-        self.require_not_negative("seed")
         self.require_video("video")
         for name in ("video", "env_args", "env_rename"):
             self.require(
@@ -249,12 +234,8 @@ class PolicyEvaluation(EvaluationOptions, SimConfig):
 @dataclass(frozen=True, kw_only=True)
 class PolicyImport(Settings):
     size: tuple[int, int] | None = None
-    heads: int | None = None
+    heads: Positive[int] | None = None
     """The number of attention heads, which weights do not show, if it is not the usual one."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("heads")
 
 
 QUEST_AUGMENT = AugmentConfig(shift=2, colour=0.3)

@@ -12,7 +12,7 @@ from etude.engine.config import (
     ValidationConfig,
 )
 from etude.families.family import Preset, PresetConfig
-from etude.storage.settings import Settings
+from etude.storage.settings import BelowOne, NotNegative, Positive, Settings, Share
 
 NORM_GROUPS = 8
 
@@ -21,7 +21,7 @@ NORM_GROUPS = 8
 class ChunkConfig(Settings):
     """The actions that are predicted together."""
 
-    length: int | None = 16
+    length: Positive[int] | None = 16
     """Steps in a chunk. None is 16, or half a second if that is more."""
     relative_to: str | None = "auto"
     """A state key to subtract from the first so many dimensions of each action. `auto` subtracts,
@@ -31,10 +31,6 @@ class ChunkConfig(Settings):
     mask_padding: bool = False
     """Leave out of the loss the repeats of an episode's last action that fill its last chunks."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("length")
-
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig(Settings):
@@ -42,14 +38,14 @@ class NetworkConfig(Settings):
 
     architecture: Literal["dense", "transformer"] = "dense"
     """`dense` is residual layers over the whole chunk at once. `transformer` is QueST's."""
-    tokens: int = 2
+    tokens: Positive[int] = 2
     """How many stand for a chunk."""
-    width: int = 64
+    width: Positive[int] = 64
     """Size of the hidden vectors."""
-    encoder_layers: int = 1
-    decoder_layers: int = 1
-    dropout: float = 0.0
-    attention_heads: int = 4
+    encoder_layers: Positive[int] = 1
+    decoder_layers: Positive[int] = 1
+    dropout: BelowOne = 0.0
+    attention_heads: Positive[int] = 4
     """Transformer: heads of attention."""
     strict: bool = False
     """Transformer: no token depends on later actions, and the decoder sees the tokens' order. In
@@ -57,10 +53,6 @@ class NetworkConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive(
-            "tokens", "width", "encoder_layers", "decoder_layers", "attention_heads"
-        )
-        self.require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
         unit = math.lcm(NORM_GROUPS, self.attention_heads)
         fits = self.architecture == "dense" or self.width % unit == 0
         self.require("width", fits, f"a multiple of {unit}, for the heads and the norms")
@@ -78,14 +70,13 @@ class QuantizerConfig(Settings):
     """`fsq` rounds each channel. `vq` takes the nearest entry of a learned codebook."""
     levels: tuple[int, ...] = (31,) * 6
     """FSQ: the values that each channel can take. Their product is the vocabulary."""
-    codes: int = 1024
+    codes: Positive[int] = 1024
     """VQ: the vocabulary."""
-    code_width: int = 8
+    code_width: Positive[int] = 8
     """VQ: the channels of a code."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("codes", "code_width")
         self.require("levels", min(self.levels, default=0) >= 3, "numbers of 3 or more")
         self.require("levels", math.prod(self.levels) < 2**63, "such that a token fits in 63 bits")
 
@@ -109,16 +100,14 @@ class SkillsStage(StageConfig):
     chunk: ChunkConfig = ChunkConfig()
     network: NetworkConfig = NetworkConfig()
     quantizer: QuantizerConfig = QuantizerConfig()
-    truncate: float = 0.5
+    truncate: Share = 0.5
     """The share of chunks that must be decoded from only their first few tokens. That orders the
     tokens from coarse to fine (Rippel et al. 2014)."""
-    code_noise: float = 0.03
+    code_noise: NotNegative[float] = 0.03
     """Added to the codes in training, so that a near miss still decodes to nearly the same."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("truncate", 0 <= self.truncate <= 1, "from 0 to 1")
-        self.require_not_negative("code_noise")
         factor = (self.chunk.length or 0) / self.network.tokens
         halves = self.network.architecture == "dense" or (
             factor >= 1 and math.log2(factor).is_integer()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from etude.storage.settings import Settings
+from etude.storage.settings import NotNegative, Positive, Settings
 
 if TYPE_CHECKING:
     from etude.nn.vision.encoder import ImageEncoder
@@ -23,16 +23,12 @@ class EncoderConfig(Settings):
 @dataclass(frozen=True, kw_only=True)
 class KeypointConfig(EncoderConfig):
     architecture: Literal["keypoints"] = "keypoints"
-    width: int = 32
+    width: Positive[int] = 32
     """Channels of the feature map, which has a cell for every 8×8 pixels."""
-    layers: int = 1
+    layers: Positive[int] = 1
     """Residual convolutions. Each lets a cell see 8 pixels further."""
-    keypoints: int = 32
+    keypoints: Positive[int] = 32
     """Image positions that the spatial softmax gives."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("width", "layers", "keypoints")
 
     def build(self, size: tuple[int, int]) -> "ImageEncoder":
         from etude.nn.vision.convolutional import KeypointEncoder
@@ -65,21 +61,19 @@ class Dinov2Config(EncoderConfig):
     architecture: Literal["dinov2"] = "dinov2"
     name: str | None = "facebook/dinov2-small"
     """The hub id or folder of its starting weights, which the other settings must describe."""
-    width: int = 384
-    layers: int = 8
+    width: Positive[int] = 384
+    layers: Positive[int] = 8
     """How many of its layers to run."""
-    attention_heads: int = 6
-    registers: int = 0
-    positions: int = 37
+    attention_heads: Positive[int] = 6
+    registers: NotNegative[int] = 0
+    positions: Positive[int] = 37
     """The side of the grid that its position table was learnt for."""
-    expansion: int = 4
+    expansion: Positive[int] = 4
     gated: bool = False
     """Whether its MLPs are SwiGLU, as the giant model's are."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("width", "layers", "attention_heads", "positions", "expansion")
-        self.require_not_negative("registers")
         divides = self.width % self.attention_heads == 0
         self.require("attention_heads", divides, f"a divisor of the width, {self.width}")
 

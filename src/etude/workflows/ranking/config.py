@@ -5,6 +5,7 @@ from pathlib import Path
 
 from etude.data.read_config import RenameConfig
 from etude.sim.config import SimConfig
+from etude.storage.settings import NotNegative, Positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,24 +21,22 @@ class RankConfig(SimConfig):
     """Also roll each policy out in this simulator, such as push, and say how well the two agree."""
     same_starts: bool = False
     """With --env: imagine the very episodes that the simulator plays, from its first frames."""
-    count: int = 100
+    count: Positive[int] = 100
     """The most episodes to imagine for each policy, and how many to play of each task of --env."""
-    steps: int | None = None
+    steps: Positive[int] | None = None
     """The time limit. By default the length of the world model's longest training episode."""
     out: Path | None = None
     """The folder for videos and a report. By default ranking/ in the world model's run, or here."""
-    clips: int = 4
+    clips: NotNegative[int] = 4
     """Episodes in each policy's video. 0 writes no videos."""
-    temperature: float = 0.0
+    temperature: NotNegative[float] = 0.0
     """Above 0, an autoregressive world model samples its futures."""
-    seed: int = 0
+    seed: NotNegative[int] = 0
     """Decides samples, and the layouts of --env."""
     device: str = "auto"
     """cpu, cuda, cuda:N or mps."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("count", "steps")
-        self.require_not_negative("clips", "temperature", "seed")
         for name in ("same_starts", "env_args", "env_rename"):
             self.require(name, bool(self.env) or not getattr(self, name), "given with --env")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from etude.errors import ConfigError
 from etude.families.skills.config import QuantizerConfig
-from etude.storage.settings import Settings
+from etude.storage.settings import BelowOne, NotNegative, Positive, Settings
 
 if TYPE_CHECKING:
     from etude.families.policy.heads.head import ActionHead, Setup
@@ -22,17 +22,12 @@ class HeadConfig(Settings):
     architecture: str
     """The action head. `mixture` predicts several chunks and their probabilities, `mlp` regresses
     one, and `dense` and `transformer` predict skill tokens."""
-    width: int = 128
+    width: Positive[int] = 128
     """Size of the hidden vectors."""
-    layers: int = 3
+    layers: Positive[int] = 3
     """Residual layers."""
-    dropout: float = 0.0
+    dropout: BelowOne = 0.0
     """Share of each layer's output dropped in training."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("width", "layers")
-        self.require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
 
     @classmethod
     def migrate(cls, values: dict[str, Any], version: int) -> None:
@@ -62,12 +57,8 @@ class MixtureConfig(HeadConfig):
     sampling = ("temperature", "top_k")
 
     architecture: Literal["mixture"] = "mixture"
-    components: int = 8
+    components: Positive[int] = 8
     """How many alternative chunks it predicts."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_positive("components")
 
     def build(self, setup: "Setup") -> "ActionHead":
         from etude.families.policy.heads.mixture import MixtureHead
@@ -80,13 +71,9 @@ class PriorConfig(HeadConfig):
     uses_skills, sampling = True, ("temperature", "top_k")
     embeds_tokens: ClassVar[bool] = False
 
-    components: int = 4
+    components: NotNegative[int] = 4
     """Predict a token by a mixture of this many logistics over its channels, which knows that near
     codes are alike. 0 gives each token a logit of its own, as VQ skills always do."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_not_negative("components")
 
     def check_skills(self, quantizer: QuantizerConfig) -> None:
         is_mixture = self.components and quantizer.method == "fsq"
