@@ -44,9 +44,9 @@ class Flag:
 def flags_of(settings: Settings | type[Settings], prefix: str = "") -> Iterator[Flag]:
     """Those of an instance's own parts. For a class, those of every architecture."""
     kind = settings if isinstance(settings, type) else type(settings)
-    hints = get_type_hints(kind, include_extras=True)
+    hints, bounds = get_type_hints(kind, include_extras=True), bounds_of(kind)  # type: ignore[arg-type]
     # A bound is left to the settings themselves, which know the field's name.
-    hints |= {name: hint for name, hint in get_type_hints(kind).items() if name in bounds_of(kind)}
+    hints |= {name: hint for name, hint in get_type_hints(kind).items() if name in bounds}
     for item in fields(kind):
         name, hint, value = prefix + item.name, hints[item.name], getattr(settings, item.name, None)
         if not (choices := variants(hint)):

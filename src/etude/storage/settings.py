@@ -56,7 +56,7 @@ class Settings:
         for name, most in LIMITS.items():
             if isinstance(value := vars(self).get(name), int):
                 self.require(name, value <= most, f"at most {most:,}")
-        for name, bound in bounds_of(type(self)).items():
+        for name, bound in bounds_of(type(self)).items():  # type: ignore[arg-type]
             if (value := getattr(self, name)) is not None:
                 self.require(name, bound.holds(value), bound.expectation)
 
@@ -175,7 +175,7 @@ def from_plain(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
         raise ConfigError("\n".join(faults)) from None
 
 
-_hints = cache(get_type_hints)
+_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 @cache
