@@ -2,7 +2,8 @@
 
     python benchmarks/controller.py RUN --env push
 
-`act` waits for each chunk, with the simulator paused. `waiting` is a loop that holds the robot
+`act` waits for each chunk, with the simulator paused. `no history` gives it one step, as
+openpi's clients do. `waiting` is a loop that holds the robot
 until each chunk comes. The jump is how far the first action of a new chunk lies from the one that
 the old chunk had for that tick. Blending was chosen on seeds from 10,000; figures are from 0.
 """
@@ -22,7 +23,8 @@ class Plain:
 
     alarm = False
 
-    def __init__(self, policy, latency):
+    def __init__(self, policy, latency, history=None):
+        self.history = history or policy.interface.history
         self.policy, self.latency, self.interface = policy, latency, policy.interface
         self.jumps = []
 
@@ -30,7 +32,7 @@ class Plain:
         self.rng, self.steps, self.queue, self.chunk = np.random.default_rng(seed), [], [], None
 
     def step(self, observation):
-        self.steps = [*self.steps, observation][-self.interface.history :]
+        self.steps = [*self.steps, observation][-self.history :]
         if not self.queue:
             old, execute = self.chunk, self.interface.execute
             self.chunk = self.policy.infer(self.steps, None, self.rng).actions
@@ -81,18 +83,23 @@ def main():
     parser.add_argument("--episodes", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--latency", type=int, default=3)
+    parser.add_argument("--only", nargs="+", default=["act", "no history", "waiting", "controller"])
     args = parser.parse_args()
     policy, task = etude.load(args.model, "cpu"), find_task(args.env)
     drivers = {
         "act": Plain(policy, 0),
+        "no history": Plain(policy, 0, history=1),
         "waiting": Plain(policy, args.latency),
         "controller": Watched(policy, args.latency),
     }
-    for name, driver in drivers.items():
+    for name in args.only:
+        driver = drivers[name]
         seeds = range(args.first_seed, args.first_seed + args.episodes)
         success, score, rang = map(np.array, zip(*episodes(driver, task, seeds), strict=True))
         jump = np.mean(driver.jumps)
         print(f"{name:11} success {success.mean():.1%}  score {score.mean():.3f}  jump {jump:.4g}")
+    if driver is not drivers["controller"]:
+        return
     print(f"A tick without inference: {1000 * np.median(driver.idle_ticks):.2f} ms")
     print(
         f"The alarm rang before the last third of {(rang[~success] < 2 / 3).sum()} of "

@@ -1,8 +1,6 @@
 """Train robot-learning models on the data you already have."""
 
-import ast
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -39,11 +37,36 @@ if TYPE_CHECKING:
 
 # The imports above resolve on first use, so that `etude --help` does not wait for torch.
 _HOMES = {
-    name.asname: str(node.module)
-    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
-    if isinstance(node, ast.ImportFrom)
-    for name in node.names
-    if name.asname
+    "BadSampleError": "errors",
+    "CheckpointConfig": "engine.config",
+    "Controller": "workflows.controller",
+    "EmaConfig": "engine.config",
+    "EtudeError": "errors",
+    "Mixture": "data.mixture",
+    "OptimizerConfig": "engine.config",
+    "Phase": "engine.recipe",
+    "Picture": "storage.media",
+    "Recipe": "engine.recipe",
+    "ScheduleConfig": "engine.config",
+    "TrackingConfig": "engine.config",
+    "TrainConfig": "engine.config",
+    "ValidationConfig": "engine.config",
+    "Video": "storage.media",
+    "collect_episodes": "workflows.collecting",
+    "collect_trajectories": "families.planner.collect",
+    "collect_views": "workflows.elevation",
+    "dream": "workflows.dreaming",
+    "elevation": "workflows.elevation",
+    "evaluate": "workflows.evaluation",
+    "inspect": "workflows.inspection",
+    "load": "workflows.loading",
+    "load_scene": "families.planner.scenes.files",
+    "open_dataset": "data.formats",
+    "plan": "families.planner.planning",
+    "rank": "workflows.ranking.run",
+    "tokenize": "workflows.tokenizing",
+    "train": "engine.api",
+    "train_preset": "workflows.training",
 }
 __all__ = list(_HOMES)
 
@@ -51,7 +74,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'etude' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"etude.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

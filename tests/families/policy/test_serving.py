@@ -49,7 +49,7 @@ def no_proxy(monkeypatch):
 
 @pytest.fixture(scope="module")
 def run(push_data, tmp_path_factory):
-    settings = {"read.state": [STATE], "senses.history": 1, "val_fraction": 0}
+    settings = {"read.state": [STATE], "val_fraction": 0}
     return train(push_data, tmp_path_factory.mktemp("served"), **settings)
 
 
@@ -79,7 +79,8 @@ def first_look(seed=0):
 
 
 def test_the_command_drives_push_exactly_as_the_policy_does_in_process(push_data, tmp_path, client):
-    run = train(push_data, tmp_path, **{"read.state": [STATE], "senses.history": 2})
+    changes = {"read.state": [STATE], "senses.history": 2, "augment.history_dropout": 0}
+    run = train(push_data, tmp_path, **changes)
     command = [sys.executable, "-m", "etude", "serve", run, "--port", "0", "--device", "cpu"]
     variables = os.environ | {"ETUDE_API_KEY": "sesame"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as server:
@@ -211,10 +212,10 @@ def test_openpis_example_clients_get_the_actions_of_the_plain_observation(name, 
 
 
 def test_a_policy_that_cannot_fit_a_client_is_refused_before_it_listens(run):
-    policy = untrained(run, {"side": (48, 64)}, {STATE: 14}, 8, 7, **{"senses.history": 2})
+    policy = untrained(run, {"side": (48, 64)}, {STATE: 14}, 8, 7, needs_history=True)
     with pytest.raises(ConfigError) as refusal:
         PolicyServer(policy, ServerConfig(client="aloha"))
-    for cause in ("25 actions", "14 wide", "--senses.history 1", "no key 'side'"):
+    for cause in ("25 actions", "14 wide", "sends one step", "no key 'side'"):
         assert cause in str(refusal.value)
     policy = untrained(run, {"side": (48, 64)}, {STATE: 14}, 8, 14)
     PolicyServer(policy, ServerConfig(client="aloha", client_horizon=8, rename={"cam_low": "side"}))

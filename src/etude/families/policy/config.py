@@ -197,12 +197,14 @@ class PolicySpec(Settings):
     rename: dict[str, str] = field(default_factory=dict)
     """The keys that were renamed as they were read. Observations may use either name."""
     robot: RobotSpec | None = None
+    needs_history: bool = False
+    """It reads several steps, and was not trained to do without them."""
 
     @classmethod
     def migrate(cls, values: dict[str, Any], version: int) -> None:
         if version < 2:
             values |= {"state_wraps": [], "forgotten": [], "stand_ins": {}, "subtasks": False}
-            values["robot"] = None
+            values |= {"robot": None, "needs_history": values["senses"]["history"] > 1}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -112,7 +112,7 @@ class Policy(Model):
         if isinstance(observations, Mapping) or len(observations) == 0:
             raise DataError("Give a list of observations, with a dictionary for each.")
         seen = [[Seen.of(observation, self.spec)] for observation in observations]
-        if self.spec.senses.history > 1 and all(len(steps.state) == 1 for [steps] in seen):
+        if self.spec.needs_history and all(len(steps.state) == 1 for [steps] in seen):
             # Right at an episode's start, which only the caller knows of.
             warnings.warn("One step alone is taken for a robot at rest.", stacklevel=2)
         prompts = [prompt_of(each) if prompt is None else prompt for each in observations]

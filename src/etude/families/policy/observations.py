@@ -25,16 +25,20 @@ class Seen(NamedTuple):
     """Float32 (steps, width)."""
 
     @classmethod
-    def of(cls, observation: Observation, spec: PolicySpec, needs_history: bool = False) -> "Seen":
-        """Each value may have a leading axis of steps. Further keys are ignored."""
+    def of(cls, observation: Observation, spec: PolicySpec, is_whole: bool = False) -> "Seen":
+        """Each value may have a leading axis of steps. Further keys are ignored.
+
+        Args:
+            is_whole: No earlier steps are kept for it, so it must bring any that are needed.
+        """
         names, history = spec.robot.state_names if spec.robot else {}, spec.senses.history
         arrays = arrays_of(observation, KeyMap(spec.cameras, spec.state, spec.rename), names)
         axes = {key: 3 if key in spec.cameras else 1 for key in arrays}
-        if needs_history and history > 1 and all(arrays[key].ndim == axes[key] for key in arrays):
+        if is_whole and spec.needs_history and all(arrays[key].ndim == axes[key] for key in arrays):
             raise DataError(
                 f"The policy reads {history} steps, and would take one alone for a robot at rest. "
                 "Give each value a leading axis of the latest steps, the oldest first; or use "
-                "etude.Controller; or train with --senses.history 1."
+                "etude.Controller; or train policy-small, which can do without."
             )
         parts = {
             key: value.reshape(-1, *value.shape[-axes[key] :]) for key, value in arrays.items()

@@ -22,6 +22,7 @@ from etude.families.skills.angles import find_wraps
 from etude.families.skills.config import SkillsSpec
 
 _SHORTEST_SIDE = 8
+_ENOUGH_DROPOUT = 0.25
 _ANY_TASK = "Pick it up."
 """Embedded before training, so that an encoder that cannot do so is refused at once."""
 
@@ -39,7 +40,8 @@ def policy_spec(config: PolicyConfig, split: Split, origin: Origin) -> PolicySpe
         spec = _continued_spec(config, datasets[0], start)
     else:
         spec = _new_spec(config, datasets[0], skills)
-    spec = replace(spec, fps=fps, subtasks=True)
+    needs_history = spec.senses.history > 1 and config.augment.history_dropout < _ENOUGH_DROPOUT
+    spec = replace(spec, fps=fps, subtasks=True, needs_history=needs_history)
     spec = _with_tasks(spec, split)
     check_suits(datasets, spec)
     for dataset in split.train.datasets if spec.state else ():

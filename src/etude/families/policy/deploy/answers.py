@@ -65,7 +65,7 @@ class Answers:
                 has = ", ".join(list(values)[:8]) or "none"
                 raise DataError(f"The observation has no key {key!r}, only {has:.300}. {_RENAME}")
             values[key] = as_recorded(values[found.keys[0]], key, shape)
-        return Seen.of(values, self.policy.spec, needs_history=True)
+        return Seen.of(values, self.policy.spec, is_whole=True)
 
     def _fit(self, client: Client, keys: list[str]) -> None:
         own, horizon = self.interface, self.config.client_horizon or client.horizon
@@ -79,8 +79,8 @@ class Answers:
             f"It runs at {client.fps} steps a second, and the demonstrations at {own.fps}.": (
                 client.fps and own.fps and not math.isclose(client.fps, own.fps, rel_tol=0.05)
             ),
-            f"It sends one step, and the policy reads {own.history}. Train with "
-            "--senses.history 1.": own.history > 1,
+            f"It sends one step, and the policy reads {own.history}. Train "
+            "policy-small, which can do without.": self.policy.spec.needs_history,
         }
         for key in keys:
             if (alias := _ANY.find(key, client.aliases)) and not own.keys.find(key, client.sends):
