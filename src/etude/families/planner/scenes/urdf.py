@@ -87,7 +87,7 @@ class Urdf:
         """In the link's frame, (n, 3). Their hull encloses the shape."""
         shape = collision.geometry
         if shape.mesh:
-            points = np.concatenate(read_triangles(self._mesh_file(shape.mesh.filename)))
+            points = np.concatenate(read_triangles(self.mesh_file(shape.mesh.filename)))
             points = points.reshape(-1, 3) * (1 if shape.mesh.scale is None else shape.mesh.scale)
         elif shape.cylinder:
             points = sphere_fit.cylinder(shape.cylinder.radius, shape.cylinder.length)
@@ -100,7 +100,7 @@ class Urdf:
         origin = origin_or_identity(collision)
         return points @ origin[:3, :3].T + origin[:3, 3]
 
-    def _mesh_file(self, name: str) -> Path:
+    def mesh_file(self, name: str) -> Path:
         inside = name.removeprefix("package://")
         if inside == name:
             places = [self.path.parent / name.removeprefix("file://")]
