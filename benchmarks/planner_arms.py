@@ -20,7 +20,7 @@ import yourdfpy
 import etude
 from etude.families.planner.bspline import evenly_spaced
 from etude.families.planner.geometry.checker import checker_of
-from etude.families.planner.problems import draw_problems
+from etude.families.planner.problems import draw_ends
 from etude.families.planner.scenes import urdf
 
 STOCK = ("franka_panda/panda.urdf", "kuka_iiwa/model.urdf", "xarm/xarm6_with_gripper.urdf")
@@ -48,9 +48,15 @@ def measure(path, folder):
     began = time.process_time()
     arm = etude.load_scene({"robot": {"urdf": path}})
     fitting, reach = time.process_time() - began, arm.robot.reach
-    post = {"center": [0.33 * reach, 0, 0.25 * reach], "radius": 0.03 * reach, "height": 0.5 * reach}
+    post = {
+        "center": [0.33 * reach, 0, 0.25 * reach],
+        "radius": 0.03 * reach,
+        "height": 0.5 * reach,
+    }
     scene = etude.load_scene({"extends": arm, "cylinders": [post]})
-    problems = draw_problems(checker_of(scene), 30 * PROBLEMS, seed=0).astype(float)
+    rng = np.random.default_rng(0)
+    drawn = [draw_ends(checker_of(scene), scene.end_clearance, rng) for _ in range(60 * PROBLEMS)]
+    problems = np.array(drawn, float)
     blocked = checker_of(arm).is_free(problems) & ~checker_of(scene).is_free(problems)
 
     pybullet.resetSimulation()

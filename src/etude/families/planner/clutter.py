@@ -32,7 +32,7 @@ def draw_cluttered(plain: Checker, rng: np.random.Generator) -> tuple[Checker, n
             checker = Checker(replace(scene, boxes=scene.boxes + boxes))
             # Arms mostly set out from near the middle of their range.
             spreads = rng.uniform(0.2, 1) * rng.uniform(-0.5, 0.5, (7, scene.dof))
-            ends = np.float32([goal, *((lower + upper) / 2 + spreads * (upper - lower))])
+            ends = np.array([goal, *((lower + upper) / 2 + spreads * (upper - lower))], np.float32)
             clear = checker.keeps(ends, clearance)
             if not clear[0]:
                 continue

@@ -66,7 +66,8 @@ class _Part:
 
 def _paths_of_pair(scene: Scene, config: CollectConfig, pair: int) -> list[np.ndarray]:
     rng, plain = np.random.default_rng([config.seed, pair]), checker_of(scene)
-    spline, paths, vain = bspline_of(PathConfig.control_points, PathConfig.horizon), [], 0
+    spline, vain = bspline_of(PathConfig.control_points, PathConfig.horizon), 0
+    paths: list[np.ndarray] = []
     while not paths:
         require_progress(plain, vain)
         if config.clutter:

@@ -35,8 +35,14 @@ class Guide:
         self.checker, self.spline, self.descent, self.taken = checker, spline, descent, 0
         scene = checker.scene
         margin = config.margin_scale * scene.aimed_clearance
+        relax, probes, weights, stiffness = _maps(
+            spline, config.probes, config.smoothness, config.tension
+        )
         self.steps = Steps(
-            *_maps(spline, config.probes, config.smoothness, config.tension),
+            relax=relax,
+            probes=probes,
+            weights=weights,
+            stiffness=stiffness,
             limits=checker.limits,
             margin=float(margin),
             lookahead=_LOOKAHEAD * config.longest_step * scene.size,

@@ -34,8 +34,8 @@ def evaluate(model: Planner, corpus: Corpus, options: PlannerEvaluation) -> Eval
     if options.problems:
         raise ConfigError("--problems needs the --scene to solve them in.")
     _check_seed(options)
-    ends = ends_of(corpus.datasets, model.scene)
-    ends = ends[spread(len(ends), options.count or _PROBLEMS)].numpy()
+    ends = ends_of(corpus.datasets, model.scene).numpy()
+    ends = ends[spread(len(ends), options.count or _PROBLEMS)]
     return score(model, model.checker(), ends, "from the data", options.seed)
 
 

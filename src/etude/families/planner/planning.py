@@ -36,7 +36,7 @@ def plan(start: ArrayLike, goal: Goal, scene: SceneLike, **options: Any) -> Plan
     paths = search(problem, config, rng)
     horizon = PathConfig.horizon
     smooth = [path for path in paths if len(path) == horizon]
-    samples = np.reshape(np.float32(smooth), (-1, horizon, len(problem.start)))
+    samples = np.array(smooth, np.float32).reshape(-1, horizon, len(problem.start))
     return Plan.along(paths, "search", problem, config, samples, np.ones(len(samples), bool))
 
 

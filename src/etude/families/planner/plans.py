@@ -139,7 +139,7 @@ class Plan:
         """The robot along its path. Obstacles that `trained_in` lacks stand out."""
         from etude.families.planner.drawing import Panel, draw  # It waits for matplotlib.
 
-        title = self.method or "No solution"
+        title: str = self.method or "No solution"
         if self.method != "search" and len(self.free):
             title += f"; {self.free.sum()} of {counted(len(self.free), 'sample')} free"
         panel = Panel(self.ends, self.samples, self.free, self.positions, title)

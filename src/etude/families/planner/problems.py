@@ -107,7 +107,8 @@ def draw_ends(checker: Checker, clearance: float, rng: np.random.Generator) -> n
 
 def draw_problems(checker: Checker, count: int, seed: int) -> np.ndarray:
     """(count, 2, dof). Only those that RRT-Connect solves, since a random goal may be walled in."""
-    rng, found, vain = np.random.default_rng([seed, 2**32]), [], 0
+    rng, vain = np.random.default_rng([seed, 2**32]), 0
+    found: list[np.ndarray] = []
     while len(found) < count:
         ends = draw_ends(checker, checker.scene.end_clearance, rng)
         solved = rrt_connect(checker, ends, rng, SEARCH_ITERATIONS) is not None

@@ -31,8 +31,8 @@ class Chain:
             joints = _sliders(len(lower))
             by_link = {joints[-1].child: (Sphere(center=(0, 0, 0), radius=robot.radius or 1e-30),)}
         if held:
-            mount = Joint(name=HELD, type="fixed", parent=held.link or robot.tip_link, child=HELD)
-            joints, by_link[HELD] = (*joints, mount), held.spheres
+            grip = Joint(name=HELD, type="fixed", parent=held.link or robot.tip_link, child=HELD)
+            joints, by_link[HELD] = (*joints, grip), held.spheres
         self.mounts, self.offsets = _flatten(joints)
         self.slides = np.array([joint.type == "prismatic" for joint in joints if joint.moves])
         self.joints = np.array(
@@ -43,7 +43,8 @@ class Chain:
         """Of the links that have spheres, from the base outwards."""
 
         strokes = np.maximum(np.abs(lower), np.abs(upper))
-        links, rows = [], []
+        links: list[tuple[int, int, int]] = []
+        rows: list[np.ndarray] = []
         for name in self.names:
             frame, mount = self.mounts[name]
             centers = np.array([(*sphere.center, 1) for sphere in by_link[name]]) @ mount[:3].T

@@ -26,7 +26,8 @@ class Obstacles(NamedTuple):
 
 
 def obstacles_of(scene: Scene) -> Obstacles:
-    rows, nodes, vertices = [], [np.empty((0, 6), np.float32)], [np.empty((0, 3), np.float32)]
+    rows: list[tuple] = []
+    nodes, vertices = [np.empty((0, 6), np.float32)], [np.empty((0, 3), np.float32)]
     for shape in scene.obstacles:
         if isinstance(shape, Sphere):
             pose = (*_UPRIGHT, *_padded(shape.center, 0))

@@ -59,7 +59,7 @@ def to_obstacles(scene: Scene, points: Tensor, at_most: float) -> Tensor:
     values = flat.detach().numpy()
     distances, slopes = probe.nearest(values, at_most, world)[:, 0], np.zeros_like(values)
     near, shifts = distances < np.float32(at_most), step * np.eye(scene.axes)
-    around = np.float32(values[near, None, None] + np.stack([shifts, -shifts], axis=1))
+    around = (values[near, None, None] + np.stack([shifts, -shifts], axis=1)).astype(np.float32)
     spans = (around[:, :, 0] - around[:, :, 1]).sum(axis=2)  # As they were rounded.
     around = probe.nearest(around, at_most + 2 * step, world)[:, 0].reshape(around.shape[:-1])
     slopes[near] = (around[..., 0] - around[..., 1]) / spans

@@ -11,7 +11,7 @@ import numpy as np
 from etude.errors import ConfigError
 from etude.families.planner.scenes import vertices
 from etude.families.planner.scenes.poses import rotation_of
-from etude.families.planner.scenes.spec import Box, Cylinder, Measured, Mesh, Sphere
+from etude.families.planner.scenes.spec import Box, Cylinder, Measured, Mesh, Sphere, Vector
 from etude.storage.home import expanded
 from etude.storage.settings import Positive, from_plain, to_plain
 
@@ -52,9 +52,11 @@ def held(given: Any, folder: Path) -> dict[str, Any]:
     values = {**given, "meshes": meshes(given.get("meshes") or [], folder)}
     shapes = from_plain(_HeldShapes, values, "held.")
     spheres = to_plain(shapes.spheres)
-    if others := (*shapes.boxes, *shapes.cylinders, *shapes.meshes):
+    others: list[Box | Cylinder | Mesh] = [*shapes.boxes, *shapes.cylinders, *shapes.meshes]
+    if others:
         from etude.families.planner.scenes import sphere_fit
 
+        origin: Vector
         for shape in others:
             if isinstance(shape, Mesh):
                 points, origin = vertices.unpacked(shape.vertices), shape.position

@@ -356,9 +356,9 @@ class Scene(Measured):
             raise ConfigError("An arm needs a workspace whose min and max are 3 numbers.")
         if sum(shape.count for shape in (*self.meshes, *self.points)) > MAX_VERTICES:
             raise ConfigError(f"Meshes and points have over {MAX_VERTICES:,} vertices, the limit.")
-        for shape in (*self.spheres, *self.boxes):
-            if len(shape.center) != self.axes:
-                raise ConfigError(f"The center {list(shape.center)} needs {self.axes} numbers.")
+        for center in [s.center for s in self.spheres] + [box.center for box in self.boxes]:
+            if len(center) != self.axes:
+                raise ConfigError(f"The center {list(center)} needs {self.axes} numbers.")
         if self.axes == 2 and (self.cylinders or self.meshes or self.points):
             raise ConfigError("Cylinders, meshes and points need a workspace of 3 dimensions.")
         if self.held:

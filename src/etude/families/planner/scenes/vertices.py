@@ -18,7 +18,7 @@ _MAX_FILE_BYTES = 250_000_000
 
 def packed(vertices: np.ndarray) -> str:
     """Base64 of little-endian float32, so that a scene stays a value that needs no other file."""
-    return base64.b64encode(np.ascontiguousarray(vertices, "<f4")).decode()
+    return base64.b64encode(vertices.astype("<f4").tobytes()).decode()
 
 
 def unpacked(text: str) -> np.ndarray:
