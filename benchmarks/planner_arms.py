@@ -74,11 +74,11 @@ def measure(path, folder):
             for joint, value in zip(plan.joints, q, strict=True):
                 pybullet.resetJointState(body, joints[joint], value)
             gaps += [point[8] for point in pybullet.getClosestPoints(body, obstacle, 0.1)]
+    count, median = sum(map(len, arm.robot.spheres.values())), np.median(seconds)
     print(
-        f"\n{path.parent.name}/{path.name}: {scene.dof} joints; "
-        f"{sum(map(len, arm.robot.spheres.values()))} spheres with {1000 * arm.robot.excess:.1f} mm "
-        f"of excess in {fitting:.1f} s; {len(seconds)} plans in a median {1000 * np.median(seconds):.0f}"
-        f" ms; pybullet's least gap {1000 * min(gaps):.1f} mm"
+        f"\n{path.parent.name}/{path.name}: {scene.dof} joints; {count} spheres with "
+        f"{1000 * arm.robot.excess:.1f} mm of excess in {fitting:.1f} s; {len(seconds)} plans in a "
+        f"median {1000 * median:.0f} ms; pybullet's least gap {1000 * min(gaps):.1f} mm"
     )
 
 

@@ -129,6 +129,29 @@ def test_xacro_packages_and_a_gripper_that_may_be_open_or_shut(pincer):
     assert [touches(locked, point) for point in (shut, halfway, opened)] == [False, False, True]
 
 
+def test_a_housing_slides_past_the_base_but_its_arm_cannot_swing_into_it(tmp_path):
+    (urdf := tmp_path / "hub.urdf").write_text("""<robot>
+      <link name="base"><collision><geometry><box size="0.2 0.2 0.1"/></geometry></collision></link>
+      <link name="arm">
+        <collision><geometry><sphere radius="0.097"/></geometry></collision>
+        <collision>
+          <origin xyz="0 0 0.2"/><geometry><box size="0.02 0.02 0.2"/></geometry>
+        </collision>
+      </link>
+      <joint name="pan" type="continuous">
+        <parent link="base"/><child link="turret"/><origin xyz="0 0 0.15"/><axis xyz="0 0 1"/>
+        <limit velocity="1"/>
+      </joint>
+      <joint name="lift" type="continuous">
+        <parent link="turret"/><child link="arm"/><limit velocity="1"/>
+      </joint>
+    </robot>""")
+    scene = etude.load_scene({"robot": {"urdf": urdf, "tolerance": 0.01}})
+    assert etude.plan([0, -1.5], [2, 1.5], scene).success
+    with pytest.raises(ConfigError, match=r"arm is .* deep in base"):
+        etude.plan([0, 0], [0, 3], scene)
+
+
 def test_an_srdf_disables_pairs(pincer, tmp_path):
     (srdf := tmp_path / "pincer.srdf").write_text(
         '<robot><disable_collisions link1="left" link2="a"/></robot>'

@@ -23,7 +23,7 @@ Triple = tuple[Lanes, Lanes, Lanes]
 
 WIDTH = 8
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 """Without `_nrt`, arrays are not reference-counted at each call."""
 _VECTOR, _INDEX = ir.VectorType(ir.FloatType(), WIDTH), ir.IntType(32)
 _SHARED = [Path(__file__).with_name(f"{name}.py") for name in ("lanes", "tables", "collision")]

@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,8 @@ from scipy.spatial.transform import Rotation
 
 from etude.data.problems import counted
 from etude.errors import ConfigError, suggest
-from etude.families.planner.geometry.chain import Chain
 from etude.families.planner.scenes import sphere_fit
+from etude.families.planner.scenes.pairs import with_pairs
 from etude.families.planner.scenes.poses import rpy_of
 from etude.families.planner.scenes.spec import Measured, Robot
 from etude.families.planner.scenes.urdf import Urdf, disabled_pairs, origin_or_identity
@@ -73,14 +73,11 @@ def arm_from_urdf(given: Mapping[str, Any], folder: Path) -> Robot:
             f"{urdf.path.name}: {counted(len(robot.moving), 'joint')}, covered by {count} spheres "
             f"that stick out by at most {1000 * robot.excess:.2g} mm"
         )
-    if not source.srdf:
-        return robot
-    if robot.self_collision is not None:
+    if source.srdf and robot.self_collision is not None:
         raise ConfigError("Give robot.srdf or robot.self_collision, not both.")
-    disabled = disabled_pairs(folder / expanded(source.srdf), urdf)
-    chain = Chain(robot, None, *zip(*((j.lower, j.upper) for j in robot.moving), strict=True))
-    pairs = ((chain.names[first], chain.names[second]) for first, second, _ in chain.pairs)
-    return replace(robot, self_collision=tuple(p for p in pairs if frozenset(p) not in disabled))
+    if source.srdf:
+        return with_pairs(robot, disabled_pairs(folder / expanded(source.srdf), urdf))
+    return with_pairs(robot, set()) if robot.excess and robot.self_collision is None else robot
 
 
 class _Arm:
