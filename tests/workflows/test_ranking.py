@@ -11,9 +11,11 @@ import etude
 from etude.data.corpus import Corpus
 from etude.families.policy.agent import PolicyAgent
 from etude.families.world.env import WorldModelEnv
+from etude.families.world.imagination import Imagination
 from etude.families.world.starts import recorded_starts
 from etude.report.ranking import Ranking, mmrv, pearson
 from etude.sim.rollout import rollout
+from etude.workflows.ranking.replay import action_gap
 from tests.released.keys import promised
 from tests.report.test_page import Page
 from tests.workflows.dial import CAMERA, STATE, record, train
@@ -186,14 +188,80 @@ def test_a_world_without_failures_or_skill_is_not_trusted(rank, cli, root, tmp_p
     assert not ranking["trusted"]
     for reason in (
         "no failures",
+        "faithful for 0 steps",
         "repeating the last frame",
         "another clip's",
         "outside the range",
     ):
         assert reason in " ".join(ranking["warnings"])
     shown = cli("rank", root / "timid/model", "--world", world, "--clips", 0).out
-    assert "cannot be trusted" in shown
-    assert "cannot be trusted" in Page(world / "report.html").text
+    rate = Ranking.read(world / "ranking").policies[0].imagined.shown
+    for text in (shown, Page(world / "report.html").text):
+        assert ("cannot be trusted" in text, rate in text) == (True, False)
+
+
+def test_episodes_that_were_trained_on_earn_no_trust(rank, root, tmp_path):
+    trained = {"init": str(root / "world"), "steps": 1, "lr": 0, "val_fraction": 0}
+    world = train("world-tiny", root / "data", tmp_path / "world", **trained)
+    ranking = rank("--clips", 0, "--data", root / "data", world=world)
+    assert "trained on all of --data" in " ".join(ranking["warnings"])
+
+
+def test_frames_that_fade_after_a_good_start_are_not_trusted(rank, monkeypatch):
+    """The first imagined frame is right, and so are the state and the success that are read."""
+    assert rank("--clips", 0)["trusted"]
+    advance, draw = Imagination.advance, Imagination.draw
+
+    def counted(self, actions):
+        self.age = getattr(self, "age", 0) + 1
+        return advance(self, actions)
+
+    def faded(self, *rows):
+        return [frames if self.age < 2 else 0 * frames for frames in draw(self, *rows)]
+
+    monkeypatch.setattr(Imagination, "advance", counted)
+    monkeypatch.setattr(Imagination, "draw", faded)
+    assert "stay faithful for 1 steps" in " ".join(rank("--clips", 0)["warnings"])
+
+
+class Watcher:
+    """Turns towards the middle of the dial, by what its camera shows."""
+
+    history, cameras = 1, {}
+
+    def reset(self, episodes):
+        pass
+
+    def act(self, episodes):
+        return [
+            np.float32([[(128 - int(e.observations[-1][CAMERA][2, 8, 0])) / 30]]) for e in episodes
+        ]
+
+
+def test_a_policy_is_checked_on_imagined_frames_against_true_ones(root, monkeypatch):
+    world = etude.load(root / "world")
+    starts = recorded_starts(Corpus([etude.open_dataset(root / "data")]), world.spec, 16)
+    env, draw = WorldModelEnv(world, starts), Imagination.draw
+    faithful = action_gap(env, starts, Watcher())
+    monkeypatch.setattr(Imagination, "draw", lambda *given: [255 - f for f in draw(*given)])
+
+    assert 0 < faithful < 0.1
+    assert action_gap(env, starts, Watcher()) > 1
+
+
+def test_late_starts_rank_the_tasks_end(rank, root):
+    world, data = etude.load(root / "world"), etude.open_dataset(root / "eager-data")
+    for start, episode in zip(
+        recorded_starts(Corpus([data]), world.spec, 3, last=2), data, strict=False
+    ):
+        np.testing.assert_array_equal(start.observation[CAMERA], episode[CAMERA][:][-2])
+
+    flags = ["--clips", 0, "--last", 2, "--data", root / "eager-data"]
+    ranking = rank(*flags, policies=["eager/model", "timid/model"])
+    assert [entry["imagined_success"] for entry in ranking["policies"]] == [1, 0]
+    assert "only the task's end" in ranking["method"]
+    # These recordings turn one way throughout, so their first actions would do as well.
+    assert "succeed with the wrong actions" in " ".join(ranking["warnings"])
 
 
 def test_a_model_with_only_heads_ranks_too(rank, root, tmp_path):

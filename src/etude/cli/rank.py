@@ -47,7 +47,7 @@ def print_ranking(ranking: Ranking) -> None:
     console.print(row("Policy", "Imagined", "Real" * bool(ranking.agreement)), style="bold")
     for policy in (ranking.policies[index] for index in ranking.order):
         real = policy.real.shown if policy.real else ""
-        console.print(row(policy.path, policy.imagined.shown, real))
+        console.print(row(policy.path, ranking.shown_rate(policy), real))
     console.print()
     if ranking.shown_agreement:
         console.print(ranking.shown_agreement)

@@ -132,9 +132,8 @@ def _ranking(folder: Path) -> dict[str, Any]:
     if (ranking := Ranking.read(folder)) is None:
         return {"ranking": None}
     present = {path.name: path for path in folder.iterdir() if path.suffix in _TYPES}
-    files = [(STILLS, "The first episode of the policy that ranks first.")]
-    for number, place in enumerate(ranking.order, 1):
-        files.append((ranking.policies[place].video or "", f"{number}. {ranking.names[place]}"))
+    files = [(STILLS, "The first episode of the first policy.")]
+    files += [(ranking.policies[n].video or "", title) for n, title in ranking.titles.items()]
     return {
         "ranking": ranking,
         "agreement": charted(filter(None, [draw_agreement(ranking)])),

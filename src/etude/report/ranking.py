@@ -85,8 +85,16 @@ class Ranking:
 
     @property
     def order(self) -> list[int]:
-        """The indices of the policies, from the best imagined to the worst."""
-        return sorted(range(len(self.policies)), key=lambda n: -self.policies[n].imagined.value)
+        """The indices of the policies, the best imagined first. If it is not trusted, as named."""
+        indices = list(range(len(self.policies)))
+        return (
+            indices
+            if self.warnings
+            else sorted(indices, key=lambda n: -self.policies[n].imagined.value)
+        )
+
+    def shown_rate(self, policy: Ranked) -> str:
+        return "not trusted" if self.warnings else policy.imagined.shown
 
     @property
     def names(self) -> list[str]:
@@ -95,6 +103,14 @@ class Ranking:
         levels = zip(*(parts[:-1] for parts in paths), strict=False)
         shared = len(list(takewhile(lambda names: len({*names}) == 1, levels)))
         return [str(Path(*parts[shared:])) for parts in paths]
+
+    @property
+    def titles(self) -> dict[int, str]:
+        """The names in `order`, by index, and numbered if it is trusted."""
+        return {
+            n: f"{rank}. " * (not self.warnings) + self.names[n]
+            for rank, n in enumerate(self.order, 1)
+        }
 
     @property
     def agreement(self) -> dict[str, float]:

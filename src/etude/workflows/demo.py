@@ -71,13 +71,20 @@ def run_demo(
     every = (resolve(name, changes).steps or 0) // _CHECKPOINTS
     changes = {**changes, "save_every": every, "eval_every": every, "checkpoints.keep_last": None}
     policy = train_config(_config(name, changes, data=shown, out=out / "policy", device=device))
-    _record(tried, -(-episodes // 3), None, seed=2, policy=find_policies([str(policy.folder)])[1])
-    log.info("3 of 4: training a world model on all the recordings")
+    early, checks = find_policies([str(policy.folder)])[1], out / "checks"
+    _record(tried, -(-episodes // 3), None, seed=2, policy=early)
+    log.info("3 of 4: training a world model on those recordings")
     train_config(world)
     if not (out / FOLDER / REPORT).exists():
         log.info("4 of 4: rolling out each checkpoint, in the world model and in the simulator")
-        count = -(-episodes // 4)
-        rank(policy.folder, world=out, env="push", same_starts=True, count=count, device=device)
+        # The held-out episodes have too few failures to check the success classifier on.
+        _record(checks, -(-episodes // 5), None, seed=3, policy=early)
+        flags = {
+            "data": [noisy, shown, tried, checks],
+            "count": -(-episodes // 4),
+            "device": device,
+        }
+        rank(policy.folder, world=out, env="push", same_starts=True, **flags)
     return write_report(out)
 
 

@@ -23,7 +23,6 @@ from etude.storage.media import Video
 
 ACTION_FILES = (".csv", ".tsv", ".json", ".jsonl", ".npy", ".npz", ".parquet")
 
-_DEFAULT_FPS = 10
 _PAUSE_SECONDS = 0.6
 _LARGEST_SIDE = 384
 _NOT_ACTIONS = {"", "t", "time", "timestamp", "step", "frame", "frame_index", "index"}
@@ -138,15 +137,14 @@ def _continued(
 def _video(
     model: WorldModel, rows: dict[str, Sequence[np.ndarray]], lengths: np.ndarray, caption: str
 ) -> Video:
-    fps = (model.fps or _DEFAULT_FPS) / model.spec.stride
-    total = lengths.max() + round(_PAUSE_SECONDS * fps)
+    total = lengths.max() + round(_PAUSE_SECONDS * model.frame_rate)
     strips = {}
     short = [key.rpartition(".")[2] for key in model.spec.cameras]
     for number, camera in enumerate(short if len({*short}) == len(short) else model.spec.cameras):
         for label, cameras in rows.items():
             clips = [_held(c[:n], total) for c, n in zip(cameras[number], lengths, strict=True)]
             strips[f"{label}: {camera}" if len(cameras) > 1 else label] = np.stack(clips)
-    return Video(labelled_rows(strips), fps, caption)
+    return Video(labelled_rows(strips), model.frame_rate, caption)
 
 
 def _held(steps: np.ndarray, length: int) -> np.ndarray:

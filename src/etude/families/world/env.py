@@ -18,7 +18,6 @@ from etude.sim.tasks import Cameras, Observation
 Arrays = dict[str, np.ndarray]
 """With a leading axis of episodes."""
 
-_DEFAULT_FPS = 10
 _MOST_EPISODES = 128
 _PIXELS_AT_ONCE = 2**21
 _MARGIN = 0.05
@@ -88,7 +87,7 @@ class WorldModelEnv:
 
     def batches(self) -> Generator[list[Episode], None, None]:
         pixels = sum(math.prod(self.starts[0].observation[key].shape[:2]) for key in self.cameras)
-        size, fps = min(max(_PIXELS_AT_ONCE // pixels, 1), _MOST_EPISODES), frame_rate(self.model)
+        size, fps = min(max(_PIXELS_AT_ONCE // pixels, 1), _MOST_EPISODES), self.model.frame_rate
         for first in range(0, len(self.starts), size):
             yield [
                 Episode(start.task, n, n, n, np.random.default_rng([self.seed, n, 1]), fps)
@@ -128,10 +127,6 @@ class WorldModelEnv:
 
     def _rows(self, episodes: Sequence[Episode]) -> np.ndarray:
         return np.array([self.running.index(episode) for episode in episodes])
-
-
-def frame_rate(model: WorldNetworks) -> float:
-    return (model.spec.fps or _DEFAULT_FPS) / model.spec.stride
 
 
 def split_state(state: np.ndarray, widths: Mapping[str, int]) -> Arrays:

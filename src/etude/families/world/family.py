@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from etude.data.split import Corpus, Split
     from etude.families.world.model import WorldModel
     from etude.report.evaluation import Evaluation
+    from etude.storage.media import Picture
 
 
 class WorldFamily(Family[WorldConfig, WorldSpec, "WorldModel"]):
@@ -42,6 +43,11 @@ class WorldFamily(Family[WorldConfig, WorldSpec, "WorldModel"]):
         from etude.families.world.metrics import evaluate
 
         return evaluate(model, corpus, options)
+
+    def plots(self, model: "WorldModel", corpus: "Corpus") -> dict[str, "Picture"]:
+        from etude.families.world.horizon import truth_beside_imagination
+
+        return truth_beside_imagination(model, corpus)
 
     def importer(self) -> Importer:
         from etude.families.world import importers

@@ -18,9 +18,9 @@ from etude.errors import ConfigError, DataError
 from etude.families.inputs import as_array
 from etude.families.world import shapes
 from etude.families.world.actions import checked_actions
-from etude.families.world.env import Arrays, ImaginedBatch, frame_rate, split_state
+from etude.families.world.env import Arrays, ImaginedBatch, split_state
 from etude.families.world.networks import WorldNetworks
-from etude.families.world.starts import data_keys, first_step
+from etude.families.world.starts import data_keys, read_step
 from etude.nn.sampling import Sampler
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -53,7 +53,7 @@ class ImaginedVectorEnv(VectorEnv):
         self.num_envs, self.max_steps, self.render_mode = num_envs, max_steps, render_mode
         self.metadata = {
             "render_modes": ["rgb_array"],
-            "render_fps": frame_rate(model),
+            "render_fps": model.frame_rate,
             "autoreset_mode": AutoresetMode.NEXT_STEP,
         }
 
@@ -115,7 +115,7 @@ class ImaginedVectorEnv(VectorEnv):
 
     def _start(self, numbers: Sequence[int]) -> tuple[ImaginedBatch, Arrays]:
         spec = self.model.spec
-        steps = [first_step(self.dataset[number], self.keys, spec) for number in numbers]
+        steps = [read_step(self.dataset[number], self.keys, spec) for number in numbers]
         for step in steps:
             for key in spec.cameras:
                 height, width, _ = self.shapes[key]

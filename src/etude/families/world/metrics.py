@@ -20,6 +20,7 @@ from etude.families.tokenizer.config import ImageMetrics
 from etude.families.world import shapes
 from etude.families.world.clips import Clips, clips_of, horizon_of
 from etude.families.world.config import PROMPT
+from etude.families.world.horizon import horizon_figures
 from etude.families.world.imagination import continued
 from etude.families.world.model import WorldModel
 from etude.families.world.outcome_metrics import classifier_figures, head_figures
@@ -74,6 +75,7 @@ def evaluate(
             scores[key].append(values.cpu())
 
     figures = _figures({key: torch.cat(parts) for key, parts in scores.items()})
+    figures += horizon_figures(model, corpus)
     figures += model.network.figures(_batches(model, examples, chosen))
     if spec.trained_heads:
         figures += head_figures(model, _batches(model, *_every_step_once(model, corpus, horizon)))

@@ -24,3 +24,8 @@ class WorldNetworks(Model):
     @property
     def fps(self) -> float | None:
         return self.spec.fps
+
+    @property
+    def frame_rate(self) -> float:
+        """Imagined frames in a second. Data without a rate is taken to have 10 steps in one."""
+        return (self.spec.fps or 10) / self.spec.stride

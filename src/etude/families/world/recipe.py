@@ -82,8 +82,8 @@ class WorldRecipe(Recipe):
 
     def fit(self, dataset: Any) -> None:
         model, datasets, sample = self.model, [part.dataset for part in dataset.parts], []
-        for part in filter(None, (model.network, model.judge)):
-            part.actions.fit(lambda: (episode.actions for data in datasets for episode in data))
+        for actions in [part.actions for part in (model.network, model.judge) if part]:
+            actions.fit(lambda: (episode.actions for data in datasets for episode in data))
         model.heads.fit(datasets)
         for index in order_of(dataset, 0).indices(0, min(len(dataset), _CLIPS_IN_SCALES)).tolist():
             with suppress(BadSampleError):  # Training applies --bad-samples to the same fault.

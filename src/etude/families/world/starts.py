@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ from etude.errors import BadSampleError, DataError
 from etude.families.inputs import cameras_in, state_keys_in
 from etude.families.world import shapes
 from etude.families.world.config import WorldSpec
+from etude.families.world.labels import Labels
 from etude.sim.keys import KeyMap, as_columns, take
 from etude.sim.simulators import Simulators
 from etude.sim.tasks import Observation, Task
@@ -33,6 +34,15 @@ class Start:
     task: Task
 
 
+@dataclass(frozen=True)
+class RecordedStart(Start):
+    episode: Episode
+    keys: Mapping[str, str]
+    steps: range
+    """Of the episode, from this start to its first success, or else to its end."""
+    succeeds: bool
+
+
 def data_keys(dataset: Dataset, spec: WorldSpec) -> dict[str, str]:
     """What the data calls each of the model's cameras and state keys."""
     theirs = [*cameras_in(dataset, spec.cameras), *state_keys_in(dataset, spec.state)]
@@ -40,27 +50,42 @@ def data_keys(dataset: Dataset, spec: WorldSpec) -> dict[str, str]:
     return followed | dict(zip([*spec.cameras, *spec.state], theirs, strict=True))
 
 
-def first_step(episode: Episode, keys: Mapping[str, str], spec: WorldSpec) -> Observation:
-    step = {key: episode[keys[key]][:1][0] for key in spec.cameras}
+def read_step(
+    episode: Episode, keys: Mapping[str, str], spec: WorldSpec, at: int = 0
+) -> Observation:
+    step = {key: episode[keys[key]][at : at + 1][0] for key in spec.cameras}
     for key, width in (spec.followed_state | spec.state).items():
-        values = np.asarray(episode[keys[key]][:1]) if keys[key] in episode else np.zeros(0)
+        values = (
+            np.asarray(episode[keys[key]][at : at + 1]) if keys[key] in episode else np.zeros(0)
+        )
         known = values.reshape(-1) if values.size == width else np.full(width, np.nan)
         step[key] = known.astype(np.float32)
     return step
 
 
-def recorded_starts(corpus: Corpus, spec: WorldSpec, most: int) -> list[Start]:
-    """From each data set and each task in turn. A start that repeats another counts once."""
+def recorded_starts(
+    corpus: Corpus, spec: WorldSpec, most: int, last: int | None = None
+) -> list[RecordedStart]:
+    """From each data set and each task in turn. A start that repeats another counts once.
+
+    Args:
+        last: Start only this many steps before an episode succeeds or ends.
+    """
     shapes.check_suits(corpus.datasets, spec)
-    starts: dict[tuple[object, ...], Start] = {}
-    for dataset, episode in _in_turn([_tasks_in_turn(dataset) for dataset in corpus.datasets]):
+    starts: dict[tuple[object, ...], RecordedStart] = {}
+    for dataset, index in _in_turn([_tasks_in_turn(dataset) for dataset in corpus.datasets]):
+        episode, keys = dataset[index], data_keys(dataset, spec)
         try:
-            step = first_step(episode, data_keys(dataset, spec), spec)
+            labels = Labels(dataset, "success", spec.success, lenient=True)
+            won = np.flatnonzero(labels.compute(index, 0, len(episode)) > 0).tolist()
+            steps = range(won[0] + 1 if won else len(episode))[-(last or 0) :]
+            step = read_step(episode, keys, spec, steps[0])
         except BadSampleError:
             if not corpus.skip_bad:
                 raise
             continue
-        start = _start(step, Task("", episode.task), spec)
+        task = _imagined(Task("", episode.task), spec)
+        start = RecordedStart(sized(step, spec), task, episode, keys, steps, bool(won))
         starts.setdefault((episode.task, *(v.tobytes() for v in start.observation.values())), start)
         if len(starts) == most:
             break
@@ -80,7 +105,7 @@ def simulated_starts(simulators: Simulators, spec: WorldSpec, flip: str) -> list
                 task = episode.task
                 sources = keys.match(as_columns(step), task.name, remedy, task.aliases)
                 read = mirrored(take(sources, step), spec.cameras, flip)
-                starts[episode.index] = _start(read, task, spec)
+                starts[episode.index] = Start(sized(read, spec), _imagined(task, spec))
     return [starts[index] for index in sorted(starts)]
 
 
@@ -88,20 +113,24 @@ def mirrored(step: Observation, cameras: Sequence[str], flip: str) -> Observatio
     return step | {key: np.flip(step[key], FLIPPED_AXES[flip]) for key in cameras}
 
 
-def _start(step: Observation, task: Task, spec: WorldSpec) -> Start:
+def sized(step: Observation, spec: WorldSpec) -> Observation:
     source = np.array(spec.tokenizer.source_size)
     height, width = np.ceil(source * min(1, _LARGEST_SIDE / source.max())).astype(int).tolist()
-    frames = {key: resize(step[key], (height, width)) for key in spec.cameras}
-    imagined = Task("the world model", task.instruction, aliases=spec.read.rename)
-    return Start(step | frames, replace(imagined, synonyms=task.synonyms))
+    return step | {key: resize(step[key], (height, width)) for key in spec.cameras}
 
 
-def _tasks_in_turn(dataset: Dataset) -> Iterator[tuple[Dataset, Episode]]:
+def _imagined(task: Task, spec: WorldSpec) -> Task:
+    return Task(
+        "the world model", task.instruction, aliases=spec.read.rename, synonyms=task.synonyms
+    )
+
+
+def _tasks_in_turn(dataset: Dataset) -> Iterator[tuple[Dataset, int]]:
     indices: dict[str, list[int]] = {}
     for index, episode in enumerate(dataset):
         if len(episode):
             indices.setdefault(episode.task, []).append(index)
-    return ((dataset, dataset[index]) for index in _in_turn(list(indices.values())))
+    return ((dataset, index) for index in _in_turn(list(indices.values())))
 
 
 def _in_turn(groups: Sequence[Iterable[T]]) -> Iterator[T]:

@@ -23,8 +23,11 @@ class RankConfig(SimConfig):
     """With --env: imagine the very episodes that the simulator plays, from its first frames."""
     count: Positive[int] = 100
     """The most episodes to imagine for each policy, and how many to play of each task of --env."""
+    last: Positive[int] | None = None
+    """Start this many steps before each recorded episode succeeds or ends. For a world model with a
+    short faithful horizon. It ranks only the task's end."""
     steps: Positive[int] | None = None
-    """The time limit. By default the length of the world model's longest training episode."""
+    """The time limit. By default twice --last, or the world model's longest training episode."""
     out: Path | None = None
     """The folder for videos and a report. By default ranking/ in the world model's run, or here."""
     clips: NotNegative[int] = 4
@@ -40,3 +43,4 @@ class RankConfig(SimConfig):
         super().__post_init__()
         for name in ("same_starts", "env_args", "env_rename"):
             self.require(name, bool(self.env) or not getattr(self, name), "given with --env")
+        self.require("last", not (self.last and self.env), "left out with --env")

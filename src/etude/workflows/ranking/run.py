@@ -3,8 +3,11 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from etude.data.corpus import Corpus
 from etude.engine.checkpoints.record import FACTS
@@ -14,7 +17,7 @@ from etude.families.policy.model import Policy
 from etude.families.policy.rollouts import check_environment
 from etude.families.world.env import WorldModelEnv
 from etude.families.world.model import WorldModel
-from etude.families.world.starts import recorded_starts, simulated_starts
+from etude.families.world.starts import RecordedStart, recorded_starts, simulated_starts
 from etude.nn.sampling import Sampler
 from etude.report.page import write_ranking, write_report
 from etude.report.ranking import FOLDER, Ranked, Ranking, Rate, check_folder
@@ -32,10 +35,18 @@ from etude.workflows.loading import load_as
 from etude.workflows.policies import open_policy
 from etude.workflows.ranking.candidates import check_policy, find_policies
 from etude.workflows.ranking.config import RankConfig
+from etude.workflows.ranking.replay import (
+    action_gap,
+    success_by_wrong_actions,
+    task_length,
+)
 from etude.workflows.ranking.trust import policy_warnings, world_warnings
 from etude.workflows.ranking.videos import stills_of, video_of
 
 log = logging.getLogger(__name__)
+
+_REPLAYED = 16
+"""Held-out episodes along which each policy is checked."""
 
 
 def rank(
@@ -50,12 +61,28 @@ def rank(
     out = expanded(config.out or (run or Path()) / FOLDER)
     check_folder(out)
     folders = find_policies([str(name) for name in names])
-    corpus = evaluation_data(model, config.data, config.held_out, rename=config.read.rename)
+    opened = partial(
+        evaluation_data, model, config.data, config.held_out, rename=config.read.rename
+    )
+    corpus, warnings = opened(), []
+    try:
+        unseen = opened(include_trained=False) if config.data else corpus
+    except DataError:
+        unseen = corpus
+        warnings.append("The world model was trained on all of --data, so nothing can check it.")
     tasks = find_tasks(config.env) if config.env else []
     simulators = Simulators(tasks, config.count, "scoring", config, config.seed)
-    imagination = _imagination(model, corpus, config, simulators)
+    recorded = _recorded_starts(model, corpus, config)
+    replayed = recorded_starts(unseen, model.spec, _REPLAYED, config.last)
+    flip, sampler = corpus.datasets[0].flip, Sampler(temperature=config.temperature)
+    starts = simulated_starts(simulators, model.spec, flip) if config.same_starts else recorded
+    imagination = WorldModelEnv(model, starts, sampler, config.seed, flip)
     longest = max(len(episode) for dataset in corpus.datasets for episode in dataset)
-    steps = config.steps or (int(model.judge.longest) if model.judge else longest)
+    steps = (
+        config.steps
+        or 2 * (config.last or 0)
+        or (int(model.judge.longest) if model.judge else longest)
+    )
 
     # Each policy is opened twice, so that only one is in memory.
     for folder in folders:
@@ -63,21 +90,29 @@ def rank(
         check_policy(agent_of(policy), folder, imagination, corpus.datasets[0])
         if config.env and isinstance(policy, Policy):
             check_environment(policy.spec, config.env, config)
-    log.info("Checking the world model against its baselines")
-    warnings = list(world_warnings(model, corpus))
 
-    ranked, videos = [], []
+    ranked, videos, lengths = [], [], list[int]()
     for number, folder in enumerate(folders, 1):
         log.info(f"Rolling out {folder} ({number} of {len(folders)})")
         policy = open_policy(folder, config.device)
         real = _play(simulators, agent_of(policy), config.steps, config) if tasks else []
-        imagined = _play(imagination, agent_of(policy, batch_invariant=False), steps, config)
-        warnings += policy_warnings(folder, imagined)
+        agent = agent_of(policy, batch_invariant=False)
+        imagined = _play(imagination, agent, steps, config)
+        gap = action_gap(imagination, replayed, agent)
+        warnings += policy_warnings(shown(str(folder)), imagined, gap)
+        lengths += [len(e.outcomes) * imagination.stride for e in imagined if e.success]
         rows = {"Real": real, "Imagined": imagined}
         videos.append({label: [e for e in row if e.frames] for label, row in rows.items()})
         ranked.append(Ranked(shown(str(folder)), _rate(imagined), _rate(real) if real else None))
 
-    method = _method(len(imagination.starts), steps, model, config)
+    log.info("Checking the world model against its baselines")
+    # A model that has smeared may call success at once, so the recordings have a say too.
+    length = max(min(task_length(replayed), steps), int(np.median(lengths or [0])))
+    warnings = [*world_warnings(model, unseen, length), *warnings]
+    if config.last and (share := success_by_wrong_actions(imagination, recorded, steps)) > 0.5:
+        warnings.append(f"{share:.0%} of the starts succeed with the wrong actions. Raise --last.")
+
+    method = _method(len(starts), steps, model, config)
     ranking = Ranking(out, str(model.source.folder), method, ranked, warnings)
     ranking = ranking.write(_media(ranking, videos, config))
     write_ranking(out)
@@ -101,21 +136,17 @@ def _run_of(model: Path) -> Path | None:
     return model.parent if (model.parent / FACTS).is_file() else None
 
 
-def _imagination(
-    model: WorldModel, corpus: Corpus, config: RankConfig, simulators: Simulators
-) -> WorldModelEnv:
+def _recorded_starts(model: WorldModel, corpus: Corpus, config: RankConfig) -> list[RecordedStart]:
     # `etude eval` takes an only camera whatever its name. A ranking must not rest on that.
     for dataset in corpus.datasets:
         cameras = {key: dataset[0][key] for key in dataset.cameras}
         remedy = "If it has another name there, give --read.rename NAME {key}."
         KeyMap(model.spec.cameras, {}).match(cameras, dataset.source, remedy)
-    flip = corpus.datasets[0].flip
-    starts = recorded_starts(corpus, model.spec, 1 if config.same_starts else config.count)
-    if config.same_starts:
-        starts = simulated_starts(simulators, model.spec, flip)
-    elif len(starts) < config.count:
-        log.info(f"There are {len(starts)} first frames to start from. --data can name more.")
-    return WorldModelEnv(model, starts, Sampler(temperature=config.temperature), config.seed, flip)
+    most = 1 if config.same_starts else config.count
+    starts = recorded_starts(corpus, model.spec, most, config.last)
+    if len(starts) < config.count and not config.same_starts:
+        log.info(f"There are {len(starts)} episodes to start from. --data can name more.")
+    return starts
 
 
 def _play(env: BatchEnv, agent: ChunkAgent, steps: int | None, config: RankConfig) -> list[Episode]:
@@ -133,6 +164,10 @@ def _rate(episodes: Sequence[Episode]) -> Rate:
 
 def _method(episodes: int, steps: int, model: WorldModel, config: RankConfig) -> str:
     source = "the data's first frames" if config.data else "held-out first frames"
+    if config.last:
+        source = (
+            f"{config.last:,} steps before recorded episodes end. That ranks only the task's end"
+        )
     if config.same_starts:
         source = f"the first frames of the same episodes that it played in {config.env}"
     played = f" It also played {config.count:,} of each task of {config.env}."

@@ -1,7 +1,6 @@
 """Reasons not to trust a ranking, each as a sentence with its remedy."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -17,11 +16,13 @@ _CLIPS = 64
 _LEAST_GAIN = 0.5
 """In dB. A model that ignores its actions comes within a few tenths of both baselines."""
 _LEAST_AUC = 0.7
+_SHORTEST_END = 10
 _MOST_OUT_OF_RANGE = 0.05
+_MOST_ACTION_GAP = 0.5
 
 
-def world_warnings(model: WorldModel, corpus: Corpus) -> Iterator[str]:
-    """`corpus` is data that the model has not been trained on."""
+def world_warnings(model: WorldModel, corpus: Corpus, length: int) -> Iterator[str]:
+    """`corpus` is data that the model was not trained on, and `length` an episode's steps."""
     failures, successes = model.judge.outcomes.tolist() if model.judge else _outcomes(model, corpus)
     if not failures:
         yield (
@@ -39,6 +40,16 @@ def world_warnings(model: WorldModel, corpus: Corpus) -> Iterator[str]:
     except DataError as error:
         yield f"The world model could not be checked against its baselines. {error}"
         return
+    horizon, longest = (scores.get(f"faithful_horizon{name}") or 0 for name in ("", "_longest"))
+    steps = horizon * model.spec.stride
+    # A model that is right to the end of the recordings cannot show any more.
+    if steps < (length / 2 if horizon == longest else length):
+        late = f" --last {steps // 2} ranks only the task's end." * (steps >= _SHORTEST_END)
+        yield (
+            f"Imagined frames stay faithful for {steps} steps, but episodes take {length}. "
+            "Train the world model for longer, on more episodes, or with --network.recall if the "
+            f"camera is fixed.{late}"
+        )
     for key, baseline in (
         ("psnr_repeat_last", "repeating the last frame"),
         ("psnr_shuffled_actions", "its own guess from another clip's actions"),
@@ -57,7 +68,14 @@ def world_warnings(model: WorldModel, corpus: Corpus) -> Iterator[str]:
         yield "The world model's success head does not beat always saying so. Train it for longer."
 
 
-def policy_warnings(folder: Path | str, episodes: Sequence[Episode]) -> Iterator[str]:
+def policy_warnings(folder: str, episodes: Sequence[Episode], gap: float) -> Iterator[str]:
+    """`gap` is its `action_gap`."""
+    if gap > _MOST_ACTION_GAP:
+        yield (
+            f"{folder} does not act on imagined frames as it does on the true ones: its actions "
+            f"differ {gap:.0%} as much as for unrelated frames. Train the world model for longer, "
+            "or its tokenizer at the size of the policy's images."
+        )
     share = np.mean([step.metrics["out_of_range"] for e in episodes for step in e.outcomes])
     if share > _MOST_OUT_OF_RANGE:
         yield (

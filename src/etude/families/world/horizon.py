@@ -1,0 +1,210 @@
+"""The faithful horizon: for how many frames rollouts show the right things in the right places.
+
+PSNR prefers a blur to a sharp object two pixels off, and hardly misses a small one. This compares
+outlines instead, forgives a small shift, and goes by the worst region of the worst camera.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice, pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from etude.data.corpus import Corpus
+from etude.data.episode import spread
+from etude.data.frames import Frames
+from etude.errors import BadSampleError
+from etude.families.inputs import cameras_in
+from etude.families.tokenizer.panels import labelled_rows
+from etude.families.world.config import PROMPT, WorldSpec
+from etude.families.world.imagination import Imagination, Prompt
+from etude.families.world.networks import WorldNetworks
+from etude.report.evaluation import Figure
+from etude.storage.media import Picture
+
+_ROLLOUTS = 24
+_LONGEST = 600
+"""Frames of a rollout, which bounds the memory."""
+_SIDE = 64
+"""Frames are compared with this many pixels on their longer side, whatever the model's size."""
+_SHIFT, _REGION = 5, 16
+"""In those pixels: how far an outline may be off, and the side of a region."""
+_FAINT = 0.06
+"""Root mean square contrast of a region with nothing in it but noise. On training episodes of push
+and of a wrist camera, anything from 0.04 to 0.08 gives much the same horizons."""
+_COLOUR_WEIGHT = 0.25
+"""Lets a plain region be off by an eighth of full brightness, as a camera's exposure drifts."""
+_MOST_ERROR = 0.5
+_MOST_OF_REPEATING = 0.75
+_PATIENCE = 3
+"""Wrong frames in a row that end a rollout."""
+_SECONDS_SHOWN = (0, 1, 2, 5, 10)
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """Recorded episodes, each from a frame in motion to its end, and padded with its last step."""
+
+    frames: np.ndarray
+    """Uint8 (rollouts, time, cameras, height, width, 3), beginning with the prompt."""
+    actions: np.ndarray
+    """(rollouts, time, stride[, width])."""
+    lengths: np.ndarray
+    """Frames after the prompt."""
+
+    @classmethod
+    def of(cls, corpus: Corpus, spec: WorldSpec, count: int = _ROLLOUTS) -> "Rollouts | None":
+        """None if nothing moves. With few episodes, each gives several, from its first half."""
+        height, width = spec.tokenizer.image_size
+        zoom, stride, parts = math.ceil(_SIDE / max(height, width)), spec.stride, []
+        episodes = [
+            (dataset, index) for dataset in corpus.datasets for index in range(len(dataset))
+        ]
+        for dataset, index in (episodes[n] for n in spread(len(episodes), count)):
+            length = min(len(dataset[index]), 2 * _LONGEST * stride)
+            keys, size = cameras_in(dataset, spec.cameras), (zoom * height, zoom * width)
+            with suppress(*[BadSampleError] * corpus.skip_bad):
+                views = [
+                    Frames(dataset, key, size).read(index, 0, length)[::stride] for key in keys
+                ]
+                frames = np.stack(views, axis=1)
+                steps = np.arange(len(frames) * stride).reshape(-1, stride).clip(max=length - 1)
+                actions, moving = dataset[index].actions[steps], _moving(frames)
+                for start in moving[spread(len(moving), count // len(episodes) or 1)]:
+                    span = slice(start + 1 - PROMPT, start + 1 + _LONGEST)
+                    parts.append((frames[span], actions[span]))
+        if not parts:
+            return None
+        lengths = np.array([len(frames) for frames, _ in parts])
+        held = [np.arange(lengths.max()).clip(max=length - 1) for length in lengths]
+        frames, actions = (
+            np.stack([part[steps] for part, steps in zip(kind, held, strict=True)])
+            for kind in zip(*parts, strict=True)
+        )
+        dtype = np.int64 if spec.actions.discrete else np.float32
+        return cls(frames, actions.astype(dtype), lengths - PROMPT)
+
+    def imagined(self, model: WorldNetworks, actions: np.ndarray) -> Iterator[np.ndarray]:
+        """Each frame after the prompt, (rollouts, cameras, height, width, 3)."""
+        cameras = list(np.moveaxis(self.frames[:, :PROMPT], 2, 0))
+        imagination = Imagination(model, Prompt(cameras, actions[:, : PROMPT - 1]))
+        for action in actions[:, PROMPT - 1 : -1].swapaxes(0, 1):
+            imagination.advance(action)
+            yield np.stack(imagination.draw(), axis=1)
+
+    def faithful_frames(self, predictions: Iterable[np.ndarray]) -> np.ndarray:
+        """For each rollout. It reads no more predictions than it needs."""
+        counts, going = np.zeros_like(self.lengths), np.arange(len(self.lengths))
+        last, errors = _planes(self.frames[:, PROMPT - 1]), torch.zeros(2, len(going))
+        for ahead, frames in enumerate(predictions, 1):
+            true, predicted = (
+                _planes(self.frames[going, PROMPT - 1 + ahead]),
+                _planes(frames[going]),
+            )
+            # Motion smaller than the shift that is forgiven must still be followed. Pixels count
+            # by how much they changed, so that a still background's noise does not decide.
+            change = (last[going] - true).square()
+            squares = torch.stack([(predicted - true).square(), change])
+            errors[:, going] += (squares * change).flatten(2).mean(dim=2)
+            follows = errors[0, going] <= _MOST_OF_REPEATING * errors[1, going]
+            counts[going[(follows & (outline_error(predicted, true) < _MOST_ERROR)).numpy()]] = (
+                ahead
+            )
+            going = going[(ahead - counts[going] < _PATIENCE) & (ahead < self.lengths[going])]
+            if not len(going):
+                break
+        return counts
+
+    def horizon(self, predictions: Iterable[np.ndarray]) -> int:
+        """The median, by Kaplan and Meier: a rollout that is right to its end has not failed."""
+        counts, surviving = self.faithful_frames(predictions), 1.0
+        for count in np.unique(counts[counts < self.lengths]).tolist():
+            at_risk = (counts >= count) & (self.lengths > count)
+            surviving *= 1 - (counts[at_risk] == count).mean()
+            if surviving <= 0.5:
+                return count
+        return int(counts.max())
+
+
+def outline_error(predicted: Tensor, true: Tensor) -> Tensor:
+    """The share of contrast that is missing or invented, in the region where that is largest.
+
+    Both are (batch, cameras, 3, height, width), and the result is (batch,).
+    """
+
+    def features(images: Tensor) -> Tensor:
+        padded = F.pad(images.flatten(0, 1), (1, 1, 1, 1), "replicate")
+        across = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]
+        down = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
+        signed = torch.cat([across, down, _COLOUR_WEIGHT * images.flatten(0, 1)], dim=1)
+        return signed.contiguous(memory_format=torch.channels_last)
+
+    def by_region(values: Tensor) -> Tensor:
+        sides = [min(_REGION, side) for side in values.shape[2:]]
+        return F.avg_pool2d(values.square().sum(dim=1, keepdim=True) / 3, sides, _REGION // 4)
+
+    def highest_nearby(values: Tensor) -> Tensor:
+        along_rows = F.max_pool2d(values, (1, 2 * _SHIFT + 1), 1, (0, _SHIFT))
+        return F.max_pool2d(along_rows, (2 * _SHIFT + 1, 1), 1, (_SHIFT, 0))
+
+    def unmatched(own: Tensor, other: Tensor) -> Tensor:
+        beyond = own - own.clamp(-highest_nearby(-other), highest_nearby(other))
+        return by_region(beyond) / (by_region(own[:, :6]) + _FAINT**2)
+
+    first, second = features(predicted), features(true)
+    errors = unmatched(first, second).maximum(unmatched(second, first))
+    return errors.view(len(true), -1).amax(dim=1).sqrt()
+
+
+def horizon_figures(model: WorldNetworks, corpus: Corpus) -> list[Figure]:
+    key, label = "faithful_horizon", "Faithful horizon"
+    if (rollouts := Rollouts.of(corpus, model.spec)) is None:
+        return [Figure(key, label, math.nan, "frames")]
+    others = np.roll(rollouts.actions, len(rollouts.actions) // 2, axis=0)
+    own, other = (rollouts.horizon(rollouts.imagined(model, a)) for a in (rollouts.actions, others))
+    return [
+        Figure(key, label, own, "frames"),
+        Figure(f"{key}_shuffled_actions", "Another clip's actions", other, "frames", key),
+        Figure(f"{key}_longest", "The true frames", int(rollouts.lengths.max()), "frames", key),
+    ]
+
+
+def truth_beside_imagination(model: WorldNetworks, corpus: Corpus) -> dict[str, Picture]:
+    """Three rollouts, at those of `_SECONDS_SHOWN` that any of them reaches."""
+    if (rollouts := Rollouts.of(corpus, model.spec, count=3)) is None:
+        return {}
+    fps = model.frame_rate
+    times = {s: round(s * fps) for s in _SECONDS_SHOWN if round(s * fps) <= rollouts.lengths.max()}
+    ahead, true = np.array([*times.values()]), rollouts.frames[:, PROMPT - 1 :]
+    imagined = np.stack(
+        [true[:, 0], *islice(rollouts.imagined(model, rollouts.actions), ahead[-1])], 1
+    )
+    rows = {}
+    for number, length in enumerate(rollouts.lengths):
+        shown = ", ".join(str(second) for second, frame in times.items() if frame <= length)
+        for label, video in {f"True at {shown} s": true, "Imagined": imagined}.items():
+            stills = video[number, ahead] * (ahead <= length).reshape(-1, 1, 1, 1, 1)
+            rows[f"{number + 1}. {label}"] = np.concatenate(stills.swapaxes(0, 1), axis=1)
+    caption = f"The model sees {PROMPT} frames, and then only actions."
+    return {"horizon": Picture(labelled_rows(rows), caption)}
+
+
+def _moving(frames: np.ndarray) -> np.ndarray:
+    """The frames of the first half that differ from the next by at least half of the mean."""
+    change = np.array([np.square(a.astype(np.float32) - b).mean() for a, b in pairwise(frames)])
+    moving = np.flatnonzero(change > change.sum() / (2 * len(frames)))
+    moving = moving[moving >= PROMPT - 1]
+    return moving[moving <= max(len(frames) // 2, *moving[:1], 0)]
+
+
+def _planes(frames: np.ndarray) -> Tensor:
+    """Uint8 (batch, cameras, height, width, 3) to floats, (batch, cameras, 3, rows, columns)."""
+    planes = torch.from_numpy(frames).movedim(-1, 2) / 255
+    size = [round(side * _SIDE / max(frames.shape[2:4])) for side in frames.shape[2:4]]
+    small = F.interpolate(planes.flatten(0, 1), size, mode="bilinear", antialias=True)
+    return small.unflatten(0, frames.shape[:2])
