@@ -62,6 +62,12 @@ def test_a_straight_move_takes_the_least_time_that_its_limits_allow():
     assert etude.plan([0, 0], [8, 1], scene, duration=60).duration == pytest.approx(60)
 
 
+def test_a_move_along_a_limit_is_not_rounded_past_it():
+    for top in np.random.default_rng(0).uniform(1, 8, 10).tolist():
+        plan = etude.plan([0, top], [8, top], EMPTY | {"limits": {"upper": [9, top]}})
+        assert plan.positions[:, 1].max() == top
+
+
 def test_a_continuous_joint_takes_the_short_way_unless_it_is_blocked(tmp_path):
     scene = etude.load_scene(write_crane(tmp_path))
     start, goal = [3 + 4 * math.pi, -1, 0, 0], [-3, -1, 0, 0]

@@ -47,6 +47,8 @@ def timed(checker: Checker, path: np.ndarray, duration: float = 0.0) -> Trajecto
         polygon = _subdivided(path, lengths, _PIECES * 2**level)
         points = _sampled_in_time(polygon, limits, int(_STEPS * 1.4**level))
         trajectory = _through(points, limits, duration)
+        # Rounding can carry a path that runs along a limit just past it.
+        trajectory.positions.clip(*checker.exact_limits, out=trajectory.positions)
         tube = _tube(points, trajectory.positions)
         if checker.is_free(trajectory.positions[None], checker.margin / 2, tube)[0]:
             return trajectory
@@ -88,7 +90,6 @@ def _sampled_in_time(polygon: np.ndarray, limits: np.ndarray, steps: int) -> np.
     share, first, last = indices - piece, speeds[piece], speeds[piece + 1]
     share *= (2 * first + (last - first) * share) / (first + last)
     inner = _evaluate(controls, (piece + share) / _GRID)
-    inner = np.minimum(np.maximum(inner, polygon.min(axis=0)), polygon.max(axis=0))
     return np.concatenate([polygon[[0, 0, 0]], inner, polygon[[-1, -1, -1]]])
 
 
