@@ -5,8 +5,8 @@ python benchmarks/policy_quality.py BENCHMARK... --out FOLDER [--pusht P] [--g1 
 The same command again resumes. `ml45-test` goes on from the runs of `ml45-train`.
 
 Scoring uses the layouts of `eval --seed 0`, and the episodes that `--val-fraction 0.1` holds out.
-`policy-small` was tuned on other PushT layouts, such as those of `pusht-heads`, and on the further
-real episodes that `--val-fraction 0.25` holds out.
+`policy-small` was tuned on 64 other PushT layouts, and on the further real episodes that
+`--val-fraction 0.25` holds out.
 """
 
 import argparse
