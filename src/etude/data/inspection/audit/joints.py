@@ -74,7 +74,8 @@ def spikes(traces: Traces) -> Iterator[Flag]:
     sizes = heights / (traces.usual_step * np.maximum(ranges / traces.travel, 1))[:, None]
     usual = traces.peers.centre(sizes)
     # Jumps must be larger than spikes, since many controllers step.
-    concerns = traces.peers.excess(sizes, 5, np.maximum(usual * [[1], [4]], [[2.4], [12]]))
+    least = np.maximum(usual * np.array([[1], [4]]), np.array([[2.4], [12]]))
+    concerns = traces.peers.excess(sizes, 5, least)
     for i, trace in enumerate(traces.episodes):
         # A spike is two jumps, so it is named first.
         shape = int(concerns[i, 0].max() <= 1 < concerns[i, 1].max())

@@ -12,6 +12,7 @@ from etude.data.inspection.audit.traces import Dimension, Trace, Traces
 from etude.data.keys import words
 from etude.data.survey import MOST_EPISODES, numbers_of
 
+_MOST_STEPS = 1_000_000
 _MOST_VALUES = 20_000_000
 _SCENE_WORDS = {"object", "objects", "obj", "environment", "goal"}
 
@@ -20,13 +21,14 @@ def audited_episodes(dataset: Dataset) -> list[int]:
     """The indices of those whose numbers are sound: all, or an even spread of a large set."""
     keys = {None, dataset.action_key, *dataset.state_keys}
     broken = {p.episode for p in dataset.problems if p.severity == "error" and p.key in keys}
-    sound = [i for i, e in enumerate(dataset) if len(e) and e.id not in broken]
-    if not sound:
+    lengths = {i: len(e) for i, e in enumerate(dataset) if len(e) and e.id not in broken}
+    if not lengths:
         return []
-    width = len(_dimensions(dataset, dataset[sound[0]]))
-    values = width * np.mean([len(dataset[sound[i]]) for i in spread(len(sound), 100)])
-    most = np.clip(_MOST_VALUES // max(values, 1), 1, MOST_EPISODES)
-    return [sound[i] for i in spread(len(sound), int(most))]
+    width = len(_dimensions(dataset, dataset[next(iter(lengths))]))
+    steps = min(_MOST_STEPS, _MOST_VALUES // max(width, 1))
+    sound = [index for index, length in lengths.items() if length <= steps]
+    most = len(sound) * steps // max(sum(lengths[index] for index in sound), 1)
+    return [sound[i] for i in spread(len(sound), min(most, MOST_EPISODES))]
 
 
 def read_traces(
