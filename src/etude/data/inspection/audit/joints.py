@@ -109,7 +109,7 @@ def not_following(traces: Traces) -> Iterator[Flag]:
             if stalling[i] > 1:
                 reason = f"stands still while its command moves it by {missed[i]:.3g}"
                 yield trace.flag("not_following", stalling[i], reason, joint, stalls[i][1])
-            elif offset[i] > 1 and link.kind == "position" and len(np.unique(pairs[i][0])) > 2:
+            elif offset[i] > 1 and link.kind == "position" and _is_continuous(pairs[i][0]):
                 reason = f"stays {offsets[i]:+.3g} from its command, as if calibrated otherwise"
                 yield trace.flag("calibration", offset[i], reason, joint)
             else:
@@ -149,6 +149,11 @@ def saturation(traces: Traces) -> Iterator[Flag]:
 def _agreed(values: np.ndarray) -> np.ndarray:
     """Along axis 1, the value nearest to 0 if all have one sign, and otherwise 0."""
     return values.min(1).clip(0) + values.max(1).clip(None, 0)
+
+
+def _is_continuous(commands: np.ndarray) -> bool:
+    """A gripper that is only told to close stops wherever the object is."""
+    return len(np.unique(commands)) > 5
 
 
 def _split(traces: Traces, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
