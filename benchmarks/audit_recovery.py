@@ -2,9 +2,9 @@
 
 python benchmarks/audit_recovery.py --out FOLDER [--seeds 3]
 
-A fifth of the demonstrations of a MetaWorld task get one fault each, at the middle strength, going round
-those that touch states or actions. `policy-mlp` then learns from the state alone: on the clean
-recording, on the spoiled one, and on the spoiled one without what `etude inspect` flags.
+A fifth of the demonstrations of a MetaWorld task get one fault each, at the middle strength, going
+round those that touch states or actions. `policy-mlp` then learns from the state alone: on the
+clean recording, on the spoiled one, and on the spoiled one without what `etude inspect` flags.
 """
 
 import argparse
