@@ -40,8 +40,8 @@ def with_pairs(robot: Robot, disabled: set[frozenset[str]]) -> Robot:
             grazing = _grazing(gaps, 2 * robot.excess)
             # A pair that always touched may do so no longer.
             checked = checked or (gaps[:, ~grazing] > 0).all(axis=1).mean() > 0.5
-            for sphere in np.flatnonzero(grazing & checked).tolist():
-                beside[second, sphere].append(first)
+            for number in np.flatnonzero(grazing & checked).tolist():
+                beside[second, number].append(first)
         if checked:
             pairs.append((first, second))
 
