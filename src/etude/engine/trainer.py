@@ -77,7 +77,7 @@ class Trainer:
     def check_metric(self) -> None:
         """Refuse a misspelt `validation.metric` now, from one batch, and not hours into the run."""
         settings = self.config.validation
-        if not settings.patience and (self.val is None or settings.metric == "loss"):
+        if settings.metric == "loss" or (self.val is None and not settings.patience):
             return
         scores: dict[str, float] = {}
         with self.update.replica.evaluating(self.ema.state) as recipe:

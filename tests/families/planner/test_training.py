@@ -116,7 +116,8 @@ def test_plain_arrays_with_a_still_joint_train_without_validation_and_plan_alone
     command = ["train", "planner-tiny", "--data", data, "--out", tmp_path / "run", "--steps", 2]
     assert "--scene" in cli(*command).err
     assert "7 joints" in cli(*command, "--scene", "panda-spheres").err
-    assert cli(*command, "--scene", "simple2d", "--val-fraction", 0).code == 0
+    patient = ["--validation.patience", 3]  # As in planner-small.
+    assert cli(*command, "--scene", "simple2d", "--val-fraction", 0, *patient).code == 0
 
     shutil.rmtree(data)
     plan = etude.load(tmp_path / "run", "cpu").plan([-0.9, -0.9], [-0.2, -0.8], samples=4)
