@@ -103,7 +103,9 @@ def not_following(traces: Traces) -> Iterator[Flag]:
 
         peers, least = traces.peers, max(0.18 * travel, 0.13 * key_travel)
         straying = peers.excess(strays, 6, np.maximum(2 * peers.centre(strays), 2 * least))
-        stalling = peers.excess(missed, 6, np.maximum(2 * peers.centre(missed), least))
+        # A gripper rests on its stop or its object in every episode, and so tracks loosely.
+        loose = np.maximum(2 * peers.centre(missed), 1.25 * peers.centre(strays))
+        stalling = peers.excess(missed, 6, np.maximum(loose, least))
         offset = np.abs(peers.excess(offsets, 6, max(0.06 * travel, 0.03 * key_travel)))
         for i, trace in enumerate(traces.episodes):
             if stalling[i] > 1:

@@ -100,6 +100,10 @@ class Traces:
             working = [np.median(scale[columns[large]]) for scale in (travel, step)]
             parked = columns[(travel[columns] < working[0] / 4) & ~is_steady[columns]]
             travel[parked], step[parked] = working[0], np.maximum(step[parked], working[1])
+        # A quaternion's scale is known, and its largest part barely changes in a small turn.
+        for first in quaternions([trace.values for trace in self.episodes]):
+            parts = slice(first, first + 4)
+            travel[parts], step[parts] = travel[parts].clip(0.2), step[parts].clip(0.01)
         return np.maximum(travel, self.tolerance), np.maximum(step, self.tolerance / 10)
 
     @property
