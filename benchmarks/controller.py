@@ -5,10 +5,12 @@
 `act` waits for each chunk, with the simulator paused. `no history` gives it one step, as
 openpi's clients do. `waiting` is a loop that holds the robot
 until each chunk comes. The jump is how far the first action of a new chunk lies from the one that
-the old chunk had for that tick. Blending was chosen on seeds from 10,000; figures are from 0.
+the old chunk had for that tick, and the step is the mean change between any two actions.
+Blending was chosen on seeds from 10,000; figures are from 0.
 """
 
 import argparse
+import logging
 import time
 
 import numpy as np
@@ -65,15 +67,21 @@ def episodes(driver, task, seeds):
     for seed in seeds:
         state, _ = env.reset(seed=seed)
         driver.reset(seed)
-        success, score, alarms, done = False, 0.0, [], False
+        success, score, alarms, actions, done = False, 0.0, [], [], False
         while not done:
             seen = getattr(env, "images", dict)() | state if interface.cameras else state
             sources = interface.keys.match(as_columns(seen), task.name, "", task.aliases, seen)
-            state, _, terminated, truncated, info = env.step(driver.step(take(sources, seen)))
+            actions.append(driver.step(take(sources, seen)))
+            state, _, terminated, truncated, info = env.step(actions[-1])
             success, done = success or info["success"], terminated or truncated
             score = max(score, info.get("score", success))
             alarms.append(driver.alarm)
-        yield success, score, 1 - np.mean(alarms)
+        yield (
+            success,
+            score,
+            1 - np.mean(alarms),
+            np.linalg.norm(np.diff(actions, axis=0), axis=1).mean(),
+        )
 
 
 def main():
@@ -85,6 +93,7 @@ def main():
     parser.add_argument("--latency", type=int, default=3)
     parser.add_argument("--only", nargs="+", default=["act", "no history", "waiting", "controller"])
     args = parser.parse_args()
+    logging.disable(logging.WARNING)
     policy, task = etude.load(args.model, "cpu"), find_task(args.env)
     drivers = {
         "act": Plain(policy, 0),
@@ -95,9 +104,10 @@ def main():
     for name in args.only:
         driver = drivers[name]
         seeds = range(args.first_seed, args.first_seed + args.episodes)
-        success, score, rang = map(np.array, zip(*episodes(driver, task, seeds), strict=True))
+        success, score, rang, step = map(np.array, zip(*episodes(driver, task, seeds), strict=True))
         jump = np.mean(driver.jumps)
-        print(f"{name:11} success {success.mean():.1%}  score {score.mean():.3f}  jump {jump:.4g}")
+        figures = f"score {score.mean():.3f}  jump {jump:.3g}  step {step.mean():.3g}"
+        print(f"{name:11} success {success.mean():.1%}  {figures}", flush=True)
     if driver is not drivers["controller"]:
         return
     print(f"A tick without inference: {1000 * np.median(driver.idle_ticks):.2f} ms")

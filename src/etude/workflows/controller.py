@@ -26,6 +26,8 @@ _USUAL_FPS = 30.0
 class _Request(NamedTuple):
     tick: int
     answer: Future[Prediction]
+    sent: list[np.ndarray]
+    """The actions since then."""
 
 
 class Controller:
@@ -106,10 +108,11 @@ class Controller:
                 raise
             self._fault, self._queue = error, ActionQueue(self.interface)
         self._tick += 1
-        if self._queue:
-            return self._limiter(self._queue.pop())
-        self.holds += 1
-        return self.hold()
+        self.holds += not self._queue
+        action = self._limiter(self._queue.pop()) if self._queue else self.hold()
+        if self._request:
+            self._request.sent.append(action.copy())
+        return action
 
     def hold(self) -> np.ndarray:
         """The action that stays: the last positions, and no velocity."""
@@ -153,8 +156,8 @@ class Controller:
         if self._request is None and is_due:
             self._ask()
         if self._request and self._has_arrived(self._request):
-            (asked, answer), self._request = self._request, None
-            self._take(answer.result(), asked)
+            (asked, answer, sent), self._request = self._request, None
+            self._take(answer.result(), asked, sent)
             if self._tick >= self._due and self._tick > asked:
                 self._ask()
 
@@ -165,7 +168,7 @@ class Controller:
         else:
             answer = Future[Prediction]()
             answer.set_result(self.policy.infer(*question))
-        self._request, self._asked_at = _Request(self._tick, answer), time.monotonic()
+        self._request, self._asked_at = _Request(self._tick, answer, []), time.monotonic()
 
     def _has_arrived(self, request: _Request) -> bool:
         if self._tick == 0:  # The robot is at rest, and can wait.
@@ -183,7 +186,7 @@ class Controller:
             raise RemoteError(f"The policy has not answered for {self.timeout:g} s.")
         return False
 
-    def _take(self, prediction: Prediction, asked: int) -> None:
+    def _take(self, prediction: Prediction, asked: int, sent: list[np.ndarray]) -> None:
         chunk, late = prediction.actions, self._tick - asked
         if not np.isfinite(chunk).all():
             raise DataError("The policy's actions are NaN or infinite.")
@@ -193,8 +196,9 @@ class Controller:
                 "a faster machine, or train it with longer chunks."
             )
         execute = self.interface.execute or -(-len(chunk) // 2)
-        self._queue.add(chunk, late, overlap=execute)
-        self._due = asked + execute
+        self._queue.add(chunk, sent)
+        # A late chunk is stale when it arrives, so the next is asked for sooner.
+        self._due = asked + (-(-execute // 3) if late else execute)
         if asked:
             self._delays.append(late)
         if (prediction.novelty or 0) > 1 and not self.alarm:

@@ -23,6 +23,8 @@ from etude.data.split import (
 from etude.engine.checkpoints.record import Record
 from etude.errors import ConfigError, DataError
 from etude.families.model import Model
+from etude.families.policy.config import PolicyEvaluation
+from etude.families.policy.rollouts import simulate
 from etude.families.table import FAMILIES
 from etude.report.evaluation import Evaluation
 from etude.storage.home import Paths, listed
@@ -81,11 +83,10 @@ def evaluate(
 
 
 def _external(name: str, has_data: bool, device: str, options: Mapping[str, Any]) -> Evaluation:
-    family = FAMILIES["policy"]
-    chosen = options_for(family.kind, family.evaluation_options, options)
+    chosen = options_for("policy", PolicyEvaluation, options)
     if has_data or not chosen.simulates:
         raise ConfigError("Another program's policy is scored by rollouts alone. Give only --env.")
-    evaluation = family.simulate(open_policy(name, device), chosen)
+    evaluation = simulate(open_policy(name, device), chosen)
     origin: dict[str, Any] = {"held_out": [], "model": shown(name), "step": None}
     return replace(evaluation, details=evaluation.details | origin)
 

@@ -1,10 +1,14 @@
 """From chunks that arrive late to one bounded action at each tick."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 from etude.families.policy.interface import Interface, short_way
+
+_CATCH_UP = np.array([[0.15], [0.85]])
+"""The shares of a missed distance that the next ticks make up. Spreading it further loses."""
 
 
 class ActionQueue:
@@ -13,21 +17,27 @@ class ActionQueue:
     def __init__(self, interface: Interface) -> None:
         self.actions = np.zeros((0, 0), np.float32)
         self._wraps = interface.action_wraps
-        self._blends: np.ndarray | bool = True
+        self._is_rate = ~np.array(interface.is_position or True)
+        self._blends = np.array(True)
         if interface.largest_step:  # A gripper that is open or shut is never half of each.
-            self._blends = np.array(interface.largest_step) < 0.99 * np.ptp(
-                interface.action_range, 1
-            )
+            is_gradual = np.array(interface.largest_step) < 0.99 * np.ptp(interface.action_range, 1)
+            self._blends = is_gradual | self._is_rate
 
     def __len__(self) -> int:
         return len(self.actions)
 
-    def add(self, chunk: np.ndarray, late: int, overlap: int) -> None:
-        """Drop the `late` actions whose ticks have passed, and fade in over `overlap` more."""
+    def add(self, chunk: np.ndarray, sent: Sequence[np.ndarray]) -> None:
+        """Join a chunk, in place of whose first actions those in `sent` have run."""
+        late = len(sent)
         old, new = self.actions, np.array(chunk[late:], np.float32)
-        if count := min(len(old), len(new), overlap):
-            kept = (1 - np.arange(1, count + 1) / (overlap + 1))[:, None] * self._blends
+        if count := min(len(old), len(new)):
+            # With a short fade, successive late chunks each continue another's motion, and swing.
+            fade = np.where(self._is_rate, 1, 2 * late + 1)
+            kept = (1 - np.arange(1, count + 1)[:, None] / (fade + 1)).clip(0) * self._blends
             new[:count] += kept * short_way(old[:count] - new[:count], self._wraps)
+            # Velocities lead where the chunk meant to go only from where it expected to be.
+            missed = chunk[: late + 1].sum(axis=0) - np.sum([*sent, new[0]], axis=0)
+            new[:2] += (_CATCH_UP * missed * self._is_rate)[: len(new)]
         self.actions = new
 
     def pop(self) -> np.ndarray:
