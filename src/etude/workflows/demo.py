@@ -69,8 +69,10 @@ def run_demo(
     log.info("2 of 4: training a policy, and recording how an early checkpoint of it fails")
     name, changes = ("policy-tiny", {}) if preset.endswith("-tiny") else ("policy-skills", _POLICY)
     every = (resolve(name, changes).steps or 0) // _CHECKPOINTS
-    changes = {**changes, "save_every": every, "eval_every": every, "checkpoints.keep_last": None}
-    policy = train_config(_config(name, changes, data=shown, out=out / "policy", device=device))
+    saving = {"save_every": every, "eval_every": every, "checkpoints.keep_last": None}
+    policy = train_config(
+        _config(name, {**changes, **saving}, data=shown, out=out / "policy", device=device)
+    )
     early, checks = find_policies([str(policy.folder)])[1], out / "checks"
     _record(tried, -(-episodes // 3), None, seed=2, policy=early)
     log.info("3 of 4: training a world model on those recordings")

@@ -76,7 +76,7 @@ def success_by_wrong_actions(
     """The share of late starts that succeed under the actions with which their episodes began."""
     replay = _Replay([start.episode.actions[:steps] for start in starts], env.stride * steps)
     episodes = rollout(replace(env, starts=starts), replay, max_steps=steps)
-    return float(np.mean([episode.success for episode in episodes]))
+    return float(np.mean([bool(episode.success) for episode in episodes]))
 
 
 def task_length(starts: Sequence[RecordedStart]) -> int:
