@@ -198,9 +198,9 @@ class Controller:
         execute = self.interface.execute or -(-len(chunk) // 2)
         self._queue.add(chunk, sent)
         # A late chunk is stale when it arrives, so the next is asked for sooner.
-        self._due = asked + (-(-execute // 3) if late else execute)
         if asked:
             self._delays.append(late)
+        self._due = asked + (-(-execute // 3) if self._delays[-1] else execute)
         if (prediction.novelty or 0) > 1 and not self.alarm:
             self.alarm = True
             log.warning("Tick %d is unlike the demonstrations. The policy may fail.", asked)
