@@ -79,13 +79,14 @@ class Novelty(nn.Module):
                 strict=True,
             )
             cameras = [Frames(dataset, key, camera.size) for key, camera in keys]
-            states = states_for(dataset, self.spec.state)
+            states = states_for(dataset, self.spec.state) if self.spec.state else None
             for index in spread(len(dataset), -(-_EPISODES // len(datasets))):
                 length = len(dataset[index])
                 steps = spread(length, _STEPS)
                 try:
                     frames = [camera.read(index, 0, length)[steps] for camera in cameras]
-                    yield _features(frames, states.read(index, 0, length)[steps])
+                    state = states.read(index, 0, length) if states else np.zeros((length, 0))
+                    yield _features(frames, state[steps])
                 except BadSampleError:  # Training meets it too, and applies --bad-samples.
                     continue
 

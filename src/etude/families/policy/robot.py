@@ -19,7 +19,9 @@ def robot_spec(datasets: Sequence[Dataset], spec: PolicySpec) -> RobotSpec:
     """The limits that come with --init only widen."""
     state, before = spec.state, spec.robot
     actions = [each for dataset in datasets for each in Actions(dataset).episodes()]
-    states = [each for dataset in datasets for each in states_for(dataset, state).episodes()]
+    states = [np.zeros((len(each), 0)) for each in actions]
+    if state:
+        states = [each for dataset in datasets for each in states_for(dataset, state).episodes()]
     control, first = fit_control(actions, states, datasets[0].fps), datasets[0]
     steps = [
         np.abs(short_way(np.diff(each, axis=0), spec.chunk.wraps)).max(axis=0, initial=0)
