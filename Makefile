@@ -8,7 +8,7 @@ demo: .venv/core
 	$(BIN)/etude demo
 
 test: .venv/dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The tests that need no extra, with each of pyproject.toml's dependencies at its lower bound.
 CORE_TESTS := tests/cli tests/data tests/engine tests/nn tests/released tests/report tests/storage \

@@ -19,7 +19,12 @@ from etude.cli.main import main as etude
 
 _PRELOADED = [
     "etude.workflows.training",
+    "etude.families.planner.recipe",
+    "matplotlib.backends.backend_agg",
+    "matplotlib.backends.backend_svg",
     "matplotlib.figure",
+    "tensorboard.summary.writer.record_writer",
+    "torch._dynamo",  # The first optimiser imports it.
     "transformers.models.dinov2_with_registers.modeling_dinov2_with_registers",
 ]
 

@@ -86,6 +86,12 @@ def cli(capsys):
     return run
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that neither worker is left with one at the end."""
+    longest = ("test_tiny_presets", "test_failures", "test_docs", "test_scaling", "test_devices")
+    items.sort(key=lambda item: item.path.stem not in longest)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

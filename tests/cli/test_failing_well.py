@@ -97,7 +97,10 @@ def test_a_report_that_cannot_be_written_leaves_the_old_one(cli, run, full_disk)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_rendering_and_leaves_nothing(cli, number, tmp_path, monkeypatch):
+def test_a_signal_stops_rendering_and_leaves_nothing(cli, number, tmp_path, monkeypatch, request):
+    # A shell ignores Ctrl-C for a job that it starts in the background.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     render, rendered = collect.render, []
 
     def signalling(*arguments):

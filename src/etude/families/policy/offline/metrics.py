@@ -143,7 +143,7 @@ def _warnings(figures: dict[str, float], replay: Replay) -> list[str]:
     if (starts := figures["starts_from_rest"]) < _LEAST_STARTS:
         warnings.append(
             f"It starts from rest within {SECONDS} seconds in only {starts:.0%} of the episodes, "
-            "so the robot may stand still. Try --pick.trim-idle, --senses.history 1, or a larger "
+            "so the robot may stand still. Train for longer, or try a larger "
             "--acting.execute."
         )
     return warnings
