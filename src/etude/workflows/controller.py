@@ -99,14 +99,22 @@ class Controller:
         """
         if self._fault:
             raise self._fault
-        self._observe(observation)
+        try:
+            self._observe(observation)
+        except EtudeError:
+            self._forget()
+            raise
         try:
             self._exchange()
-        except EtudeError as error:
-            if self._tick == 0 or self._limiter.hold() is None:
-                self._request = None
+        except Exception as error:
+            self._forget()
+            if self._tick == 0:
                 raise
-            self._fault, self._queue = error, ActionQueue(self.interface)
+            is_own = isinstance(error, EtudeError)
+            self._fault = EtudeError(str(error) if is_own else f"The policy failed: {error!r}")
+            self._fault.__cause__ = error
+            if self._limiter.hold() is None:
+                raise self._fault from error
         self._tick += 1
         self.holds += not self._queue
         action = self._limiter(self._queue.pop()) if self._queue else self.hold()
@@ -137,6 +145,11 @@ class Controller:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _forget(self) -> None:
+        """What was seen and planned before a fault is stale by the time that it is mended."""
+        self._queue, self._request = ActionQueue(self.interface), None
+        self._steps.clear()
+
     def _observe(self, observation: Observation) -> None:
         step, interface = checked_step(observation, self.interface), self.interface
         state = np.concatenate([np.zeros(0), *(step[key] for key in interface.state)])
@@ -144,7 +157,6 @@ class Controller:
             if self.check_state:
                 guards.check_state(state, interface)
             self._limiter.start(state)
-            self._steps.clear()
         self._cameras.check({key: step[key] for key in interface.cameras}, state, self._tick)
         self._steps.append(step)
         if (prompt := prompt_of(observation) or self.prompt) != self._prompt:

@@ -108,6 +108,37 @@ def test_a_stalled_policy_gives_a_hold_and_an_error_and_never_an_old_chunk():
     np.testing.assert_array_equal(actions[-1], [*actions[-2, :3], 0])
 
 
+def test_any_failure_of_the_policy_gives_a_hold_and_then_an_error():
+    policy = Ramp()
+    controller = etude.Controller(policy, background=False)
+    state = drive(controller, 4)[-1, :3]
+    policy.speed = None
+    np.testing.assert_array_equal(controller.step(look(state, 4)), [*state, 0])
+    with pytest.raises(etude.EtudeError, match="The policy failed: TypeError"):
+        controller.step(look(state, 5))
+
+
+def test_a_chunk_from_before_a_bad_observation_is_dropped():
+    controller = etude.Controller(Ramp(), background=False)
+    drive(controller, 2)
+    with pytest.raises(etude.EtudeError, match="finite"):
+        controller.step(look([np.nan] * 3))
+    assert controller.step(look([-2, -95, 85], 3))[0] == -1
+
+
+def test_joints_by_name_feed_only_one_key():
+    keys = {"observation.state": JOINTS, "observation.velocity": JOINTS}
+    arm = Interface(state=dict.fromkeys(keys, 3), state_names=keys)
+    with pytest.raises(etude.EtudeError, match="velocity names the same joints"):
+        etude.Controller(Ramp(arm)).step(dict.fromkeys(JOINTS, 0.0))
+
+
+def test_a_shut_gripper_is_not_taken_for_radians():
+    ends = ((-2, 2),) * 3
+    arm = Interface(state={"s": 4}, state_range=(*ends, (0, 100)), start_range=(*ends, (90, 100)))
+    assert check_state(np.zeros(4), arm) is None
+
+
 def test_a_frozen_camera_stops_a_moving_robot_but_not_a_resting_one():
     drive(etude.Controller(Ramp(speed=0), background=False), 60, frozen=True)
     with pytest.raises(etude.EtudeError, match=r"images.top has given the same frame for 25"):

@@ -38,7 +38,7 @@ def check_state(state: np.ndarray, interface: Interface) -> None:
     is_small = (np.abs(state) <= 2 * np.pi) & (excess(state * _DEGREES) < 0.25)
     unusual, joint = excess(state, starts) * in_degrees, int(excess(state).argmax())
     reordered = np.sort(state)[np.argsort(np.argsort(starts[0] + starts[1]))]
-    if mostly(is_small[in_degrees]) and unusual.max() > 0.1:
+    if in_degrees.sum() > 1 and mostly(is_small[in_degrees]) and unusual.max() > 0.1:
         joint, cause = int(unusual.argmax()), "radians where the data has degrees"
     elif excess(state)[joint] > 0.5 and excess(reordered, starts).max() < 0.05:
         cause = "the joints in another order"

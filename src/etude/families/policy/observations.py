@@ -94,12 +94,16 @@ def arrays_of(
         wanted = ", ".join([*keys.cameras, *keys.state])
         raise DataError(f"An observation must be a dictionary, with the keys {wanted}.")
     values = {key: value for key, value in observation.items() if isinstance(key, str)}
+    taken: set[str] = set()
     for key, joints in names.items():
         given = values.get(key, values)
         if isinstance(given, Mapping) and (key in values or any(name in given for name in joints)):
             if missing := [name for name in joints if name not in given]:
                 has = ", ".join(map(str, given))
                 raise DataError(f"The observation lacks {', '.join(missing)}. It has {has:.300}.")
+            if given is values and taken & {*joints}:
+                raise DataError(f"{key} names the same joints as another key. Give it under {key}.")
+            taken |= {*joints} if given is values else set()
             values[key] = np.moveaxis(as_floats([given[name] for name in joints], key), 0, -1)
     arrays = {}
     for key in keys.cameras:

@@ -29,26 +29,27 @@ def robot_spec(datasets: Sequence[Dataset], spec: PolicySpec) -> RobotSpec:
     ]
     starts = [each[0] for each in states]
     if before:
-        steps, starts = (
-            [*steps, before.largest_step],
-            [*starts, *np.reshape(before.start_range, (-1, 2)).T],
-        )
-    whole = np.concatenate(actions)
-    travel, middle = np.ptp(whole, axis=0), whole.mean(axis=0)
-    measured = {
-        link.action: link.state
-        for link in control.links
-        if link.kind == "position" and abs(link.gain - 1) < 0.2
-        if abs((link.gain - 1) * middle[link.action] + link.offset) < 0.05 * travel[link.action]
-    }
+        steps.append(before.largest_step)
+        starts += [*np.reshape(before.start_range, (-1, 2)).T]
     keys = zip(state, state_keys_in(first, state), strict=True)
+    state_names = {key: tuple(first.names[own]) for key, own in keys if own in first.names}
+    action_names = tuple(first.names.get(first.action_key or "", ()))
+    joints = Interface(state=state, state_names=state_names).joints
+    pairs = {link.action: link.state for link in control.links if link.kind == "position"}
+    pairs |= {n: joints.index(name) for n, name in enumerate(action_names) if name in joints}
+    commands, readings = np.concatenate(actions).T, np.concatenate(states).T
+    # A leader's calibration or a sagging joint leaves a gap, which another unit would far exceed.
+    measured = {
+        n: joint
+        for n, joint in pairs.items()
+        if np.abs(commands[n] - readings[joint]).mean() <= 0.25 * np.ptp(commands[n])
+    }
+    kinds = [] if control.kind == "unknown" else control.kinds
     return RobotSpec(
-        state_names={key: tuple(first.names[own]) for key, own in keys if own in first.names},
-        action_names=tuple(first.names.get(first.action_key or "", ())),
+        state_names=state_names,
+        action_names=action_names,
         start_range=ranges(np.min(starts, axis=0), np.max(starts, axis=0)),
-        is_position=()
-        if control.kind == "unknown"
-        else tuple(k == "position" for k in control.kinds),
+        is_position=tuple(kind == "position" for kind in kinds),
         follows=tuple(measured.get(n, -1) for n in range(actions[0].shape[1])),
         largest_step=tuple(np.max(steps, axis=0).tolist()),
     )

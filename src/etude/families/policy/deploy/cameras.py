@@ -29,5 +29,5 @@ class CameraWatch:
                 )
 
     def _has_moved(self, state: np.ndarray, then: np.ndarray) -> bool:
-        is_known = self.travel.size == state.size
-        return is_known and bool((np.abs(state - then) > self.travel)[self.travel > 0].any())
+        travel = self.travel if self.travel.size else _MOTION * (np.abs(then) + 1)
+        return bool((np.abs(state - then) > travel)[travel > 0].any())

@@ -42,6 +42,11 @@ class LeRobotPolicy:
         from lerobot.policies import get_policy_class, make_pre_post_processors
 
         config = PreTrainedConfig.from_pretrained(folder)
+        if getattr(config, "temporal_ensemble_coeff", None) is not None:
+            raise ConfigError(
+                f"{folder} averages its chunks over time, and would act otherwise here. In a copy, "
+                "set temporal_ensemble_coeff to null in config.json, and choose n_action_steps."
+            )
         config.device = str(choose_device(device))
         if hasattr(config, "pretrained_backbone_weights"):  # The checkpoint has them.
             config.pretrained_backbone_weights = None

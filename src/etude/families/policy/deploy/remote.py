@@ -61,7 +61,7 @@ class RemotePolicy:
         return Prediction(chunk, novelty if isinstance(novelty, float) else None)
 
     def close(self) -> None:
-        connection, self._connection = self._connection, None
+        connection, self._connection, self._is_warm = self._connection, None, False
         if connection:
             with suppress(OSError):
                 connection.close()
@@ -85,5 +85,6 @@ class RemotePolicy:
             cause = "it did not answer in time" if isinstance(error, TimeoutError) else error
             raise RemoteError(f"The server at {shown(self.url)} failed: {cause}.{hint}") from None
         if isinstance(reply, str):
+            self.close()  # openpi's server hangs up after an error.
             raise DataError(f"The server at {shown(self.url)} says: {reply[-1000:]}")
         return reply
