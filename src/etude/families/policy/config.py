@@ -14,7 +14,6 @@ from etude.families.policy.heads.config import (
     RegressionConfig,
     TransformerPriorConfig,
 )
-from etude.families.policy.interface import RobotSpec
 from etude.families.skills.config import (
     STAGES,
     ChunkConfig,
@@ -167,6 +166,27 @@ class CameraSpec(Settings):
     """The height and width that the network sees."""
     source: tuple[int, int]
     """Those in the training data."""
+
+
+Ranges = tuple[tuple[float, float], ...]
+"""The lowest and the highest value of each dimension."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RobotSpec(Settings):
+    """From the demonstrations. Whatever is empty is unknown."""
+
+    state_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each key whose files name its dimensions."""
+    action_names: tuple[str, ...] = ()
+    start_range: Ranges = ()
+    """Of the state at each episode's first step."""
+    is_position: tuple[bool, ...] = ()
+    """For each action dimension. The others are velocities or differences."""
+    follows: tuple[int, ...] = ()
+    """For each action dimension, the state dimension that measures it in the same unit, or −1."""
+    largest_step: tuple[float, ...] = ()
+    """For each action dimension, its largest change from one step to the next."""
 
 
 @dataclass(frozen=True, kw_only=True)

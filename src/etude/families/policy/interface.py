@@ -6,31 +6,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from etude.families.policy.config import Ranges, RobotSpec
 from etude.families.skills.config import Wrap
 from etude.sim.keys import KeyMap
-from etude.storage.settings import Settings
 
 Observation = Mapping[str, Any]
 """One step's values, under the keys of the training data, and perhaps a `prompt`."""
-Ranges = tuple[tuple[float, float], ...]
-"""The lowest and the highest value of each dimension."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class RobotSpec(Settings):
-    """From the demonstrations. Whatever is empty is unknown."""
-
-    state_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """For each key whose files name its dimensions."""
-    action_names: tuple[str, ...] = ()
-    start_range: Ranges = ()
-    """Of the state at each episode's first step."""
-    is_position: tuple[bool, ...] = ()
-    """For each action dimension. The others are velocities or differences."""
-    follows: tuple[int, ...] = ()
-    """For each action dimension, the state dimension that measures it in the same unit, or −1."""
-    largest_step: tuple[float, ...] = ()
-    """For each action dimension, its largest change from one step to the next."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,9 +12,9 @@ from etude.data.normalizer import Normalizer
 from etude.errors import DataError
 from etude.families.model import Model
 from etude.families.policy import guards
-from etude.families.policy.config import AugmentConfig, PolicySpec
+from etude.families.policy.config import AugmentConfig, PolicySpec, RobotSpec
 from etude.families.policy.heads.head import Context, Setup
-from etude.families.policy.interface import Interface, Observation, Prediction, RobotSpec
+from etude.families.policy.interface import Interface, Observation, Prediction
 from etude.families.policy.novelty import Novelty
 from etude.families.policy.observation_encoder import Inputs, ObservationEncoder
 from etude.families.policy.observations import Seen, prompt_of

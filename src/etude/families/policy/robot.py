@@ -10,8 +10,8 @@ from etude.data.cached import Actions
 from etude.data.control import fit_control
 from etude.data.episode import Dataset
 from etude.families.inputs import state_keys_in
-from etude.families.policy.config import PolicySpec
-from etude.families.policy.interface import Interface, Ranges, RobotSpec, short_way
+from etude.families.policy.config import PolicySpec, Ranges, RobotSpec
+from etude.families.policy.interface import Interface, short_way
 from etude.families.skills.shapes import states_for
 
 
