@@ -14,7 +14,7 @@ test: .venv/dev
 CORE_TESTS := tests/cli tests/data tests/engine tests/nn tests/released tests/report tests/storage \
 	tests/families/skills tests/families/tokenizer tests/families/world \
 	--ignore tests/data/formats/test_remote_shards.py \
-	-k 'not (wandb or s3 or lpips or elevation or outage or stays_down)'
+	-k 'not (wandb or s3 or lpips or elevation or outage or stays_down or a_url_gives)'
 MINIMUM := build/minimum
 
 test-minimum:
