@@ -42,8 +42,10 @@ def test_an_absurd_number_is_refused_at_once(cli, command, tmp_path):
 
 
 @pytest.fixture
-def full_disk():
+def full_disk(monkeypatch):
     """The kernel fails a write past this size in the middle of a file, as a full disk does."""
+    # The limit holds for every disk. Only the output's is meant, and not that of compiled kernels.
+    monkeypatch.setattr("numba.core.caching.Cache.save_overload", lambda *_: None)
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def attempt(cli, *command):
