@@ -101,6 +101,17 @@ class Stateful(Regression):
         self.seen += totals["inputs"]
 
 
+class Collecting(Stateful):
+    """Learns from its own outputs, in rounds that no checkpoint interval divides."""
+
+    collect_every = 5
+
+    def collect(self, dataset, number):
+        made = Points(20 + number)
+        made.y = (self.net(made.x) + made.y + torch.randn(4) / 10) / 2
+        return made, {"mean": made.y.mean()}
+
+
 class Gan(etude.Recipe):
     def __init__(self):
         super().__init__()
@@ -125,7 +136,8 @@ class Gan(etude.Recipe):
         return [self.generator[1], self.critic[1], self.frozen]
 
 
-RECIPES = {kind.__name__: kind for kind in (Regression, WithBatchNorm, Masked, Stateful, Gan)}
+KINDS = (Regression, WithBatchNorm, Masked, Stateful, Collecting, Gan)
+RECIPES = {kind.__name__: kind for kind in KINDS}
 
 
 def config(out, **changes):

@@ -14,6 +14,7 @@ from etude.engine.distributed.launch import launch
 from etude.engine.distributed.rendezvous import Ranks, find_ranks, first_host
 from etude.report import page
 from tests.engine.recipes import (
+    Collecting,
     Gan,
     Masked,
     Points,
@@ -33,6 +34,7 @@ CASES = {
     "gan": {"recipe": Gan},
     "masked": {"recipe": Masked},
     "stateful": {"recipe": Stateful},
+    "collecting": {"recipe": Collecting},
     "accumulating": {"recipe": Gan, "microbatch_size": 2},
     "uneven": {"recipe": Masked, "microbatch_size": 3},
     "idle": {"recipe": Stateful, "microbatch_size": 8},

@@ -5,9 +5,9 @@ from etude.cli.output import console
 from etude.cli.parsing import parse_given
 from etude.errors import ConfigError
 from etude.families.family import PresetConfig
-from etude.families.table import FAMILIES, PRESETS
+from etude.families.table import PRESETS
 from etude.storage.settings import Settings, load_plug_ins
-from etude.workflows.presets import read_source, resolve
+from etude.workflows.presets import family_of, read_source, resolve
 
 USAGE = "etude train PRESET|FILE.yaml --data DATA... --out RUN [flags]"
 _COMMON = (
@@ -38,7 +38,7 @@ def _print_help(source: str | None, briefly: bool) -> None:
     load_plug_ins()
     config = resolve(source) if source else PresetConfig()
     flags = {flag.name: flag for flag in flags_of(config) if flag.name not in _FIXED}
-    own = FAMILIES[config.family].common if source else ()
+    own = family_of(config).common if source else ()
     shown = [name for name in (*_COMMON, *own) if name in flags] if briefly else flags
     about = PRESETS[source].summary if source in PRESETS else "`etude presets` lists the presets."
     print(f"usage: {USAGE}\n\n{about} The same command again resumes. Defaults are in brackets.\n")

@@ -3,12 +3,30 @@
 import numpy as np
 
 from etude.data.cached import CachedField
+from etude.data.episode import Dataset
 from etude.data.frames import Frames
 from etude.data.mixture import Mixture
 from etude.data.windows import Windows
 
 _MOST_BYTES = 128 * 2**20
 """Of one field. Each process that reads holds a copy."""
+
+
+class ArrayField(CachedField):
+    """Values that are in memory already: those of all episodes' steps, end to end."""
+
+    def __init__(self, dataset: Dataset, values: np.ndarray) -> None:
+        super().__init__(dataset, "arrays", None, values.shape[1:], values.dtype)
+        self.values, self.firsts = values, np.cumsum(self.lengths) - self.lengths
+
+    def compute(self, index: int, start: int, stop: int) -> np.ndarray:
+        return self.values[self.firsts[index] :][start:stop]
+
+    def read(self, index: int, start: int, stop: int) -> np.ndarray:
+        return self.compute(index, start, stop)
+
+    def prepare(self) -> None:
+        pass
 
 
 class InMemoryDataset(Mixture):

@@ -1,5 +1,6 @@
 """Training examples: runs of steps from one episode, and single frames."""
 
+import copy
 import logging
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -89,6 +90,13 @@ class Windows:
             wanted = np.arange(start, start + self.length)
             example["mask"] = (wanted >= 0) & (wanted < length)
         return example
+
+    def only(self, episodes: np.ndarray) -> "Windows":
+        """The windows of the episodes that are True in a mask, over the same fields."""
+        some = copy.copy(self)
+        some.counts = self.counts * episodes
+        some.offsets = np.concatenate([[0], np.cumsum(some.counts)])
+        return some
 
     def locate(self, index: int) -> tuple[int, int]:
         """The index of a window's episode in the data set, and the window's first step."""

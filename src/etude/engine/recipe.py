@@ -33,6 +33,9 @@ class Recipe(nn.Module):
     torch, numpy or Python. The engine then makes the run resumable, bit for bit.
     """
 
+    collect_every = 0
+    """The steps in a round of `collect`. With 0, the whole run is one round."""
+
     def forward(self, batch: Batch, phase: str, step: int) -> dict[str, Tensor]:
         """Named values of shape (batch,). The engine minimises the mean of `loss`, and logs all.
 
@@ -63,6 +66,14 @@ class Recipe(nn.Module):
 
     def fit(self, dataset: Any) -> None:
         """Fill buffers, such as a normaliser's, before the first step. Skipped on resume."""
+
+    def collect(self, dataset: Any, number: int) -> tuple[Any, Mapping[str, float]]:
+        """The examples of round `number`, in place of `dataset`, and scores to log.
+
+        Called in one process, in eval mode, on the unsharded EMA weights that the round began
+        with. A run that resumes calls it again, so it must keep nothing from earlier rounds.
+        """
+        return dataset, {}
 
     def inherit(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """Choose what the exported module takes from the weights of `init`."""

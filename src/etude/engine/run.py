@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from etude.data.problems import counted
-from etude.engine.batches import TrainingSteps, stream
 from etude.engine.checkpoints import checkpoint, run_folder
 from etude.engine.checkpoints.checkpoint import Progress
 from etude.engine.checkpoints.mirror import Mirror
@@ -23,6 +22,7 @@ from etude.engine.distributed.cluster import join
 from etude.engine.distributed.replica import Replica
 from etude.engine.randomness import borrowed_generators
 from etude.engine.recipe import Recipe
+from etude.engine.rounds import Rounds
 from etude.engine.signals import Interrupted, StopRequest, on_stop_signals
 from etude.engine.step.ema import Ema
 from etude.engine.step.update import Updater
@@ -114,8 +114,9 @@ class Run:
             replica = Replica(self.recipe, config, cluster, self.machine.device, stack)
             update = Updater(replica, config, cluster, self.machine)
             ema = Ema(replica, config.ema, timeline)
+            rounds = Rounds(update, ema)
             record = cluster.on_rank_zero(lambda: self._begin_writing(start, messages))
-            state = TrainingState(update, ema, record, cluster)
+            state = TrainingState(update, ema, rounds, record, cluster)
             if stored:
                 state.restore(stored, start.checkpoint)
                 del stored
@@ -125,8 +126,8 @@ class Run:
                 stack.enter_context(logger.writing(progress.step, timeline.steps))
                 writer = CheckpointWriter(self.folder, timeline.expired, self.mirror)
                 stack.callback(writer.close)
-            steps = TrainingSteps.over(self.dataset, config, cluster)
-            batches = stream(steps, range(progress.step, timeline.steps), self.machine)
+            metrics = MetricAccumulator(self.dataset, config, cluster, progress.totals)
+            batches = rounds.batches(self.dataset, range(progress.step, timeline.steps), metrics)
             stack.enter_context(closing(batches))
             stack.enter_context(on_stop_signals(self.stop))
             self._announce(progress.step, timeline.steps)
@@ -139,8 +140,9 @@ class Run:
                 val=self.val,
                 update=update,
                 ema=ema,
+                rounds=rounds,
                 state=state,
-                metrics=MetricAccumulator(self.dataset, config, cluster, progress.totals),
+                metrics=metrics,
                 validator=Validator(config, cluster, self.machine),
                 logger=logger,
                 writer=writer,

@@ -13,6 +13,7 @@ from etude.engine.checkpoints.writer import CheckpointWriter
 from etude.engine.config import TrainConfig
 from etude.engine.distributed.cluster import Cluster
 from etude.engine.recipe import Recipe
+from etude.engine.rounds import Rounds
 from etude.engine.signals import StopRequest
 from etude.engine.step.ema import Ema
 from etude.engine.step.update import Updater
@@ -39,6 +40,7 @@ class Trainer:
     val: Any | None
     update: Updater
     ema: Ema
+    rounds: Rounds
     state: TrainingState
     metrics: MetricAccumulator
     validator: Validator
@@ -107,7 +109,7 @@ class Trainer:
             row[f"train/{roles.prefix(phase)}loss_scale"] = float(scale.value)
         if self.ema.state:
             row["train/ema_decay"] = self.ema.decay(step)
-        return row | self.logger.throughput(time.perf_counter() - began)
+        return row | self.rounds.scores | self.logger.throughput(time.perf_counter() - began)
 
     def log(self, row: dict[str, float], scores: dict[str, float], media: Media) -> None:
         self.logger.write(self.progress.step, row | scores | {"time/seconds": self.tick()}, media)

@@ -1,8 +1,8 @@
 """What a family offers the workflows. Nothing here imports torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from etude.data.config import DataConfig
@@ -88,6 +88,10 @@ class Job:
     recipe: "Recipe"
     train: Any
     val: Any | None
+    fingerprints: Mapping[str, str] = field(default_factory=dict)
+    """Digests of further inputs, which must be the same when the run resumes."""
+    compare: "Callable[[Any], Evaluation] | None" = None
+    """Sets the finished model beside the one that the run began with, at the top of the report."""
 
 
 class Importer(Protocol):
@@ -124,6 +128,9 @@ class Family(ABC, Generic[C, S, M]):
     def defaults(self, preset: C, given: Mapping[str, Any], init: S | None) -> dict[str, Any]:
         """Changes to the preset that follow from --init and from `given`, which then go on top."""
         return {name: getattr(init, name) for name in self.inherited} if init else {}
+
+    def check_config(self, config: C) -> None:
+        """Refuse a command that lacks something, before any data is opened."""
 
     def check(self, config: C, split: "Split", origin: Origin) -> None:
         """Refuse data that does not suit the family, before anything is trained or written."""

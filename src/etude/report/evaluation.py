@@ -58,7 +58,7 @@ class Evaluation:
 
     @property
     def series_length(self) -> int:
-        return max(len(figure.series) for figure in self.figures)
+        return max((len(figure.series) for figure in self.figures), default=0)
 
     @property
     def warnings(self) -> list[str]:
@@ -72,10 +72,11 @@ class Evaluation:
 
     def followed_by(self, other: "Evaluation") -> "Evaluation":
         """Two evaluations of one model, as one."""
+        warnings = [*self.warnings, *other.warnings]
         return Evaluation(
             f"{self.method} {other.method}",
             [*self.figures, *other.figures],
-            other.details | self.details,
+            other.details | self.details | ({"warnings": warnings} if warnings else {}),
             self.series or other.series,
         )
 

@@ -13,12 +13,14 @@ from typing import Any
 from etude.engine.checkpoints.record import Record, has_results
 from etude.errors import ConfigError, EtudeError, RunError, suggest
 from etude.families.family import Family, PresetConfig
+from etude.families.policy.improvement.config import ImproveConfig
 from etude.families.table import FAMILIES, PRESETS
 from etude.storage import versions
 from etude.storage.config_files import read_yaml
 from etude.storage.home import expanded
 from etude.storage.models import DESCRIPTION, StoredModel
 from etude.storage.settings import dotted, override, to_plain, unused_values
+from etude.workflows.improvement.family import ImprovementFamily
 
 _NOT_SHARED = {"family", "init", "init_partial", "resume_from", "stop_after", "extend", "profile"}
 """Besides its own stage, what a child's flags do not change in its parent."""
@@ -82,7 +84,7 @@ def read_source(source: str | Path) -> Source:
 
 
 def family_of(config: PresetConfig) -> Family[Any, Any, Any]:
-    return FAMILIES[config.family]
+    return ImprovementFamily() if isinstance(config, ImproveConfig) else FAMILIES[config.family]
 
 
 def parent_config(child: Any) -> PresetConfig:
@@ -120,8 +122,8 @@ def _stored(record: Record) -> PresetConfig:
     kind, name = record.config.get("family"), record.config["preset"]
     if kind not in FAMILIES:
         raise RunError(f"The family {kind!r} is not installed. {suggest(str(kind), FAMILIES)}")
-    config = FAMILIES[kind].config
-    return _changed(_preset(name) if name in PRESETS else config(), record.values(config))
+    preset = _preset(name) if name in PRESETS else FAMILIES[kind].config()
+    return _changed(preset, record.values(type(preset)))
 
 
 def _resumed(preset: PresetConfig, stated: Mapping[str, Any]) -> PresetConfig | None:

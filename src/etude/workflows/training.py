@@ -18,7 +18,7 @@ from etude.engine.run import Result, Run
 from etude.engine.tracking.logs import show_messages
 from etude.engine.tracking.trackers import save_media
 from etude.errors import ConfigError, DataError
-from etude.families.family import Origin, PresetConfig
+from etude.families.family import Job, Origin, PresetConfig
 from etude.families.model import Model
 from etude.report.evaluation import PLOTS, Evaluation
 from etude.storage import hub
@@ -53,6 +53,7 @@ def train_config(config: PresetConfig) -> Result:
 def _open_and_check(config: PresetConfig) -> tuple[Split, Origin]:
     """Find what is wrong before the parent takes its minutes, and before anything is written."""
     family = family_of(config)
+    family.check_config(config)
     preflight(config, {})
     if str(Path(config.out).resolve()) in (*config.data, *config.val_data):
         raise ConfigError(f"--out {config.out} is the data. Give the run a folder of its own.")
@@ -83,7 +84,8 @@ def _train_stage(config: PresetConfig, split: Split, origin: Origin) -> Result:
         config = replace(config, steps=family.budget(config, split))
     reseed(config.seed, "weights")
     job = family.job(config, split, origin)
-    conclude = partial(_write_evaluation, config, split)
+    fingerprints |= job.fingerprints
+    conclude = partial(_write_evaluation, config, split, job)
     return Run(
         job.recipe, job.train, job.val, config, fingerprints, conclude, split.record
     ).execute()
@@ -120,11 +122,13 @@ def _model_within(path: str | Path, kind: str, flag: str) -> Model:
     return model if model.kind == kind else getattr(model, kind)
 
 
-def _write_evaluation(config: PresetConfig, split: Split, run: Path) -> None:
+def _write_evaluation(config: PresetConfig, split: Split, job: Job, run: Path) -> None:
     """Store what `etude eval` would say, for the report."""
-    if split.val is None and config.final_simulation is None:
+    if split.val is None and config.final_simulation is None and job.compare is None:
         return
     family, model, parts = family_of(config), load(run, config.device), []
+    if job.compare:
+        parts.append(job.compare(model))
     if options := config.final_simulation:
         log.info("Scoring it in simulation")
         parts.append(family.simulate(model, options))
@@ -143,7 +147,8 @@ def _write_evaluation(config: PresetConfig, split: Split, run: Path) -> None:
     weights = f"The weights are {source.folder.name}/, from step {source.step:,}."
     details = evaluation.details | {"held_out": split.val.ids if split.val else []}
     replace(evaluation, method=f"{evaluation.method} {weights}", details=details).write(run)
-    log.info("Held out: %s", evaluation.headline())
+    if evaluation.figures:
+        log.info("Held out: %s", evaluation.headline())
     for warning in evaluation.warnings:
         log.warning(warning)
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import etude
+from etude.data.label_files import read_labels
 from etude.data.recording import Recording, write_lerobot
 from etude.errors import DataError, RunError
-from etude.families.world.label_files import read_labels
 from tests.engine.recipes import weights
 from tests.families.world.lamp import lit
 from tests.workflows.dial import CAMERA, STATE, record, train

@@ -42,7 +42,7 @@ class Snapshot:
 
     progress: Progress
     tensors: Mapping[str, Tensor]
-    """Named `weights/`, `ema/`, `optimizer/` or `loss_scale/`, and then by their owner."""
+    """Named `weights/`, `ema/`, `round/`, `optimizer/` or `loss_scale/`, and then by owner."""
     model: Mapping[str, Tensor]
     description: Mapping[str, Any]
 

@@ -16,6 +16,7 @@ from etude.engine.distributed import tensors
 from etude.engine.distributed.cluster import Cluster
 from etude.engine.randomness import reseed
 from etude.engine.recipe import Recipe
+from etude.engine.rounds import Rounds
 from etude.engine.step.ema import Ema
 from etude.engine.step.update import Updater
 from etude.errors import RunError
@@ -73,6 +74,7 @@ class TrainingState:
 
     updater: Updater
     ema: Ema
+    rounds: Rounds
     record: Record
     cluster: Cluster
 
@@ -104,6 +106,7 @@ class TrainingState:
         scales = self.updater.scales.items()
         return {
             "ema": self.ema.state,
+            "round": self.rounds.weights,
             "optimizer": self.updater.state,
             "loss_scale": {f"{phase}/{k}": v for phase, s in scales for k, v in vars(s).items()},
         }

@@ -81,6 +81,10 @@ class Replica:
         wrapper = self.wrappers.get(phase)
         return nullcontext() if last or wrapper is None else wrapper.no_sync()
 
+    def trained(self) -> dict[str, Tensor]:
+        """The parameters of every phase."""
+        return {k: v for phase in self.parameters.values() for k, v in phase.items()}
+
     def buffers(self) -> dict[str, Tensor]:
         """The buffers that training can change. Looked up anew, since a recipe may replace them."""
         return {name: self.recipe.get_buffer(name) for name in self.roles.live_buffers}

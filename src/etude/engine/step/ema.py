@@ -21,7 +21,7 @@ class Ema:
         if config.decay is not None:
             floats = {k: v for k, v in replica.buffers().items() if v.is_floating_point()}
             self.buffers = list(floats) if config.buffers else []
-            sources = self._trained() | {name: floats[name] for name in self.buffers}
+            sources = replica.trained() | {name: floats[name] for name in self.buffers}
             self.state = {name: tensor.detach().clone() for name, tensor in sources.items()}
 
     def decay(self, step: int) -> float:
@@ -38,7 +38,7 @@ class Ema:
         decay = self.decay(step)
         if decay and (step - self.start) % self.every:
             return
-        sources = self._trained() | self.replica.buffers()
+        sources = self.replica.trained() | self.replica.buffers()
         averages = [local(tensor) for tensor in self.state.values()]
         latest = [local(sources[name]) for name in self.state]
         with torch.no_grad():
@@ -49,6 +49,3 @@ class Ema:
             for name in self.buffers:  # The infinities of a mask or a bound have no average.
                 average = self.state[name]
                 average.copy_(average.where(average.isfinite(), sources[name]))
-
-    def _trained(self) -> dict[str, Tensor]:
-        return {k: v for phase in self.replica.parameters.values() for k, v in phase.items()}

@@ -13,6 +13,7 @@ from etude.families.policy.config import (
     PolicyImport,
     PolicySpec,
 )
+from etude.families.policy.improvement.config import PRESETS as IMPROVING
 
 if TYPE_CHECKING:
     from etude.data.split import Corpus, Split
@@ -25,7 +26,7 @@ _FEWEST_STEPS, _MOST_STEPS = 1500, 20_000
 
 
 class PolicyFamily(Family[PolicyConfig, PolicySpec, "Policy"]):
-    kind, config, spec, presets = "policy", PolicyConfig, PolicySpec, PRESETS
+    kind, config, spec, presets = "policy", PolicyConfig, PolicySpec, {**PRESETS, **IMPROVING}
     parent = "skills"
     common = ("cameras", "text_encoder", "acting.execute", "rollouts.env")
     inherited = ("network", "senses", "acting", "text_encoder")

@@ -10,6 +10,7 @@ from etude.data.corpus import Corpus
 from etude.data.episode import Dataset
 from etude.data.formats import open_dataset
 from etude.data.keys import OUTCOME_KEYS, full_name
+from etude.data.label_files import read_labels
 from etude.data.split import Split
 from etude.errors import ConfigError, DataError, RunError, suggest
 from etude.families.inputs import cameras_in as cameras_in
@@ -23,7 +24,6 @@ from etude.families.world.config import (
     WorldConfig,
     WorldSpec,
 )
-from etude.families.world.label_files import read_labels
 from etude.families.world.labels import has_label, label_of, pays_only_for_success
 from etude.storage.models import StoredModel
 

@@ -1,0 +1,1 @@
+"""Improving a policy from its own attempts, recorded or made in rounds. It serves every head."""

@@ -1,0 +1,84 @@
+"""The settings of `policy-improve` and `policy-rl`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from etude.families.family import Preset
+from etude.families.policy.config import PRESETS as IMITATION
+from etude.families.policy.config import PolicyConfig
+from etude.sim.config import RolloutConfig
+from etude.storage.settings import Positive, free
+
+WHOLE_LABELS = {"none": None, "all-succeeded": True, "all-failed": False}
+"""The words that may stand in --labels in place of a file."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImproveConfig(PolicyConfig):
+    """Improve a policy from recorded attempts."""
+
+    labels: tuple[str, ...] = free(())
+    """For each of --data: a CSV file with the columns `episode` and `success`, or
+    `all-succeeded`, `all-failed` or `none`. By default the data's own marks."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return ("labels",)
+
+    @property
+    def simulator(self) -> str | None:
+        """Where the policy is scored, before and after."""
+        return self.rollouts.env
+
+    @property
+    def final_simulation(self) -> None:
+        return None
+
+    def unused(self) -> dict[str, str]:
+        return super().unused() | {
+            "init_partial": "another preset, since all of --init is improved"
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReinforceConfig(ImproveConfig):
+    """Improve a policy from the attempts that it makes in a simulator or a world model."""
+
+    env: str | None = None
+    """The simulator to practise in, such as push. With --world, it only scores the result."""
+    world: str | None = free(None)
+    """A world model to practise in. It must have learned which episodes succeed."""
+    validator: str | None = free(None)
+    """Another world model, which chooses best/. By default a smaller one is trained first."""
+    episodes: Positive[int] = 100
+    """Attempts in each round, at each task of --env or in all of --world."""
+    collect_every: Positive[int] = 250
+    """Steps from one round of attempts to the next."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (*super().files, "world", "validator")
+
+    @property
+    def simulator(self) -> str | None:
+        return self.env
+
+    def unused(self) -> dict[str, str]:
+        needs = super().unused() | {"rollouts.env": "another preset. Here it is --env"}
+        return needs if self.world else needs | {"validator": "--world"}
+
+
+_SHARED: dict[str, Any] = vars(IMITATION["policy-small"].config) | {
+    "eval_every": 0,
+    "rollouts": RolloutConfig(count=100),
+}
+PRESETS = {
+    "policy-improve": Preset(
+        "Improve the policy of --init from its recorded successes and failures.",
+        ImproveConfig(**_SHARED),
+    ),
+    "policy-rl": Preset(
+        "Improve the policy of --init by practice, in --env or --world.",
+        ReinforceConfig(**_SHARED | {"steps": 1500, "epochs": None}),
+    ),
+}
