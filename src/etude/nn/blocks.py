@@ -3,7 +3,13 @@
 They work on patches, never on pixels: convolutions at full resolution are what a CPU cannot afford.
 """
 
+import math
+from typing import TypeVar
+
+import torch
 from torch import Tensor, nn
+
+M = TypeVar("M", bound=nn.Module)
 
 
 class FeedForward(nn.Sequential):
@@ -37,8 +43,7 @@ class DenseLayer(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.modulation = nn.Linear(condition, 2 * width) if condition else None
         self.feed_forward = FeedForward(width, 2 * width, dropout)
-        for parameter in self.feed_forward[2].parameters():
-            nn.init.zeros_(parameter)
+        zeroed(self.feed_forward[2])
 
     def forward(self, hidden: Tensor, condition: Tensor | None = None) -> Tensor:
         inner = self.norm(hidden)
@@ -46,3 +51,15 @@ class DenseLayer(nn.Module):
             scale, shift = self.modulation(condition).chunk(2, dim=-1)
             inner = inner * (1 + scale) + shift
         return hidden + self.feed_forward(inner)
+
+
+def zeroed(layer: M) -> M:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def plane_waves(grid: tuple[int, int], count: int) -> Tensor:
+    """Smooth random patterns over a grid, (positions, count)."""
+    positions = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid))
+    return (positions @ (2.5 * torch.randn(2, count)) + 2 * math.pi * torch.rand(count)).sin()

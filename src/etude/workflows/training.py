@@ -117,7 +117,7 @@ def _parent(config: PresetConfig, split: Split, kind: str, checkpoint: StoredMod
 
 def _model_within(path: str | Path, kind: str, flag: str) -> Model:
     model = load(path, "cpu")
-    if model.kind != kind and not hasattr(model, kind):
+    if model.kind != kind and getattr(model, kind, None) is None:
         raise ConfigError(f"{flag} {path} is a {model.kind} model, and holds no {kind}.")
     return model if model.kind == kind else getattr(model, kind)
 

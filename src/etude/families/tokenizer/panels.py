@@ -22,9 +22,8 @@ def labelled_rows(rows: Mapping[str, np.ndarray]) -> np.ndarray:
     Returns:
         (..., taller, wider, 3).
     """
-    strips = []
+    strips, zoom = [], max(1, _SIDE // max(max(row.shape[-3:-1]) for row in rows.values()))
     for label, images in rows.items():
-        zoom = max(1, _SIDE // max(images.shape[-3:-1]))
         images = images.repeat(zoom, axis=-3).repeat(zoom, axis=-2)
         margins = [(0, 0)] * (images.ndim - 3) + [(0, _GAP), (_GAP, _GAP), (0, 0)]
         strip = rearrange(

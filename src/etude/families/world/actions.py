@@ -124,3 +124,24 @@ class ActionFeatures(ActionInput):
         changes = self.change(runs.diff(dim=2)).clamp(-_LARGEST_CHANGE, _LARGEST_CHANGE)
         phases = (values[..., None] * self.frequencies).flatten(2)
         return torch.cat([values, changes.flatten(2), phases.sin(), phases.cos()], dim=-1)
+
+
+class LastAction:
+    """Keeps in a network's memory the action before the present ones, for `ActionFeatures`."""
+
+    @staticmethod
+    def of(between: Tensor) -> dict[str, Tensor]:
+        """From the actions between a prompt's frames, of which there may be none."""
+        at_rest = torch.full((len(between),), between.shape[1] == 0, device=between.device)
+        return {"actions": between[:, -1:].sum(dim=1), "at_rest": at_rest}
+
+    @staticmethod
+    def joined(memory: dict[str, Tensor], actions: Tensor) -> Tensor:
+        """The remembered actions and these, (batch, 2, ...), which are remembered in turn."""
+        # As at the start of a training episode, the first action stands in for those before it.
+        at_rest = memory["at_rest"]
+        before = actions[:, :1].where(
+            at_rest.view(-1, *[1] * (actions.ndim - 1)), memory["actions"]
+        )
+        memory |= {"actions": actions.clone(), "at_rest": torch.zeros_like(at_rest)}
+        return torch.stack([before, actions], dim=1)

@@ -5,7 +5,6 @@ It has weights of its own and learns from true frames, so it serves any `Dynamic
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,17 +15,18 @@ from torch.nn import functional as F
 from etude.data.episode import Dataset
 from etude.data.normalizer import Normalizer
 from etude.errors import BadSampleError
-from etude.families.tokenizer.model import Tokenizer
 from etude.families.world.actions import ActionEmbedding
 from etude.families.world.clips import Clips
 from etude.families.world.config import WorldSpec
-from etude.families.world.labels import KnownStates, Labels
+from etude.families.world.dynamics.base import Dynamics
+from etude.families.world.labels import Labels, fit_known_states
 from etude.nn.blocks import FeedForward, NeighbourMixing
-from etude.nn.quantizer import Quantizer
 
 _WIDTH = 32
 _KEYPOINTS = 4
 _HIDDEN = 64
+_FRAMES = 6
+"""Of a clip of images. One of tokens is short, and is used whole."""
 _CODE_NOISE = 0.2
 """In standard deviations of the codes. Imagined frames are never as clean as true ones."""
 _STATE_NOISE = 0.1
@@ -53,12 +53,12 @@ class SuccessClassifier(nn.Module):
     longest: Tensor
     """The steps of the longest."""
 
-    def __init__(self, spec: WorldSpec, tokenizer: Tokenizer) -> None:
+    def __init__(self, spec: WorldSpec, code_shape: tuple[int, int, int]) -> None:
         super().__init__()
         assert spec.judge is not None
         self.spec, self.widths = spec, spec.judge.state
-        state, channels = sum(self.widths.values()), tokenizer.channels
-        grid = (len(spec.cameras) * tokenizer.grid[0], tokenizer.grid[1])
+        state, (rows, columns, channels) = sum(self.widths.values()), code_shape
+        grid = (len(spec.cameras) * rows, columns)
         self.actions = ActionEmbedding(spec.actions, spec.stride, 2 * _WIDTH)
         self.look = nn.Conv2d(channels, _WIDTH, kernel_size=3, padding=1)
         self.recall = nn.Conv2d(channels, _WIDTH, kernel_size=3, padding=1, bias=False)
@@ -86,10 +86,7 @@ class SuccessClassifier(nn.Module):
             codes = codes.flatten(2, 3)
             self.mean.copy_(codes.mean(dim=(0, 1)))
             self.spread.copy_((codes - self.mean).square().mean().sqrt().clamp_min(1e-3))
-        states = [KnownStates(data, self.widths) for data in datasets if self.widths]
-        known = (part[np.isfinite(part).all(axis=1)] for s in states for part in s.episodes())
-        if (some := next(filter(len, known), None)) is not None:
-            self.state.fit(chain([some], known))
+        fit_known_states(self.state, datasets, self.widths)
         for dataset in datasets:
             labels = Labels(dataset, "success", self.spec.success, lenient=True)
             for index, length in enumerate(labels.lengths.tolist()):
@@ -144,9 +141,10 @@ class SuccessClassifier(nn.Module):
             state = state + self.change(torch.cat([summary, state], dim=-1)).float() / 4
         return Prediction(self.success(summary).float()[:, 0], state, estimated)
 
-    def losses(self, clips: Clips, quantizer: Quantizer) -> dict[str, Tensor]:
+    def losses(self, clips: Clips, network: Dynamics) -> dict[str, Tensor]:
         """For each clip, a mean over its frames. Those without a label count as 0."""
-        first, codes = quantizer.codes(clips.first[:, 0]), quantizer.codes(clips.tokens)
+        clips, weights = (clips, 1.0) if self.spec.tokenizer else _telling_frames(clips)
+        first, codes = network.codes_of(clips)
         success = clips.labels["success"].flatten()
         last = after = codes.new_zeros(*codes.shape[:2], 0)
         if self.widths:
@@ -160,7 +158,7 @@ class SuccessClassifier(nn.Module):
             known = (last + after).isfinite().all(dim=-1)
             losses["state"] = _distance(prediction.state, after) * known
             losses["sight"] = _distance(prediction.estimated, last) * known
-        means = {name: loss.view(len(codes), -1).mean(dim=1) for name, loss in losses.items()}
+        means = {k: (loss.view(len(codes), -1) * weights).mean(dim=1) for k, loss in losses.items()}
         total = torch.stack([_WEIGHTS[name] * mean for name, mean in means.items()]).sum(dim=0)
         # Under names of their own, since a recipe's `counts` weights those of the heads.
         return {"loss": total} | {f"{name}_loss": mean for name, mean in means.items()}
@@ -173,6 +171,19 @@ class SuccessClassifier(nn.Module):
         last = self.state(state).nan_to_num(0, 0, 0)
         prediction = self(first, codes[:, None], actions[:, None], last[:, None])
         return prediction.logit.sigmoid(), self.state.restore(prediction.state, clip=True)
+
+
+def _telling_frames(clips: Clips) -> tuple[Clips, Tensor]:
+    """A few frames of long clips, mostly those that lead up to a success, and their weights.
+
+    The weights undo that preference, so the probabilities stay calibrated.
+    """
+    success = clips.labels["success"]
+    soon = F.max_pool1d(F.pad((success > 0).float(), (0, 3))[:, None], 4, stride=1)[:, 0]
+    odds = success.isfinite() * (1 + 5 * soon + 5 * (success > 0)) + 1e-6
+    shares = odds / odds.sum(dim=1, keepdim=True)
+    times = torch.multinomial(shares, _FRAMES, replacement=True)
+    return clips.at(times), 1 / (shares.gather(1, times) * shares.shape[1])
 
 
 def _distance(guess: Tensor, true: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The examples of a world model: runs of frames, with the actions and labels between them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,7 @@ from etude.families.world.config import HORIZON, PROMPT, WorldSpec
 from etude.families.world.labels import KnownStates, Labels, label_of
 
 _STATES = ("state", "followed_state")
-"""The keys of the state head, and those that the success classifier follows."""
+"""The keys of the state head, and those that the network or the success classifier follows."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ class Clips:
     """False where a frame is padding, beyond the ends of its episode."""
     tokens: Tensor
     """(..., cameras, rows, columns). Like the next two, it has no cameras unless asked for."""
-    frames: Tensor
-    """Uint8 (..., cameras, height, width, 3), at the tokenizer's size."""
-    first: Tensor
-    """The tokens of each episode's first frame, with a time axis of 1."""
+    frames: list[Tensor]
+    """For each camera, uint8 (..., height, width, 3)."""
+    first: list[Tensor]
+    """For each camera, the episode's first frame, or its tokens, with a time axis of 1."""
     states: dict[str, Tensor]
     labels: dict[str, Tensor]
     """What followed each frame's actions: the next state, the total reward, whether any of them
@@ -58,24 +58,34 @@ class Clips:
             known = values.masked_fill(~real[..., None], torch.nan)
             labels[name] = torch.cat([known[:, 1:], torch.nan * known[:, :1]], dim=1)
 
-        def by_camera(kind: str) -> Tensor:
-            parts = [values for name, values in batch.items() if name.startswith(kind)]
-            return torch.stack(parts, dim=2) if parts else steps[..., :0]
+        tokens, frames, first = (
+            [values for name, values in batch.items() if name.startswith(kind)]
+            for kind in ("tokens", "frames", "first")
+        )
+        stacked = torch.stack(tokens, dim=2) if tokens else steps[..., :0]
+        return cls(actions.unflatten(1, (-1, stride)), real, stacked, frames, first, states, labels)
 
-        tokens, frames, first = map(by_camera, ("tokens", "frames", "first"))
-        return cls(actions.unflatten(1, (-1, stride)), real, tokens, frames, first, states, labels)
+    @property
+    def robot_state(self) -> Tensor:
+        """NaN where it is unknown. Its width may be 0."""
+        return self.states.get("followed_state", self.real[..., None][..., :0].float())
 
     def during(self, start: int, stop: int) -> "Clips":
-        span = (slice(None), slice(start, stop))
-        states, labels = ({k: v[span] for k, v in d.items()} for d in (self.states, self.labels))
-        tokens, frames = self.tokens[span], self.frames[span]
-        return Clips(
-            self.actions[span], self.real[span], tokens, frames, self.first, states, labels
-        )
+        return self._with(lambda values: values[:, start:stop])
+
+    def at(self, times: Tensor) -> "Clips":
+        """Some frames of each clip, int64 (batch, n)."""
+        rows = torch.arange(len(times), device=times.device)[:, None]
+        return self._with(lambda values: values[rows, times])
 
     def prompt(self) -> list[np.ndarray]:
         """Each camera's first `PROMPT` frames."""
-        return list(self.frames[:, :PROMPT].movedim(2, 0).cpu().numpy())
+        return [frames[:, :PROMPT].cpu().numpy() for frames in self.frames]
+
+    def _with(self, pick: Callable[[Tensor], Tensor]) -> "Clips":
+        states, labels = ({k: pick(v) for k, v in d.items()} for d in (self.states, self.labels))
+        actions, real, tokens = map(pick, (self.actions, self.real, self.tokens))
+        return Clips(actions, real, tokens, [*map(pick, self.frames)], self.first, states, labels)
 
 
 def clips_of(
@@ -85,7 +95,7 @@ def clips_of(
     *,
     real: range,
     tokenizer: Tokenizer | None = None,
-    with_frames: bool = False,
+    sizes: Sequence[tuple[int, int]] = (),
     hop: int = 1,
 ) -> Mixture:
     """Examples of `length` frames, which `Clips.of` reads.
@@ -93,6 +103,7 @@ def clips_of(
     Args:
         real: The frames that must lie within the episode. The others may be padding.
         tokenizer: Given one, examples hold tokens.
+        sizes: Given each camera's, they hold frames.
         hop: Steps of the data from one example to the next.
     """
 
@@ -100,15 +111,16 @@ def clips_of(
         found: dict[str, CachedField] = {"actions": Actions(dataset)}
         for number, camera in enumerate(cameras_in(dataset, spec.cameras)):
             if tokenizer:
-                found[f"tokens {number}"] = tokens = Tokens(dataset, camera, tokenizer)
-                if spec.judge or spec.network.needs_first_frame:
-                    found[f"first {number}"] = _AtFirstStep(tokens)
-            if with_frames:
-                found[f"frames {number}"] = Frames(dataset, camera, spec.tokenizer.image_size)
+                found[f"tokens {number}"] = Tokens(dataset, camera, tokenizer)
+            if sizes:
+                found[f"frames {number}"] = Frames(dataset, camera, sizes[number])
+            seen = found.get(f"{'tokens' if spec.tokenizer else 'frames'} {number}")
+            if seen and (spec.judge or spec.network.needs_first_frame):
+                found[f"first {number}"] = _AtFirstStep(seen)
         if spec.judge:
             found["success"] = Labels(dataset, "success", spec.success, lenient=True)
-        if spec.judge and spec.judge.state:
-            found["followed_state"] = KnownStates(dataset, spec.judge.state)
+        if followed := spec.robot_state or (spec.judge and spec.judge.state):
+            found["followed_state"] = KnownStates(dataset, followed)
         if spec.state:
             found["state"] = States(dataset, state_keys_in(dataset, spec.state))
         for label in [label_of(head) for head in spec.trained_heads if head != "state"]:

@@ -21,9 +21,13 @@ PROMPT = 2
 HORIZON = 8
 """Imagined frames that are scored."""
 
+CELL = 4
+"""Pixels on the side of a patch, for a network without a tokenizer."""
+
 Head = Literal["state", "reward", "success", "reward_sign", "end"]
 REFERENCE_HEADS: tuple[Head, ...] = ("reward_sign", "end")
 """IRIS has these whatever the data, so data without their labels is no mistake."""
+TOKEN_SETTINGS = ("tokenizer", "parent", "keep_detail", "corruption")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,10 +36,11 @@ class DynamicsConfig(Settings):
 
     unrolls: ClassVar[bool] = False
     """Whether it trains through its own predictions."""
+    uses_tokens: ClassVar[bool] = True
 
     architecture: str
-    """`regression` predicts all of a frame's codes at once. `autoregressive` is IRIS's transformer:
-    slower to train and to run, but it can sample different futures."""
+    """`sprites` moves layers of the last true frame. Over a tokenizer, `regression` predicts all of
+    a frame's codes at once, and `autoregressive` is IRIS's transformer, which can sample."""
     width: Positive[int] = 64
     """Size of the hidden vectors."""
     layers: Positive[int] = 3
@@ -50,9 +55,43 @@ class DynamicsConfig(Settings):
     def check_vocabulary(self, vocabulary: int) -> None:
         """Refuse a tokenizer with so many tokens, if need be."""
 
+    def training_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """Of frames that are imagined in this size."""
+        return size
+
     def build(self, spec: "WorldSpec", tokenizer: "Tokenizer") -> "Dynamics":
         """It imports the network only now, so that `--help` does not wait for torch."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpritesConfig(DynamicsConfig):
+    unrolls, uses_tokens = True, False
+
+    architecture: Literal["sprites"] = "sprites"
+    width: Positive[int] = 128
+    layers: Positive[int] = 2
+    sprites: int = 5
+    """Parts of each camera's view that can move on their own, the background included."""
+    channels: Positive[int] = 32
+    """Of the networks that cut a frame into sprites and paint over them."""
+    resolution: int = 64
+    """Those see frames with this longer side, and learn from such. Sprites keep every pixel."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("sprites", 2 <= self.sprites <= 32, "from 2 to 32")
+        self.require("resolution", 2 * CELL <= self.resolution <= 512, f"from {2 * CELL} to 512")
+
+    def training_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        scale = min(1, self.resolution / max(size))
+        height, width = (CELL * max(round(side * scale / CELL), 2) for side in size)
+        return height, width
+
+    def build(self, spec: "WorldSpec", tokenizer: "Tokenizer") -> "Dynamics":
+        from etude.families.world.dynamics.sprites.network import SpriteDynamics
+
+        return SpriteDynamics(self, spec)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +143,12 @@ class AutoregressiveConfig(DynamicsConfig):
         return Autoregressive(self, spec, tokenizer)
 
 
+def shrunk(size: tuple[int, int], scale: float) -> tuple[int, int]:
+    """It never grows."""
+    height, width = (math.ceil(side * min(scale, 1) - 1e-6) for side in size)
+    return height, width
+
+
 def _split_network(network: dict[str, Any]) -> dict[str, Any]:
     """In version 1, one class held the settings of both networks."""
     kind = RegressionConfig if network["architecture"] == "one-pass" else AutoregressiveConfig
@@ -128,7 +173,8 @@ class WorldConfig(PresetConfig):
     """Train a model that predicts what cameras will see, given the actions."""
 
     tokenizer: str | None = free(None)
-    """A trained tokenizer. Without it, one is trained first into RUN/tokenizer."""
+    """A trained tokenizer, for a network that needs one. Without it, one is trained first into
+    RUN/tokenizer."""
     parent: ParentConfig = _parent("tokenizer-fine")
     network: DynamicsConfig = RegressionConfig()
     cameras: tuple[str, ...] = ()
@@ -172,10 +218,16 @@ class WorldConfig(PresetConfig):
     def unused(self) -> dict[str, str]:
         unused = super().unused()
         if not self.network.unrolls:
-            unused |= dict.fromkeys(["unroll", "grow_unroll"], "--network.architecture regression")
+            unused |= dict.fromkeys(["unroll", "grow_unroll"], "sprites, or latent regression")
+        if not self.uses_parent:
+            unused |= dict.fromkeys(TOKEN_SETTINGS, "a network over tokens, as world-latent has")
         if not (self.judge or "success" in self.heads):
             unused |= dict.fromkeys(["labels", "success_reward"], "--judge, or --heads success")
         return unused
+
+    @property
+    def uses_parent(self) -> bool:
+        return self.network.uses_tokens
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -213,13 +265,25 @@ class ClassifierSpec(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ViewSpec(Settings):
+    size: tuple[int, int]
+    """The height and width at which a camera is scored."""
+    source: tuple[int, int]
+    """Those in the training data."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class WorldSpec(Settings):
     """All that it takes to rebuild a trained world model."""
 
-    tokenizer: TokenizerSpec
+    tokenizer: TokenizerSpec | None
     network: DynamicsConfig
     actions: ActionSpace
     cameras: tuple[str, ...]
+    views: tuple[ViewSpec, ...] = ()
+    """For each camera, if there is no tokenizer."""
+    robot_state: dict[str, int] = field(default_factory=dict)
+    """The width of each key of the state that the network itself reads and predicts."""
     stride: int = 1
     fps: float | None = None
     """Of the data's steps, not of the imagined frames."""
@@ -240,6 +304,24 @@ class WorldSpec(Settings):
             values |= {"judge": None, "success": {"marks": {}, "reward": None}} | values
             values["success"]["labels"] = values["success"].pop("marks")
             values["network"] = _split_network(values["network"])
+        if version < 3:
+            values |= {"views": [], "robot_state": {}}
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        if self.tokenizer:
+            return [self.tokenizer.image_size] * len(self.cameras)
+        return [view.size for view in self.views]
+
+    @property
+    def training_sizes(self) -> list[tuple[int, int]]:
+        return [self.network.training_size(size) for size in self.sizes]
+
+    def source_sizes(self, longest: float = math.inf) -> dict[str, tuple[int, int]]:
+        """Each camera's in the training data, shrunk until no side is over `longest`."""
+        own = [self.tokenizer.source_size] * len(self.cameras) if self.tokenizer else []
+        sources = zip(self.cameras, own or [view.source for view in self.views], strict=True)
+        return {key: shrunk(size, longest / max(size)) for key, size in sources}
 
     @property
     def trained_heads(self) -> tuple[Head, ...]:
@@ -248,7 +330,7 @@ class WorldSpec(Settings):
     @property
     def followed_state(self) -> dict[str, int]:
         """The width of each key of the state that a policy can be shown."""
-        return self.judge.state if self.judge else self.state
+        return self.robot_state or (self.judge.state if self.judge else self.state)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -289,7 +371,7 @@ class DreamConfig(Settings):
         self.require_video("out")
 
 
-_TINY = WorldConfig(
+_LATENT_TINY = WorldConfig(
     steps=40,
     batch_size=8,
     microbatch_size=4,
@@ -303,12 +385,12 @@ _TINY = WorldConfig(
     corruption=0.02,
 )
 _TOKENS_TINY = replace(
-    _TINY,
+    _LATENT_TINY,
     network=AutoregressiveConfig(width=32, layers=1, dropout=0.1, context=4),
     heads=REFERENCE_HEADS,
     corruption=0.1,
 )
-_SMALL = WorldConfig(
+_LATENT = WorldConfig(
     steps=9000,
     batch_size=16,
     lr=0.005,
@@ -321,12 +403,40 @@ _SMALL = WorldConfig(
     network=RegressionConfig(width=96),
 )
 _DEMO = replace(
-    _SMALL,
+    _LATENT,
     steps=2500,
     lr=0.01,
     eval_every=500,
     network=RegressionConfig(),
     parent=_parent("tokenizer-demo"),
+)
+_SMALL = WorldConfig(
+    steps=2500,
+    batch_size=16,
+    lr=0.005,
+    eval_every=500,
+    optimizer=OptimizerConfig(name="muon", betas=(0.9, 0.99), weight_decay=0.1),
+    schedule=ScheduleConfig(name="linear", warmup=20),
+    validation=ValidationConfig(metric="psnr", mode="max", max_examples=48),
+    network=SpritesConfig(),
+    keep_detail=False,
+    unroll=32,
+)
+_LARGE = replace(
+    _SMALL,
+    steps=40_000,
+    batch_size=64,
+    lr=0.002,
+    eval_every=2000,
+    validation=replace(_SMALL.validation, max_examples=512),
+    network=SpritesConfig(width=384, layers=4, dropout=0.1, sprites=8, channels=96, resolution=128),
+    unroll=48,
+)
+_TINY = replace(
+    _LATENT_TINY,
+    network=SpritesConfig(width=32, layers=1, dropout=0.1, sprites=3, channels=8, resolution=16),
+    keep_detail=False,
+    corruption=0,
 )
 _BASE = WorldConfig(
     steps=115_000,
@@ -344,8 +454,13 @@ _BASE = WorldConfig(
 
 PRESETS = {
     "world-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
-    "world-tokens-tiny": Preset("The same, autoregressive.", _TOKENS_TINY),
+    "world-small": Preset("A quarter of an hour on a CPU, for fixed and wrist cameras.", _SMALL),
+    "world-large": Preset("The same, wider and finer, for one GPU.", _LARGE),
     "world-demo": Preset("A few minutes on a CPU. Enough for the push task.", _DEMO),
-    "world-small": Preset("A quarter of an hour on a CPU, tokenizer included.", _SMALL),
+    "world-latent-tiny": Preset("Seconds on a CPU, tokenizer included, for tests.", _LATENT_TINY),
+    "world-latent": Preset("Latent regression over a tokenizer, for fixed cameras.", _LATENT),
+    "world-tokens-tiny": Preset("Seconds on a CPU, autoregressive, for tests.", _TOKENS_TINY),
     "world-base": Preset("IRIS's transformer over 512 codes, for GPUs.", _BASE),
 }
+OVER_TOKENS = {"world-tiny": _LATENT_TINY, "world-small": _LATENT, "world-large": _LATENT}
+"""What each preset of sprites becomes, if a run is given a tokenizer or the settings for one."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from etude.families.world.actions import checked_actions
 from etude.families.world.clips import horizon_of
 from etude.families.world.config import PROMPT, WorldSpec
 from etude.families.world.imagination import GREEDY, continued
+from etude.families.world.labels import robot_states
 from etude.families.world.model import WorldModel
 from etude.nn.sampling import Sampler
 from etude.storage.media import Video
@@ -36,16 +38,17 @@ def dream_of_episodes(
     horizon_of(corpus, stride)
     chosen = _spread(model, corpus, count, shortest=PROMPT * stride + 1)
     lengths = np.array([min(PROMPT + steps, -(-len(e) // stride)) for e, _ in chosen])
-    clips, actions = [], []
+    clips, actions, states = [], [], []
     for (episode, cameras), length in zip(chosen, lengths, strict=True):
         # Recordings tend to begin and end with the robot at rest.
         start = max(0, len(episode) - length * stride) // 2
         span = slice(start, start + length * stride)
-        frames = [_sized(model, episode[camera][span][::stride]) for camera in cameras]
+        frames = _sized(model, episode, cameras, span)
+        states.append(robot_states(episode, model.spec)[span][::stride][:PROMPT])
         clips.append([_held(part, lengths.max()) for part in frames])
         actions.append(_held(episode.actions[span], lengths.max() * stride))
     grouped = checked_actions(actions, model.spec, (len(actions),))
-    return comparison(model, list(np.stack(clips, axis=1)), grouped, lengths, sampler, seed)
+    return comparison(model, _by_camera(clips), grouped, np.stack(states), lengths, sampler, seed)
 
 
 def dream_of_actions(
@@ -54,9 +57,10 @@ def dream_of_actions(
     """Take the same actions, (time, stride, ...), from the first frames of `count` episodes."""
     model.network.actions.check_scale(actions)
     chosen = _spread(model, corpus, count, shortest=1)
-    starts = [[_sized(model, episode[key][:1]) for key in cameras] for episode, cameras in chosen]
+    starts = [_sized(model, episode, cameras, slice(1)) for episode, cameras in chosen]
+    state = np.stack([robot_states(episode, model.spec)[:1] for episode, _ in chosen])
     steps = np.stack([actions] * len(chosen))
-    videos = _continued(model, list(np.stack(starts, axis=1)), steps, sampler, seed)
+    videos = _continued(model, _by_camera(starts), steps, sampler, seed, state)
     caption = f"The model sees one frame, and then only actions, for {len(actions)} steps."
     if not model.spec.actions.discrete:
         low, high = model.network.actions.bounds()
@@ -69,6 +73,7 @@ def comparison(
     model: WorldModel,
     cameras: Sequence[np.ndarray],
     actions: np.ndarray,
+    state: np.ndarray,
     lengths: np.ndarray,
     sampler: Sampler = GREEDY,
     seed: int = 0,
@@ -78,14 +83,17 @@ def comparison(
     Args:
         cameras: Each uint8 (clips, time, height, width, 3).
         actions: (clips, time, stride[, width]).
+        state: The robot's, (clips, time, width), as far as the prompt goes at least.
         lengths: Each clip's frames without padding. It freezes after them.
     """
     length = max(PROMPT + 1, lengths.max())
     prompt, steps = [frames[:, :PROMPT] for frames in cameras], actions[:, : length - 1]
-    rows = {"True": cameras, "Imagined": _continued(model, prompt, steps, sampler, seed)}
+    rows = {"True": cameras, "Imagined": _continued(model, prompt, steps, sampler, seed, state)}
     if len(actions) > 1:
         others = np.roll(steps, -1, axis=0)
-        rows["With the next clip's actions"] = _continued(model, prompt, others, sampler, seed)
+        rows["With the next clip's actions"] = _continued(
+            model, prompt, others, sampler, seed, state
+        )
     caption = f"The model sees {PROMPT} frames, and then only actions, for {length - PROMPT} steps."
     return _video(model, rows, lengths, caption)
 
@@ -120,17 +128,22 @@ def _spread(
     return episodes[:: max(1, len(episodes) // count)][:count]
 
 
-def _sized(model: WorldModel, frames: np.ndarray) -> np.ndarray:
-    source = np.array(model.spec.tokenizer.source_size)
-    height, width = np.ceil(source * min(1, _LARGEST_SIDE / source.max())).astype(int).tolist()
-    return resize(frames, (height, width))
+def _sized(
+    model: WorldModel, episode: Episode, cameras: list[str], span: slice
+) -> list[np.ndarray]:
+    sizes = zip(cameras, model.spec.source_sizes(_LARGEST_SIDE).values(), strict=True)
+    return [resize(episode[key][span][:: model.spec.stride], size) for key, size in sizes]
+
+
+def _by_camera(clips: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    return [np.stack(camera) for camera in zip(*clips, strict=True)]
 
 
 def _continued(
-    model: WorldModel, frames: list[np.ndarray], actions: np.ndarray, sampler: Sampler, seed: int
+    model: WorldModel, frames: list[np.ndarray], actions: np.ndarray, *how: Any
 ) -> list[np.ndarray]:
-    """For each camera, the prompt and then what the model imagines."""
-    futures = continued(model, frames, actions, sampler, seed)
+    """For each camera, the prompt and then what the model imagines, as `continued` does."""
+    futures = continued(model, frames, actions, *how)
     return [np.concatenate(parts, axis=1) for parts in zip(frames, futures, strict=True)]
 
 
@@ -138,11 +151,13 @@ def _video(
     model: WorldModel, rows: dict[str, Sequence[np.ndarray]], lengths: np.ndarray, caption: str
 ) -> Video:
     total = lengths.max() + round(_PAUSE_SECONDS * model.frame_rate)
-    strips = {}
+    strips, width = {}, next(iter(rows.values()))[0].shape[-2]
     short = [key.rpartition(".")[2] for key in model.spec.cameras]
     for number, camera in enumerate(short if len({*short}) == len(short) else model.spec.cameras):
         for label, cameras in rows.items():
-            clips = [_held(c[:n], total) for c, n in zip(cameras[number], lengths, strict=True)]
+            size = cameras[number].shape[-3:-1]
+            alike = resize(cameras[number], (round(size[0] * width / size[1]), width))
+            clips = [_held(clip[:n], total) for clip, n in zip(alike, lengths, strict=True)]
             strips[f"{label}: {camera}" if len(cameras) > 1 else label] = np.stack(clips)
     return Video(labelled_rows(strips), model.frame_rate, caption)
 

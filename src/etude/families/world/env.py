@@ -38,7 +38,9 @@ class ImaginedBatch:
         frames = [np.stack([step[key][None] for step in first]) for key in spec.cameras]
         dtype = np.int64 if spec.actions.discrete else np.float32
         actions = np.zeros((len(first), 0, spec.stride, *spec.actions.shape), dtype)
-        prompt = Prompt(frames, actions, joined(spec.state), seeds)
+        prompt = Prompt(
+            frames, actions, joined(spec.state), seeds, joined(spec.robot_state)[:, None]
+        )
         self.imagination = Imagination(model, prompt, sampler)
         self.state = joined(spec.followed_state)
         self.probability = np.zeros(len(first))
@@ -50,9 +52,12 @@ class ImaginedBatch:
         predicted = self.imagination.advance(actions)
         success, state = predicted.get("success", 0.0), predicted.get("state", self.state)
         if classifier:
-            given = (torch.tensor(part, device=self.model.device) for part in (actions, self.state))
+            followed = self.state[:, : sum(classifier.widths.values())]
+            given = (torch.tensor(part, device=self.model.device) for part in (actions, followed))
             answers = classifier.read(self.imagination.first, codes, *given)
             success, state = (answer.cpu().numpy() for answer in answers)
+        if self.model.spec.robot_state:
+            state = self.model.network.robot_state(self.imagination.memory).cpu().numpy()
         self.state = state.copy()
         self.probability = self.probability + (1 - self.probability) * success
         return predicted

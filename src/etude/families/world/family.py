@@ -1,10 +1,19 @@
 """The world model, as the workflows see it."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from etude.families.family import Family, Importer, Job, Origin
 from etude.families.tokenizer.config import ImageMetrics
-from etude.families.world.config import PRESETS, WorldConfig, WorldImport, WorldSpec
+from etude.families.world.config import (
+    OVER_TOKENS,
+    PRESETS,
+    TOKEN_SETTINGS,
+    WorldConfig,
+    WorldImport,
+    WorldSpec,
+)
+from etude.storage.settings import to_plain
 
 if TYPE_CHECKING:
     from etude.data.split import Corpus, Split
@@ -17,10 +26,24 @@ class WorldFamily(Family[WorldConfig, WorldSpec, "WorldModel"]):
     kind, config, spec, presets = "world", WorldConfig, WorldSpec, PRESETS
     parent = "tokenizer"
     uses = ("cameras", "actions")
-    common = ("cameras", "stride", "labels", "tokenizer", "parent.size", "parent.steps")
+    common = ("cameras", "stride", "labels")
     inherited = ("network",)
     evaluation_options = ImageMetrics
     import_options = WorldImport
+
+    def defaults(
+        self, preset: WorldConfig, given: Mapping[str, Any], init: WorldSpec | None
+    ) -> dict[str, Any]:
+        changes = super().defaults(preset, given, init)
+        named = (*TOKEN_SETTINGS, "network.recall", "network.expansion")
+        wants_tokens = any(name.startswith(named) for name in given)
+        if architecture := given.get("network.architecture", init and init.network.architecture):
+            wants_tokens = architecture != "sprites"
+        if wants_tokens and preset.preset in OVER_TOKENS:
+            own, other = to_plain(preset), to_plain(OVER_TOKENS[preset.preset])
+            names = own.keys() - {"family", "preset"}
+            return {name: other[name] for name in names if other[name] != own[name]} | changes
+        return changes
 
     def check(self, config: WorldConfig, split: "Split", origin: Origin) -> None:
         from etude.families.world.recipe import check

@@ -7,7 +7,7 @@ outlines instead, forgives a small shift, and goes by the worst region of the wo
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
 import numpy as np
@@ -17,12 +17,13 @@ from torch.nn import functional as F
 
 from etude.data.corpus import Corpus
 from etude.data.episode import spread
-from etude.data.frames import Frames
+from etude.data.frames import Frames, resize
 from etude.errors import BadSampleError
 from etude.families.inputs import cameras_in
 from etude.families.tokenizer.panels import labelled_rows
-from etude.families.world.config import PROMPT, WorldSpec
+from etude.families.world.config import PROMPT, WorldSpec, shrunk
 from etude.families.world.imagination import Imagination, Prompt
+from etude.families.world.labels import robot_states
 from etude.families.world.networks import WorldNetworks
 from etude.report.evaluation import Figure
 from etude.storage.media import Picture
@@ -32,6 +33,7 @@ _LONGEST = 600
 """Frames of a rollout, which bounds the memory."""
 _SIDE = 64
 """Frames are compared with this many pixels on their longer side, whatever the model's size."""
+_LARGEST_SIDE = 128
 _SHIFT, _REGION = 5, 16
 """In those pixels: how far an outline may be off, and the side of a region."""
 _FAINT = 0.06
@@ -56,28 +58,35 @@ class Rollouts:
     """(rollouts, time, stride[, width])."""
     lengths: np.ndarray
     """Frames after the prompt."""
+    prompt: Prompt | None = None
+    """With each camera at its own size. In `frames`, all have the first one's."""
 
     @classmethod
     def of(cls, corpus: Corpus, spec: WorldSpec, count: int = _ROLLOUTS) -> "Rollouts | None":
         """None if nothing moves. With few episodes, each gives several, from its first half."""
-        height, width = spec.tokenizer.image_size
-        zoom, stride, parts = math.ceil(_SIDE / max(height, width)), spec.stride, []
+        zoom, stride = math.ceil(_SIDE / max(spec.sizes[0])), spec.stride
+        sizes, parts, prompts = (
+            [(zoom * rows, zoom * across) for rows, across in spec.sizes],
+            [],
+            [],
+        )
+        size = shrunk(sizes[0], _LARGEST_SIDE / max(sizes[0]))
         episodes = [
             (dataset, index) for dataset in corpus.datasets for index in range(len(dataset))
         ]
         for dataset, index in (episodes[n] for n in spread(len(episodes), count)):
             length = min(len(dataset[index]), 2 * _LONGEST * stride)
-            keys, size = cameras_in(dataset, spec.cameras), (zoom * height, zoom * width)
+            keys = zip(cameras_in(dataset, spec.cameras), sizes, strict=True)
             with suppress(*[BadSampleError] * corpus.skip_bad):
-                views = [
-                    Frames(dataset, key, size).read(index, 0, length)[::stride] for key in keys
-                ]
-                frames = np.stack(views, axis=1)
+                views = [Frames(dataset, *key).read(index, 0, length)[::stride] for key in keys]
+                frames = np.stack([resize(view, size) for view in views], axis=1)
+                views.append(robot_states(dataset[index], spec)[::stride])
                 steps = np.arange(len(frames) * stride).reshape(-1, stride).clip(max=length - 1)
                 actions, moving = dataset[index].actions[steps], _moving(frames)
                 for start in moving[spread(len(moving), count // len(episodes) or 1)]:
                     span = slice(start + 1 - PROMPT, start + 1 + _LONGEST)
                     parts.append((frames[span], actions[span]))
+                    prompts.append([view[span][:PROMPT].copy() for view in views])
         if not parts:
             return None
         lengths = np.array([len(frames) for frames, _ in parts])
@@ -87,15 +96,18 @@ class Rollouts:
             for kind in zip(*parts, strict=True)
         )
         dtype = np.int64 if spec.actions.discrete else np.float32
-        return cls(frames, actions.astype(dtype), lengths - PROMPT)
+        *cameras, state = (np.stack(kind) for kind in zip(*prompts, strict=True))
+        prompt = Prompt(cameras, actions[:, :0], robot_state=state)
+        return cls(frames, actions.astype(dtype), lengths - PROMPT, prompt)
 
     def imagined(self, model: WorldNetworks, actions: np.ndarray) -> Iterator[np.ndarray]:
         """Each frame after the prompt, (rollouts, cameras, height, width, 3)."""
-        cameras = list(np.moveaxis(self.frames[:, :PROMPT], 2, 0))
-        imagination = Imagination(model, Prompt(cameras, actions[:, : PROMPT - 1]))
+        assert self.prompt
+        imagination = Imagination(model, replace(self.prompt, actions=actions[:, : PROMPT - 1]))
+        height, width = self.frames.shape[3:5]
         for action in actions[:, PROMPT - 1 : -1].swapaxes(0, 1):
             imagination.advance(action)
-            yield np.stack(imagination.draw(), axis=1)
+            yield np.stack([resize(each, (height, width)) for each in imagination.draw()], axis=1)
 
     def faithful_frames(self, predictions: Iterable[np.ndarray]) -> np.ndarray:
         """For each rollout. It reads no more predictions than it needs."""

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from etude.data.frames import resize
 from etude.errors import ConfigError
-from etude.families.tokenizer.pixels import to_floats, to_uint8
-from etude.families.world.detail import detail_of, render
+from etude.families.tokenizer.pixels import to_uint8
+from etude.families.world.dynamics.base import Past
 from etude.families.world.networks import WorldNetworks
 from etude.nn.sampling import Sampler
 
@@ -30,38 +29,39 @@ class Prompt:
     """At the last frame, (batch, width). Without it, no head is asked."""
     seeds: Sequence[Any] = ()
     """For sampling, one for each future, so that none depends on what shares its batch."""
+    robot_state: np.ndarray | None = None
+    """That of the spec at each frame, (batch, p, width). NaN, or None, where it is unknown."""
 
 
 class Imagination:
     @torch.no_grad()
     def __init__(self, model: WorldNetworks, prompt: Prompt, sampler: Sampler = GREEDY) -> None:
         self.model, self.sampler = model, sampler
-        tokenizer, network, count = model.tokenizer, model.network, prompt.frames[0].shape[1]
+        network, (batch, count) = model.network, prompt.frames[0].shape[:2]
         if sampler.temperature and not network.noise_width:
             raise ConfigError(
                 f"A {model.spec.network.architecture} model imagines one future, so it takes no "
                 "temperature. An autoregressive model, such as world-base, samples."
             )
-        used = network.remembered(count)
-        tokens = torch.stack([self._encode(frames[:, used]) for frames in prompt.frames], dim=2)
-        self.memory = network.start(tokens, self._tensor(prompt.actions[:, count - len(used) :]))
-        first, codes = (tokenizer.quantizer.codes(tokens[:, index]) for index in (0, -1))
-        generators = np.array([np.random.default_rng(s) for s in prompt.seeds or [0] * len(codes)])
-        self.own: dict[str, Any] = {"first": first, "codes": codes, "generators": generators}
+        used, state = list(network.remembered(count)), prompt.robot_state
+        if state is None or not model.spec.robot_state:
+            state = np.full((batch, count, sum(model.spec.robot_state.values())), np.nan)
+        past = Past(
+            [self._tensor(frames[:, used]) for frames in prompt.frames],
+            self._tensor(prompt.actions[:, count - len(used) :]),
+            self._tensor(state[:, used].astype(np.float32)),
+        )
+        self.memory, self.sizes = network.start(past), [each.shape[2:4] for each in prompt.frames]
+        generators = np.array([np.random.default_rng(s) for s in prompt.seeds or [0] * batch])
+        first = network.encode([frames[:, 0] for frames in past.frames])
+        self.own: dict[str, Any] = {"first": first, "generators": generators}
         if prompt.state is not None:
             self.own["state"] = self._tensor(prompt.state)
-        self.sizes = [frames.shape[2:4] for frames in prompt.frames]
-        self.details = [
-            detail_of(tokenizer, to_floats(frames[:, -1], model.device), codes[:, camera])
-            if model.spec.keep_detail
-            else {}
-            for camera, frames in enumerate(prompt.frames)
-        ]
 
     @property
     def codes(self) -> Tensor:
         """Of the latest frame, (batch, cameras, rows, columns, channels)."""
-        return self.own["codes"]
+        return self.memory["codes"]
 
     @property
     def first(self) -> Tensor:
@@ -73,7 +73,7 @@ class Imagination:
         """Take (batch, stride[, width]) actions. Returns what the heads predict, by label."""
         own, network = self.own, self.model.network
         noise = np.stack([g.random(network.noise_width, np.float32) for g in own["generators"]])
-        own["codes"], summary = network.step(
+        summary = network.step(
             self.memory, self._tensor(actions), self.sampler, self._tensor(noise)
         )
         predicted = self.model.heads(summary, own["state"]) if "state" in own else {}
@@ -84,11 +84,8 @@ class Imagination:
     @torch.no_grad()
     def draw(self, rows: np.ndarray | slice = slice(None)) -> list[np.ndarray]:
         """Each camera's latest frames, uint8 (rows, height, width, 3) in the prompt's size."""
-        cameras = zip(self.codes[rows].unbind(dim=1), self.sizes, self.details, strict=True)
-        return [
-            to_uint8(render(self.model.tokenizer, codes, size, _rows_of(detail, rows)))
-            for codes, size, detail in cameras
-        ]
+        images = self.model.network.draw(self.memory, rows, self.sizes)
+        return [np.ascontiguousarray(to_uint8(camera)) for camera in images]
 
     def videos(self, actions: np.ndarray) -> list[np.ndarray]:
         """For each camera, the frames that follow actions of shape (batch, time, ...)."""
@@ -110,13 +107,7 @@ class Imagination:
             part |= _rows_of(part, rows)
 
     def _parts(self) -> list[dict[str, Any]]:
-        return [self.memory, self.own, *self.details]
-
-    def _encode(self, frames: np.ndarray) -> Tensor:
-        tokenizer = self.model.tokenizer
-        sized = resize(frames, tokenizer.spec.image_size)
-        tokens = self._tensor(tokenizer.encode(sized.reshape(-1, *sized.shape[2:])))
-        return tokens.unflatten(0, frames.shape[:2])
+        return [self.memory, self.own]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.model.device)
@@ -132,8 +123,10 @@ def continued(
     actions: np.ndarray,
     sampler: Sampler = GREEDY,
     seed: int = 0,
+    state: np.ndarray | None = None,
 ) -> list[np.ndarray]:
     """Each camera's frames after the true ones, given the actions from the first of those on."""
     between = frames[0].shape[1] - 1
-    prompt = Prompt(frames, actions[:, :between], seeds=[(seed, n) for n in range(len(actions))])
+    seeds = [(seed, number) for number in range(len(actions))]
+    prompt = Prompt(frames, actions[:, :between], seeds=seeds, robot_state=state)
     return Imagination(model, prompt, sampler).videos(actions[:, between:])

@@ -100,7 +100,9 @@ def _imported(path: str) -> Tokenizer:
         WorldModel(stored.spec(WorldSpec)) if is_world else Tokenizer(stored.spec(TokenizerSpec))
     )
     model.load_state_dict(stored.weights())
-    return model.tokenizer if isinstance(model, WorldModel) else model
+    if (tokenizer := model.tokenizer if isinstance(model, WorldModel) else model) is None:
+        raise ConfigError(f"--tokenizer {path} is a world model without a tokenizer.")
+    return tokenizer
 
 
 def _tokenizer(checkpoint: ExternalCheckpoint, options: WorldImport, tokens: int) -> Tokenizer:

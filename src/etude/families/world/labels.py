@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 
 from etude.data.cached import CachedField, state_of
 from etude.data.episode import Dataset, Episode, spread
 from etude.data.keys import OUTCOME_KEYS
+from etude.data.normalizer import Normalizer
 from etude.errors import BadSampleError, DataError
-from etude.families.world.config import Head, SuccessSpec
+from etude.families.world.config import Head, SuccessSpec, WorldSpec
 
 OWN_FLAGS = SuccessSpec()
 
@@ -96,12 +98,30 @@ class KnownStates(CachedField):
         super().__init__(dataset, "states", ("or NaN", self.keys), shape, np.float32, 4096)
 
     def compute(self, index: int, start: int, stop: int) -> np.ndarray:
-        try:
-            state = state_of(self.dataset[index], self.keys)[start:stop]
-        except (DataError, ValueError):
-            state = np.zeros(0)
-        shape = (stop - start, *self.shape)
-        return state if state.shape == shape else np.full(shape, np.nan, np.float32)
+        return _known_states(self.dataset[index], self.keys, *self.shape)[start:stop]
+
+
+def robot_states(episode: Episode, spec: WorldSpec) -> np.ndarray:
+    """What the network reads at each step, as `KnownStates` gives it."""
+    return _known_states(episode, list(spec.robot_state), sum(spec.robot_state.values()))
+
+
+def _known_states(episode: Episode, keys: list[str], width: int) -> np.ndarray:
+    try:
+        state = state_of(episode, keys)
+    except (DataError, ValueError):
+        state = np.zeros(0)
+    shape = (len(episode), width)
+    return state if state.shape == shape else np.full(shape, np.nan, np.float32)
+
+
+def fit_known_states(
+    normalizer: Normalizer, datasets: Sequence[Dataset], widths: Mapping[str, int]
+) -> None:
+    states = [KnownStates(data, widths) for data in datasets if widths]
+    known = (part[np.isfinite(part).all(axis=1)] for s in states for part in s.episodes())
+    if (some := next(filter(len, known), None)) is not None:
+        normalizer.fit(chain([some], known))
 
 
 def _success_column(dataset: Dataset, success: SuccessSpec) -> tuple[str | None, float | None]:

@@ -61,7 +61,7 @@ def evaluate(
 
     def examples_every(hop: int) -> Mixture:
         length = PROMPT + horizon
-        return clips_of(corpus, spec, length, real=range(length), with_frames=True, hop=hop)
+        return clips_of(corpus, spec, length, real=range(length), sizes=spec.sizes, hop=hop)
 
     examples = examples_every(math.ceil(len(examples_every(1)) / enough))
     counts = np.concatenate([part.counts for part in examples.parts])
@@ -85,13 +85,13 @@ def evaluate(
         {"horizon": ahead + 1} | {f.key: f.series[ahead] for f in figures if f.series}
         for ahead in range(horizon)
     ]
-    height, width = spec.tokenizer.image_size
+    sizes = " and ".join(dict.fromkeys(f"{height}×{width}" for height, width in spec.sizes))
     spaced = f", {spec.stride} steps apart," * (spec.stride > 1)
     sources = counted(len(np.unique(episodes)), "episode")
     if episodes[0] == episodes[-1]:
         sources = "one episode, which also lends the other actions"
     return Evaluation(
-        f"{horizon} frames{spaced} imagined from {PROMPT} true ones at {height}×{width}, in "
+        f"{horizon} frames{spaced} imagined from {PROMPT} true ones at {sizes}, in "
         f"{len(chosen):,} clips of {sources}. Squared error is pooled over each clip.",
         figures,
         {"by_horizon": by_horizon},
@@ -99,10 +99,16 @@ def evaluate(
     )
 
 
-def imagined_frames(model: WorldModel, clips: Clips, actions: Tensor) -> Tensor:
-    """The frames after the prompt exactly as `imagine` gives them, as floats from 0 to 1."""
-    videos = continued(model, clips.prompt(), actions[:, :-1].cpu().numpy())
-    return torch.from_numpy(np.stack(videos, axis=2)).to(model.device) / 255
+def imagined_frames(model: WorldModel, clips: Clips, actions: Tensor) -> list[Tensor]:
+    """Each camera's frames after the prompt, as `imagine` gives them, but from 0 to 1."""
+    state = clips.robot_state[:, :PROMPT].cpu().numpy()
+    videos = continued(model, clips.prompt(), actions[:, :-1].cpu().numpy(), state=state)
+    return [torch.from_numpy(video).to(model.device) / 255 for video in videos]
+
+
+def pixels_of(cameras: Sequence[Tensor]) -> Tensor:
+    """(batch, time, the pixels of all, 3)."""
+    return torch.cat([frames.flatten(2, 3) for frames in cameras], dim=2)
 
 
 def choose_donors(episodes: np.ndarray) -> np.ndarray:
@@ -123,7 +129,7 @@ def _every_step_once(model: WorldModel, corpus: Corpus, horizon: int) -> tuple[M
     """Clips end to end, since what the heads predict is rare and comes at an episode's end."""
     spec, last = model.spec, range(PROMPT - 1, PROMPT)
     hop = horizon * spec.stride
-    examples = clips_of(corpus, spec, PROMPT + horizon, real=last, with_frames=True, hop=hop)
+    examples = clips_of(corpus, spec, PROMPT + horizon, real=last, sizes=spec.sizes, hop=hop)
     return examples, _readable(examples, min(len(examples), 4 * _ENOUGH_CLIPS), corpus)
 
 
@@ -145,7 +151,7 @@ def _readable(examples: Mixture, count: int, corpus: Corpus) -> list[int]:
 
 def _batches(model: WorldModel, examples: Mixture, indices: Sequence[int]) -> Iterator[Clips]:
     spec = model.spec
-    size = max(1, _PIXELS_AT_ONCE // (len(spec.cameras) * math.prod(spec.tokenizer.image_size)))
+    size = max(1, _PIXELS_AT_ONCE // sum(map(math.prod, spec.sizes)))
     for start in range(0, len(indices), size):
         batch = default_collate([examples[index] for index in indices[start : start + size]])
         yield Clips.of({key: part.to(model.device) for key, part in batch.items()}, spec.stride)
@@ -158,23 +164,30 @@ def _scores(
     comparisons: dict[str, perceptual.Comparison],
 ) -> dict[str, Tensor]:
     """For each way to predict each future frame, (batch, horizon)."""
-    tokenizer, true = model.tokenizer, clips.frames / 255
-    last, future = true[:, PROMPT - 1 : PROMPT], true[:, PROMPT:]
+    future = [frames[:, PROMPT:] / 255 for frames in clips.frames]
+    last = [
+        (frames[:, PROMPT - 1 : PROMPT] / 255).expand_as(frames[:, PROMPT:])
+        for frames in clips.frames
+    ]
     predictions = {
         "": imagined_frames(model, clips, clips.actions),
-        "_repeat_last": last.expand_as(future),
+        "_repeat_last": last,
         "_shuffled_actions": imagined_frames(model, clips, other_actions),
-        "_tokenizer": (255 * tokenizer.to_images(tokenizer.to_codes(future))).round() / 255,
     }
-    moved = ((future - last).abs().amax(dim=-1, keepdim=True) > _MOVED).expand_as(future)
+    if tokenizer := model.tokenizer:
+        decoded = (tokenizer.to_images(tokenizer.to_codes(frames)) for frames in future)
+        predictions["_tokenizer"] = [(255 * frames).round() / 255 for frames in decoded]
+    true = pixels_of(future)
+    moved = ((true - pixels_of(last)).abs().amax(dim=-1, keepdim=True) > _MOVED).expand_as(true)
     scores = {"moved": moved.flatten(2).float().mean(dim=2)}
     for name, predicted in predictions.items():
-        error = (predicted - future).square()
+        error = (pixels_of(predicted) - true).square()
         scores[f"psnr{name}"] = error.flatten(2).mean(dim=2)
         scores[f"psnr_moving{name}"] = (error * moved).flatten(2).mean(dim=2)
         for measure, compare in comparisons.items():
-            values = compare(predicted.flatten(0, 2), future.flatten(0, 2))
-            scores[measure + name] = values.view(future.shape[:3]).mean(dim=2)
+            pairs = zip(predicted, future, strict=True)
+            values = torch.stack([compare(a.flatten(0, 1), b.flatten(0, 1)) for a, b in pairs])
+            scores[measure + name] = values.mean(dim=0).view(true.shape[:2])
     return scores
 
 
@@ -190,7 +203,8 @@ def _figures(scores: dict[str, Tensor]) -> list[Figure]:
     for measure in filter(scores.__contains__, _MEASURES):
         title, unit = _MEASURES[measure]
         for name, label in ({"": title} | _BASELINES).items():
-            values = scores[measure + name]
+            if (values := scores.get(measure + name)) is None:
+                continue
             whole = average(measure, values, slice(None))
             series = [average(measure, values, slice(n, n + 1)) for n in range(moved.shape[1])]
             baseline_for = measure if name else None

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from etude.data.episode import Dataset
 from etude.errors import DataError
-from etude.families.inputs import checked_images
+from etude.families.inputs import as_floats, checked_images
 from etude.families.world.actions import checked_actions
 from etude.families.world.gym_env import ImaginedEnv, ImaginedVectorEnv
 from etude.families.world.imagination import continued
@@ -25,19 +25,22 @@ class WorldModel(WorldNetworks):
         frames: ArrayLike | Mapping[str, ArrayLike],
         actions: ArrayLike,
         *,
+        state: ArrayLike | None = None,
         temperature: float = 0.0,
         top_k: int | None = None,
         seed: int = 0,
     ) -> Any:
         """The t − p + 1 frames that follow p true ones, in the same size.
 
-        Both arrays, and so the result, may have a leading batch axis.
+        All arrays, and so the result, may have a leading batch axis.
 
         Args:
             frames: Uint8 (p, height, width, 3), or a dictionary of those by camera, in which case
                 the result is one too.
             actions: (t, width) in the data's units, or integers (t,), with t ≥ p. Action i is
                 taken after frame i. With a stride, give every action: t × stride of them.
+            state: The robot's at each of those frames, (p, width), its keys end to end. Without
+                it, sprites estimate it from the last frame. Other networks do not read it.
             temperature: Above 0, an autoregressive model samples from its `top_k` best tokens.
         """
         given = self._checked_frames(frames)
@@ -54,7 +57,10 @@ class WorldModel(WorldNetworks):
 
         self.network.actions.check_scale(steps)
         sampler = Sampler(temperature=temperature, top_k=top_k)
-        videos = [v if batch else v[0] for v in continued(self, given, steps, sampler, seed)]
+        states = self._checked_state(state, (*batch, prompted))
+        videos = [
+            v if batch else v[0] for v in continued(self, given, steps, sampler, seed, states)
+        ]
         if isinstance(frames, Mapping):
             return dict(zip(self.spec.cameras, videos, strict=True))
         return videos[0]
@@ -68,6 +74,17 @@ class WorldModel(WorldNetworks):
     ) -> ImaginedVectorEnv:
         """As many of `as_env`, imagined in one batch."""
         return ImaginedVectorEnv(self, data, num_envs, **options)
+
+    def _checked_state(self, state: ArrayLike | None, frames: tuple[int, ...]) -> np.ndarray | None:
+        if state is None or not (width := sum(self.spec.robot_state.values())):
+            return None
+        if (values := as_floats(state, "state")).shape != (*frames, width):
+            keys = " and ".join(self.spec.robot_state)
+            raise DataError(
+                f"state must have shape {(*frames, width)}, for {keys} at each frame, not "
+                f"{values.shape}."
+            )
+        return values.reshape(-1, frames[-1], width)
 
     def _checked_frames(self, frames: ArrayLike | Mapping[str, ArrayLike]) -> list[np.ndarray]:
         cameras = self.spec.cameras

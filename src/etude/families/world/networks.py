@@ -1,5 +1,7 @@
 """The modules that a world model's folder holds."""
 
+from typing import Any
+
 from etude.families.model import Model
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.world.classifier import SuccessClassifier
@@ -14,12 +16,13 @@ class WorldNetworks(Model):
     def __init__(self, spec: WorldSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.tokenizer = Tokenizer(spec.tokenizer).requires_grad_(False)
-        spec.network.check_vocabulary(self.tokenizer.vocabulary)
+        self.tokenizer: Any = spec.tokenizer and Tokenizer(spec.tokenizer).requires_grad_(False)
+        if self.tokenizer:
+            spec.network.check_vocabulary(self.tokenizer.vocabulary)
         self.network = spec.network.build(spec, self.tokenizer)
         self.heads = Heads(spec, self.network.summary_width)
         self.network.initialize(self.heads)
-        self.judge = SuccessClassifier(spec, self.tokenizer) if spec.judge else None
+        self.judge = SuccessClassifier(spec, self.network.code_shape) if spec.judge else None
 
     @property
     def fps(self) -> float | None:

@@ -9,7 +9,6 @@ import torch
 
 from etude.data.corpus import Corpus
 from etude.data.episode import Dataset, Episode, spread
-from etude.data.frames import resize
 from etude.errors import BadSampleError
 from etude.families.inputs import cameras_in
 from etude.families.world.actions import checked_actions
@@ -32,7 +31,9 @@ def head_figures(model: WorldModel, batches: Iterable[Clips]) -> list[Figure]:
         actions = clips.actions.cpu().numpy()
         states = clips.states.get("state", torch.zeros(*actions.shape[:2], 0))
         state = states[:, PROMPT - 1].cpu().numpy()
-        imagination = Imagination(model, Prompt(clips.prompt(), actions[:, : PROMPT - 1], state))
+        robot = clips.robot_state[:, :PROMPT].cpu().numpy()
+        prompt = Prompt(clips.prompt(), actions[:, : PROMPT - 1], state, robot_state=robot)
+        imagination = Imagination(model, prompt)
         for time in range(PROMPT - 1, actions.shape[1] - 1):
             resting.append(state)
             for label, predicted in imagination.advance(actions[:, time]).items():
@@ -105,7 +106,7 @@ def classifier_figures(model: WorldModel, corpus: Corpus) -> list[Figure]:
 
 def _success_probability(model: WorldModel, dataset: Dataset, episode: Episode) -> float:
     """That any step succeeded."""
-    spec, tokenizer = model.spec, model.tokenizer
+    spec = model.spec
     assert model.judge is not None
     # The last action repeats to fill a stride, as in training.
     steps = np.arange(len(episode) + -len(episode) % spec.stride).clip(max=len(episode) - 1)
@@ -114,9 +115,8 @@ def _success_probability(model: WorldModel, dataset: Dataset, episode: Episode) 
     for start in range(0, len(actions), _FRAMES_AT_ONCE):
         span = slice(start * spec.stride, (start + _FRAMES_AT_ONCE) * spec.stride)
         views = (episode[key][span][:: spec.stride] for key in cameras_in(dataset, spec.cameras))
-        tokens = [tokenizer.encode(resize(frames, spec.tokenizer.image_size)) for frames in views]
-        codes = tokenizer.quantizer.codes(torch.tensor(np.stack(tokens, 1), device=model.device))
-        state = codes.new_zeros(len(codes), sum(spec.followed_state.values()))
+        codes = model.network.encode([torch.tensor(each, device=model.device) for each in views])
+        state = codes.new_zeros(len(codes), sum(model.judge.widths.values()))
         first, taken = codes[0] if first is None else first, actions[start : start + len(codes)]
         probabilities, _ = model.judge.read(first.expand_as(codes), codes, taken, state)
         failing *= (1 - probabilities).prod().item()

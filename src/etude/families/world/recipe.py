@@ -21,12 +21,12 @@ from etude.errors import BadSampleError
 from etude.families.family import Job, Origin
 from etude.families.tokenizer.pixels import to_uint8
 from etude.families.world.clips import Clips, clips_of, frame_counts, horizon_of
-from etude.families.world.config import HORIZON, PROMPT, WorldConfig, WorldSpec
+from etude.families.world.config import HORIZON, PROMPT, RegressionConfig, WorldConfig, WorldSpec
 from etude.families.world.dream import comparison
-from etude.families.world.metrics import imagined_frames
+from etude.families.world.metrics import imagined_frames, pixels_of
 from etude.families.world.model import WorldModel
 from etude.families.world.shapes import fields_from
-from etude.nn.image_quality import psnr, squared_error
+from etude.nn.image_quality import psnr
 from etude.storage.media import Video
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class WorldRecipe(Recipe):
     def forward(self, batch: Batch, phase: str, step: int) -> dict[str, Tensor]:
         model, config, clips = self.model, self.config, self.clips(batch)
         if model.judge and phase == "judge":
-            return model.judge.losses(clips, model.tokenizer.quantizer)
+            return model.judge.losses(clips, model.network)
         # Early on, a second imagined frame teaches less than a second example would.
         unroll = 1 + config.unroll * step // self.steps if config.grow_unroll else config.unroll
         return model.network.losses(clips, model.heads, unroll, config.corruption)
@@ -73,11 +73,12 @@ class WorldRecipe(Recipe):
         model, clips = self.model, self.clips(batch)
         scored = clips.during(0, PROMPT + self.horizon)
         with torch.autocast(model.device.type, enabled=False):
-            imagined, true = imagined_frames(model, scored, scored.actions), scored.frames / 255
+            imagined = pixels_of(imagined_frames(model, scored, scored.actions))
+        true = pixels_of([frames / 255 for frames in scored.frames])
         last, future = true[:, PROMPT - 1 : PROMPT], true[:, PROMPT:]
         return model.network.losses(clips, model.heads, self.horizon, corruption=0) | {
-            "psnr": psnr(squared_error(imagined, future).mean(dim=(1, 2))),
-            "psnr_repeat_last": psnr(squared_error(last, future).mean(dim=(1, 2))),
+            "psnr": psnr((imagined - future).square().mean(dim=(1, 2, 3))),
+            "psnr_repeat_last": psnr((last - future).square().mean(dim=(1, 2, 3))),
         }
 
     def fit(self, dataset: Any) -> None:
@@ -85,14 +86,18 @@ class WorldRecipe(Recipe):
         for actions in [part.actions for part in (model.network, model.judge) if part]:
             actions.fit(lambda: (episode.actions for data in datasets for episode in data))
         model.heads.fit(datasets)
-        for index in order_of(dataset, 0).indices(0, min(len(dataset), _CLIPS_IN_SCALES)).tolist():
+        most = _CLIPS_IN_SCALES // (1 if model.tokenizer else 2 * len(model.spec.cameras))
+        for index in order_of(dataset, 0).indices(0, min(len(dataset), most)).tolist():
             with suppress(BadSampleError):  # Training applies --bad-samples to the same fault.
                 sample.append(dataset[index])
         codes = None
         if sample:
-            tokens = self.clips(default_collate(sample)).tokens[:, : model.network.fitted_frames]
-            codes = model.tokenizer.quantizer.codes(tokens.to(model.device))
-            model.network.fit(codes)
+            clips = self.clips({k: v.to(model.device) for k, v in default_collate(sample).items()})
+            model.network.fit(clips, datasets)
+            # Long clips would fill the memory with codes.
+            is_short = isinstance(model.spec.network, RegressionConfig)
+            few = clips if is_short else clips.during(0, 1)
+            codes = model.network.codes_of(few)[1] if model.judge else None
         if model.judge:
             model.judge.fit(datasets, codes)
 
@@ -100,7 +105,8 @@ class WorldRecipe(Recipe):
         """The tokenizer stays the one that was named, which may have a better decoder."""
         others = {k: v for k, v in weights.items() if not k.startswith(("tokenizer.", "judge."))}
         judge = self.model.judge.inherited(weights, "judge.") if self.model.judge else {}
-        return others | judge | self.model.tokenizer.state_dict(prefix="tokenizer.")
+        own = {k: v for k, v in self.model.state_dict().items() if k.startswith("tokenizer.")}
+        return others | judge | own
 
     def report(self, batch: Batch) -> Mapping[str, Video]:
         clips, tokenizer = self.clips(batch), self.model.tokenizer
@@ -109,11 +115,12 @@ class WorldRecipe(Recipe):
         parts = np.array_split(np.arange(len(lengths)), min(len(lengths), _CLIPS_SHOWN))
         shown = [part[lengths[part].argmax()] for part in parts]
 
-        frames = clips.frames[shown].cpu().numpy()
-        if not frames.size:  # Nothing is held out, and training examples have only tokens.
-            frames = to_uint8(tokenizer.to_images(tokenizer.quantizer.codes(clips.tokens[shown])))
-        cameras, actions = list(np.moveaxis(frames, 2, 0)), clips.actions[shown].cpu().numpy()
-        return {"imagined": comparison(self.model, cameras, actions, lengths[shown])}
+        cameras = [frames[shown].cpu().numpy() for frames in clips.frames]
+        if not cameras:  # Nothing is held out, and training examples have only tokens.
+            images = tokenizer.to_images(tokenizer.quantizer.codes(clips.tokens[shown]))
+            cameras = list(np.moveaxis(to_uint8(images), 2, 0))
+        actions, state = (each[shown].cpu().numpy() for each in (clips.actions, clips.robot_state))
+        return {"imagined": comparison(self.model, cameras, actions, state, lengths[shown])}
 
     def blocks(self) -> Sequence[nn.Module]:
         return list(self.model.network.layers)
@@ -127,14 +134,14 @@ def check(config: WorldConfig, split: Split, origin: Origin) -> None:
     fields_from(config, split, origin.checkpoint)
     for corpus in filter(None, (split.train, split.val)):
         horizon_of(corpus, config.stride)
-    if not (config.tokenizer or config.init or origin.checkpoint):
+    if config.uses_parent and not (config.tokenizer or config.init or origin.checkpoint):
         config.network.check_vocabulary(config.parent.quantizer.vocabulary)
 
 
 def job(config: WorldConfig, split: Split, origin: Origin) -> Job:
     split, parent = split.at_rate(split.train.fps), origin.parent
     spec = WorldSpec(
-        tokenizer=parent.spec,
+        tokenizer=parent and parent.spec,
         network=config.network,
         stride=config.stride,
         heads=config.heads,
@@ -144,16 +151,18 @@ def job(config: WorldConfig, split: Split, origin: Origin) -> Job:
     )
     _announce(spec, split.train)
     model = WorldModel(spec)
-    model.tokenizer.load_state_dict(parent.state_dict())
+    if parent:
+        model.tokenizer.load_state_dict(parent.state_dict())
 
     horizon = horizon_of(split.val, spec.stride) if split.val else HORIZON
     length, real = model.network.window(config.unroll, min(frame_counts(split.train, spec.stride)))
-    train = clips_of(split.train, spec, length, real=real, tokenizer=parent)
+    sizes = [] if parent else spec.training_sizes
+    train = clips_of(split.train, spec, length, real=real, tokenizer=parent, sizes=sizes)
     recipe = WorldRecipe(model, config, Timeline(config, len(train)).steps, horizon)
     if not split.val:
         return Job(recipe, train, None)
     length, real = max(length, _FRAMES_SHOWN), range(PROMPT + horizon)
-    val = clips_of(split.val, spec, length, real=real, tokenizer=parent, with_frames=True)
+    val = clips_of(split.val, spec, length, real=real, tokenizer=parent, sizes=spec.sizes)
     return Job(recipe, train, val)
 
 

@@ -21,13 +21,16 @@ from etude.families.world.config import (
     ClassifierSpec,
     Head,
     SuccessSpec,
+    ViewSpec,
     WorldConfig,
     WorldSpec,
+    shrunk,
 )
 from etude.families.world.labels import has_label, label_of, pays_only_for_success
 from etude.storage.models import StoredModel
 
 _MOST_CLASSES = 4096
+_SHORTER_SIDE = 96
 
 
 def fields_from(
@@ -43,6 +46,9 @@ def fields_from(
         cameras_in(dataset, cameras)
         state_keys_in(dataset, state)
     found = {"actions": actions, "cameras": cameras, "state": state, "success": success}
+    if not config.uses_parent:
+        views = tuple(_view(config, train[0], camera) for camera in cameras)
+        found |= {"views": views, "robot_state": _followed_state(train)}
     return found | {"fps": split.train.fps, "unlabelled_heads": unlabelled, "judge": judge}
 
 
@@ -71,8 +77,18 @@ def _success_and_classifier(
         success = SuccessSpec(reward=1.0 if is_known else None)
     if not (config.judge and is_known):
         return success, None
-    states = (d.state_widths for d in train if all(key in d[0] for key in d.state_keys))
-    return success, ClassifierSpec(state=next(filter(None, states), {}))
+    return success, ClassifierSpec(state=_followed_state(train) if config.uses_parent else {})
+
+
+def _followed_state(datasets: Sequence[Dataset]) -> dict[str, int]:
+    states = (d.state_widths for d in datasets if all(key in d[0] for key in d.state_keys))
+    return next(filter(None, states), {})
+
+
+def _view(config: WorldConfig, dataset: Dataset, camera: str) -> ViewSpec:
+    source = height, width = dataset[0][camera].shape[1:3]
+    shorter = max(_SHORTER_SIDE, *config.network.training_size(source))
+    return ViewSpec(size=shrunk((height, width), shorter / min(source)), source=source)
 
 
 def _labels(config: WorldConfig, fps: float | None) -> dict[str, dict[str, bool]]:

@@ -100,7 +100,7 @@ def simulated_starts(simulators: Simulators, spec: WorldSpec, flip: str) -> list
     starts, remedy = {}, "Give --env-rename NAME {key}, or leave out --same-starts."
     with closing(simulators.batches()) as batches:
         for batch in batches:
-            simulators.reset(batch, dict.fromkeys(spec.cameras, spec.tokenizer.source_size))
+            simulators.reset(batch, spec.source_sizes())
             for episode, step in zip(batch, simulators.observe(batch), strict=True):
                 task = episode.task
                 sources = keys.match(as_columns(step), task.name, remedy, task.aliases)
@@ -114,9 +114,8 @@ def mirrored(step: Observation, cameras: Sequence[str], flip: str) -> Observatio
 
 
 def sized(step: Observation, spec: WorldSpec) -> Observation:
-    source = np.array(spec.tokenizer.source_size)
-    height, width = np.ceil(source * min(1, _LARGEST_SIDE / source.max())).astype(int).tolist()
-    return step | {key: resize(step[key], (height, width)) for key in spec.cameras}
+    sizes = spec.source_sizes(_LARGEST_SIDE)
+    return step | {key: resize(step[key], size) for key, size in sizes.items()}
 
 
 def _imagined(task: Task, spec: WorldSpec) -> Task:

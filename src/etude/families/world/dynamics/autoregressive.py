@@ -16,7 +16,8 @@ from etude.families.tokenizer.model import Tokenizer
 from etude.families.world.actions import ActionEmbedding
 from etude.families.world.clips import Clips
 from etude.families.world.config import PROMPT, AutoregressiveConfig, WorldSpec
-from etude.families.world.dynamics.base import Dynamics, Memory, Sample
+from etude.families.world.dynamics.base import Memory, Sample
+from etude.families.world.dynamics.tokens import TokenDynamics
 from etude.families.world.heads import Heads, head
 from etude.nn.sampling import Sampler
 from etude.nn.transformer import KeyValueCache, Transformer, initialize_like_gpt
@@ -29,9 +30,7 @@ _CONDITIONS = {
 }
 
 
-class Autoregressive(Dynamics):
-    fitted_frames = 1  # Its clips are long, and its codes can be wide.
-
+class Autoregressive(TokenDynamics):
     def __init__(self, config: AutoregressiveConfig, spec: WorldSpec, tokenizer: Tokenizer) -> None:
         super().__init__(spec, tokenizer)
         width, vocabulary = config.width, tokenizer.vocabulary
@@ -78,7 +77,7 @@ class Autoregressive(Dynamics):
     def remembered(self, count: int) -> Sequence[int]:
         return range(count)[1 - self.context :]
 
-    def start(self, tokens: Tensor, actions: Tensor) -> Memory:
+    def begin(self, tokens: Tensor, actions: Tensor) -> Memory:
         """The cache holds all but the latest token, which goes in with the next action."""
         # Each frame is kept with the embedded action that led to it.
         leading, fits = F.pad(self.actions(actions), (0, 0, 1, 0)), slice(1 - self.context, None)
@@ -86,7 +85,7 @@ class Autoregressive(Dynamics):
         recent = torch.arange(-(self.context // 2), 0).clamp_min(-tokens.shape[1])
         return {"cache": cache, "tokens": tokens[:, recent], "leading": leading[:, recent]}
 
-    def step(
+    def advance(
         self, memory: Memory, actions: Tensor, sample: Sample, noise: Tensor
     ) -> tuple[Tensor, Tensor]:
         cache, tokens, leading = memory["cache"], memory["tokens"], memory["leading"]
@@ -118,9 +117,9 @@ class Autoregressive(Dynamics):
     def greedy(self, tokens: Tensor, actions: Tensor) -> Tensor:
         """The likeliest tokens after p true frames, given actions from the first of those on."""
         between, frames = tokens.shape[1] - 1, []
-        memory = self.start(tokens, actions[:, :between])
+        memory = self.begin(tokens, actions[:, :between])
         for action in actions[:, between:].unbind(dim=1):
-            self.step(memory, action, Sampler(), torch.zeros(len(tokens), self.block))
+            self.advance(memory, action, Sampler(), torch.zeros(len(tokens), self.block))
             frames.append(memory["tokens"][:, -1])
         return torch.stack(frames, dim=1)
 
@@ -169,7 +168,7 @@ class Autoregressive(Dynamics):
 
     def _scores(self, clips: Clips) -> dict[str, Tensor]:
         """For each token of each frame after the prompt, (batch, horizon, tokens)."""
-        views = (self.tokenizer.to_tokens(frames / 255) for frames in clips.frames.unbind(dim=2))
+        views = (self.tokenizer.to_tokens(frames / 255) for frames in clips.frames)
         tokens, actions = torch.stack([*views], dim=2), clips.actions
 
         def teacher_forced(frame: int) -> Tensor:

@@ -10,13 +10,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from etude.data.episode import Dataset
 from etude.families.tokenizer.model import Tokenizer
-from etude.families.world.actions import ActionFeatures
+from etude.families.world.actions import ActionFeatures, LastAction
 from etude.families.world.clips import Clips
 from etude.families.world.config import PROMPT, RegressionConfig, WorldSpec
-from etude.families.world.dynamics.base import Dynamics, Memory, Sample
+from etude.families.world.dynamics.base import Memory, Sample
+from etude.families.world.dynamics.tokens import TokenDynamics
 from etude.families.world.heads import Heads
-from etude.nn.blocks import NeighbourMixing
+from etude.nn.blocks import NeighbourMixing, plane_waves, zeroed
 
 _SMALLEST_SCALE = 1e-3
 """For a camera in which nothing moves."""
@@ -36,7 +38,7 @@ class Layer(nn.Module):
         width = config.width
         self.neighbours = NeighbourMixing(width)
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
-        self.modulation = _zeroed(nn.Linear(width, 2 * width))
+        self.modulation = zeroed(nn.Linear(width, 2 * width))
         # Most of a frame is still, and the quickest way to say so is to switch every unit off, for
         # good. The inner norm keeps half of them on.
         inner = config.expansion * width
@@ -44,7 +46,7 @@ class Layer(nn.Module):
             nn.Linear(width, inner),
             nn.LayerNorm(inner, elementwise_affine=False),
             nn.GELU(),
-            _zeroed(nn.Linear(inner, width)),
+            zeroed(nn.Linear(inner, width)),
             nn.Dropout(config.dropout),
         )
 
@@ -54,7 +56,7 @@ class Layer(nn.Module):
         return grid + self.feed_forward(torch.addcmul(shift, self.norm(grid), 1 + scale))
 
 
-class LatentRegression(Dynamics):
+class LatentRegression(TokenDynamics):
     """Inside, the cameras' grids lie one above the other, as one."""
 
     mean: Tensor
@@ -77,16 +79,16 @@ class LatentRegression(Dynamics):
             nn.Linear(self.actions.width, 2 * width), nn.GELU(), nn.Linear(2 * width, 2 * width)
         )
         self.position = nn.Embedding.from_pretrained(torch.zeros(math.prod(grid), width), False)
-        self.reach = nn.Embedding.from_pretrained(_plane_waves(grid, width), freeze=False)
+        self.reach = nn.Embedding.from_pretrained(plane_waves(grid, width), freeze=False)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
         # An untrained network repeats the last frame.
-        self.head = _zeroed(nn.Linear(width, channels + self.recalls))
+        self.head = zeroed(nn.Linear(width, channels + self.recalls))
         self.register_buffer("mean", torch.zeros(*grid, channels))
         for name in ("spread", "change", "limit"):
             self.register_buffer(name, torch.ones(1))
 
-    def fit(self, codes: Tensor) -> None:
-        codes = codes.flatten(2, 3)
+    def fit(self, clips: Clips, datasets: Sequence[Dataset]) -> None:
+        codes = self._codes(clips.tokens)
         self.mean.copy_(codes.mean(dim=(0, 1)))
         self.limit.copy_(codes.abs().max().clamp_min(1))
         for scale, values in [(self.spread, codes - self.mean), (self.change, codes.diff(dim=1))]:
@@ -133,28 +135,19 @@ class LatentRegression(Dynamics):
     def remembered(self, count: int) -> Sequence[int]:
         return [0, -2, -1] if self.recalls and count > 2 else range(count)[-2:]
 
-    def start(self, tokens: Tensor, actions: Tensor) -> Memory:
+    def begin(self, tokens: Tensor, actions: Tensor) -> Memory:
         codes, count = self._codes(tokens), tokens.shape[1]
-        return {
-            "first": codes[:, 0].clone(),
-            "codes": codes[:, [max(0, count - 2), -1]],
-            "actions": actions[:, -1:].sum(dim=1),
-            "at_rest": torch.full((len(codes),), count == 1, device=codes.device),
-        }
+        recent = codes[:, [max(0, count - 2), -1]]
+        return {"first": codes[:, 0].clone(), "recent": recent} | LastAction.of(actions)
 
-    def step(
+    def advance(
         self, memory: Memory, actions: Tensor, sample: Sample, noise: Tensor
     ) -> tuple[Tensor, Tensor]:
-        # As at the start of a training episode, the first action stands in for those before it.
-        at_rest, quantizer = memory["at_rest"], self.tokenizer.quantizer
-        before = actions[:, :1].where(
-            at_rest.view(-1, *[1] * (actions.ndim - 1)), memory["actions"]
-        )
-        codes, summary = self(memory["codes"], torch.stack([before, actions], 1), memory["first"])
-        memory["codes"] = torch.cat([memory["codes"][:, 1:], codes], dim=1)
-        memory |= {"actions": actions.clone(), "at_rest": torch.zeros_like(at_rest)}
+        quantizer, actions = self.tokenizer.quantizer, LastAction.joined(memory, actions)
+        codes, summary = self(memory["recent"], actions, memory["first"])
+        memory["recent"] = torch.cat([memory["recent"][:, 1:], codes], dim=1)
         # A decoder of FSQ's codes makes sense of what lies between them. A codebook's does not.
-        if self.spec.tokenizer.quantizer.method != "fsq":
+        if self.tokenizer.spec.quantizer.method != "fsq":
             codes = quantizer.codes(quantizer.tokens(codes))
         return codes[:, 0].unflatten(1, (len(self.spec.cameras), -1)), summary[:, 0]
 
@@ -171,7 +164,7 @@ class LatentRegression(Dynamics):
         prompt = codes[:, :PROMPT]
         if corruption:  # The same in both frames, as drift is.
             prompt = prompt + corruption * torch.randn_like(prompt[:, :1])
-        first = self._codes(clips.first) if self.recalls else prompt
+        first = self._codes(torch.stack(clips.first, dim=2)) if self.recalls else prompt
         imagined, summary = self(prompt, clips.actions[:, :-1], first[:, 0])
 
         error = ((imagined - codes[:, PROMPT:]) / self.change).square().mean(dim=(2, 3, 4))
@@ -182,15 +175,3 @@ class LatentRegression(Dynamics):
 
     def _codes(self, tokens: Tensor) -> Tensor:
         return self.tokenizer.quantizer.codes(tokens.flatten(2, 3))
-
-
-def _zeroed(layer: nn.Linear) -> nn.Linear:
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
-
-
-def _plane_waves(grid: tuple[int, int], count: int) -> Tensor:
-    """Smooth random patterns over the grid, (positions, count)."""
-    positions = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid))
-    return (positions @ (2.5 * torch.randn(2, count)) + 2 * math.pi * torch.rand(count)).sin()

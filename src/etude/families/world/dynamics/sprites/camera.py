@@ -1,0 +1,193 @@
+"""One camera: cutting a frame into sprites, compositing them, and painting what they lack.
+
+Images are floats from 0 to 1, (batch, 3, height, width), in any size. The networks see them at
+`size`, but sprites keep all of their pixels.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from etude.families.world.config import CELL, SpritesConfig
+from etude.families.world.dynamics.sprites.warp import pixel_centres, resized, sample, sources
+from etude.nn.blocks import DenseLayer, NeighbourMixing, plane_waves, zeroed
+
+KEYPOINTS = 3
+"""Of each sprite: its centroid, and others that are learned."""
+_HOLE = 0.05
+"""Where less of a pixel than this belongs to a sprite or those below it, it is unknown to them."""
+_COLOUR_GAIN = 4
+"""Makes the colours' weights learn as fast as the convolutions do."""
+
+
+class Sprites(NamedTuple):
+    images: Tensor
+    """Premultiplied RGBA, (batch, sprites, 4, height, width). The first is the lowest."""
+    keypoints: Tensor
+    """(batch, sprites, KEYPOINTS, 2)."""
+    log_areas: Tensor
+    """Of the share of the frame that each has, (batch, sprites)."""
+
+
+class Camera(nn.Module):
+    mean: Tensor
+    spread: Tensor
+    aspect: Tensor
+
+    def __init__(self, config: SpritesConfig, size: tuple[int, int], condition: int) -> None:
+        super().__init__()
+        self.size, self.count, width = size, config.sprites, config.channels
+        self.grid = (size[0] // CELL, size[1] // CELL)
+        self.stem = nn.Conv2d(3, width, CELL, stride=CELL)
+        self.position = nn.Embedding.from_pretrained(
+            torch.zeros(math.prod(self.grid), width), False
+        )
+        self.context = nn.ModuleList(
+            nn.Conv2d(width, width, 3, padding=reach, dilation=reach) for reach in (1, 2)
+        )
+        self.masks = zeroed(nn.Conv2d(width, self.count, 1))
+        self.heatmaps = nn.Conv2d(width, self.count * (KEYPOINTS - 1), 1)
+        self.colours = nn.Embedding.from_pretrained(torch.zeros(self.count, 4), freeze=False)
+        self.painter = Painter(self.grid, 3 * width // 2, condition)
+        self.register_buffer("mean", torch.zeros(3, 1, 1))
+        self.register_buffer("spread", torch.ones(1))
+        self.register_buffer("aspect", torch.tensor(size[::-1]) / max(size), persistent=False)
+
+    @torch.no_grad()
+    def fit(self, images: Tensor) -> None:
+        """Start each sprite as a cluster of colours, the commonest lowest.
+
+        From random masks, one sprite takes the robot and paints over the objects, for good.
+        """
+        self.mean.copy_(images.mean(dim=(0, 2, 3))[:, None, None])
+        self.spread.copy_((images - self.mean).std().clamp_min(0.01))
+        pixels = ((images - self.mean) / self.spread).movedim(1, -1).flatten(0, 2).cpu()
+        centres, shares = _clusters(pixels[torch.randint(len(pixels), (20_000,))], self.count)
+        sharpness = 4 / torch.cdist(centres, centres).square().median().clamp_min(1)
+        bias = (shares + 1e-4).log() / 2 - sharpness * centres.square().sum(dim=1)
+        weights = torch.cat([2 * sharpness * centres, bias[:, None]], dim=1)
+        self.colours.weight.copy_(weights / _COLOUR_GAIN)
+
+    def cut(self, images: Tensor) -> Sprites:
+        """Unmoved, the sprites composite to the images."""
+        images, size = images.contiguous(), images.shape[2:]
+        pixels = (images - self.mean) / self.spread
+        hidden = self.stem(resized(pixels, self.size)) + self.position.weight.T.view(-1, *self.grid)
+        for layer in self.context:
+            hidden = hidden + layer(hidden.relu())
+        hidden = hidden.relu()
+        weights, bias = (_COLOUR_GAIN * self.colours.weight).split([3, 1], dim=1)
+        logits = resized(self.masks(hidden).contiguous() + bias[..., None], size)
+        masks = _softmax(logits.flatten(2) + weights @ pixels.flatten(2), dim=1)
+
+        # A pixel's alpha is its share among the sprites so far, so that compositing restores it.
+        so_far = masks.new_ones(self.count, self.count).tril() @ masks
+        alphas = ((1 + _HOLE) * masks / (so_far + _HOLE)).clamp_max(1).unflatten(2, size)
+        lowest, others = alphas[:, :, None].split([1, self.count - 1], dim=1)
+        sure = masks.detach().square().unflatten(2, size)
+        ground = self._inpainted(images, sure[:, :1])[:, None].lerp(images[:, None], lowest)
+        colours = torch.cat([ground, others * images[:, None]], dim=1)
+        rgba = torch.cat([colours, torch.cat([torch.ones_like(lowest), others], dim=1)], dim=2)
+
+        cells = resized(sure, self.grid).flatten(2)[:, :, None] + 1e-4
+        heatmaps = self.heatmaps(hidden).flatten(2).unflatten(1, (self.count, -1))
+        places = _softmax(F.pad(4 * heatmaps, (0, 0, 1, 0)) + cells.log(), dim=3)
+        keypoints = places @ pixel_centres(self.grid, self.aspect)
+        return Sprites(rgba, keypoints, (cells.mean(dim=(2, 3)) + 1e-3).log())
+
+    def composite(self, sprites: Tensor, homographies: Tensor, points: Tensor) -> Tensor:
+        """Red, green, blue, and whether the true frame showed it: (batch, 4, time, points).
+
+        Args:
+            sprites: As `Sprites.images`.
+            homographies: (batch, time, sprites, 3, 3).
+        """
+        grid = sources(homographies.transpose(1, 2), points) / self.aspect
+        moved = sample(sprites.flatten(0, 1), grid.flatten(0, 1)).unflatten(0, grid.shape[:2])
+        with torch.no_grad():
+            beyond = (grid[..., 0].abs().maximum(grid[..., 1].abs()) - 1).clamp_min(0)[:, :, None]
+            some = sprites[..., ::3, ::3].sum(dim=1).flatten(2)
+            usual = (some[:, :3] / some[:, 3:]).sort(dim=2).values[..., some.shape[2] // 2]
+        # What the frame's edge cut off goes on for a little way, and fades to the median colour.
+        image, seen = usual[..., None, None], 0.0
+        for sprite, past_edge in zip((moved / (1 + 2 * beyond)).unbind(1), beyond.unbind(1)):  # noqa: B905
+            colour, alpha = sprite.split([3, 1], dim=1)
+            image = torch.addcmul(colour, image, 1 - alpha)
+            seen = seen + alpha.detach() * ((past_edge == 0).float() - seen)
+        return torch.cat([image, seen], dim=1)
+
+    def draw(
+        self, sprites: Tensor, homographies: Tensor, condition: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """One frame of each, in the sprites' size: as composited, and then as painted."""
+        size = sprites.shape[3:]
+        drawn = self.composite(sprites, homographies[:, None], pixel_centres(size, self.aspect))
+        image, seen = drawn.view(-1, 4, *size).split([3, 1], dim=1)
+        # The painter gives no gradient, or it would soon do the sprites' work, as a blur.
+        pixels = (image.detach() - self.mean) / self.spread
+        given = resized(torch.cat([pixels, 2 - 2 * seen.detach()], dim=1), self.size)
+        gain, offset = resized(self.painter(given, condition.detach()), size).split([1, 3], dim=1)
+        return image, image.detach() + self.spread * torch.addcmul(offset, gain, pixels)
+
+    def _inpainted(self, images: Tensor, weights: Tensor) -> Tensor:
+        """Smooth, and made of the nearest pixels that have any weight."""
+        weights = weights + 1e-4
+        near = resized(torch.cat([images * weights, weights], dim=1), self.grid)
+        blurred = near + 0.05 * F.avg_pool2d(F.pad(near, (2, 2, 2, 2)), 5, stride=1)
+        return resized(blurred[:, :3] / blurred[:, 3:], images.shape[2:])
+
+
+class Painter(nn.Module):
+    """What no homography gives: exposure, shadows, joints that bend and things that come into view.
+
+    Its work is never fed back, so its errors do not add up.
+    """
+
+    def __init__(self, grid: tuple[int, int], width: int, condition: int) -> None:
+        super().__init__()
+        self.stem = nn.Conv2d(4, width, CELL, stride=CELL)
+        self.condition = nn.Linear(condition, 2 * width)
+        self.position = nn.Embedding.from_pretrained(torch.zeros(math.prod(grid), width), False)
+        self.reach = nn.Embedding.from_pretrained(plane_waves(grid, width), freeze=False)
+        self.neighbours = nn.ModuleList(NeighbourMixing(width) for _ in range(2))
+        self.layers = nn.ModuleList(DenseLayer(width, condition=width) for _ in range(2))
+        self.head = zeroed(nn.Linear(width, 4 + 3 * CELL**2))
+
+    def forward(self, images: Tensor, condition: Tensor) -> Tensor:
+        """A gain, and an offset for each colour, (batch, 4, height, width)."""
+        grid = self.stem(images.contiguous(memory_format=torch.channels_last)).movedim(1, -1)
+        everywhere, painted = self.condition(condition).chunk(2, dim=-1)
+        positions = torch.addcmul(self.position.weight, painted[:, None], self.reach.weight)
+        grid = grid + positions.view(grid.shape)
+        for neighbours, layer in zip(self.neighbours, self.layers, strict=True):
+            grid = layer(grid + neighbours(grid), everywhere[:, None, None])
+        smooth, detail = self.head(grid).movedim(-1, 1).split([4, 3 * CELL**2], dim=1)
+        detail = F.pad(F.pixel_shuffle(detail, CELL), (0, 0, 0, 0, 1, 0))
+        return 0.5 * resized(smooth, images.shape[2:]) + 0.15 * detail
+
+
+def _softmax(logits: Tensor, dim: int) -> Tensor:
+    """With a floor, since numbers too small to be normal floats slow a CPU tenfold."""
+    weights = (logits - logits.detach().amax(dim, keepdim=True)).clamp_min(-14).exp()
+    return weights / weights.sum(dim, keepdim=True)
+
+
+def _clusters(pixels: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The best of some runs of k-means++: centres and their shares, the largest first."""
+
+    def run() -> tuple[float, Tensor, Tensor]:
+        centres = pixels[torch.randint(len(pixels), (1,))]
+        while len(centres) < count:
+            weights = torch.cdist(pixels, centres).amin(dim=1).square() + 1e-9
+            centres = torch.cat([centres, pixels[torch.multinomial(weights, 1)]])
+        for _ in range(8):
+            distances, nearest = torch.cdist(pixels, centres).min(dim=1)
+            members = F.one_hot(nearest, count).float()
+            centres = members.T @ pixels / (members.sum(dim=0)[:, None] + 1e-6)
+        shares, order = members.mean(dim=0).sort(descending=True, stable=True)
+        return distances.square().mean().item(), centres[order], shares
+
+    return min((run() for _ in range(8)), key=lambda result: result[0])[1:]
