@@ -12,7 +12,7 @@ from etude.storage.settings import override
 from etude.workflows.presets import resolve
 from etude.workflows.training import train_config
 
-TOKENS = "world-tokens-tiny"
+LATENT, TOKENS = "world-latent-tiny", "world-tokens-tiny"
 COLOURS = np.uint8(40 + 180 * np.eye(3))
 
 
@@ -44,7 +44,7 @@ def record_lamp(folder, lengths=(12,) * 10, classes=(0, 1, 2), echo=False):
     return folder
 
 
-def train(data, out, preset="world-latent-tiny", **changes):
+def train(data, out, preset=LATENT, **changes):
     quick = {"microbatch_size": None, "eval_every": 0}
     parent = quick | {"size": 16, "steps": 60, "colour_jitter": 0}
     config = override(resolve(preset), quick | {"parent": parent} | changes)

@@ -114,7 +114,7 @@ def test_cached_logits_are_those_of_a_whole_pass_over_the_sliding_context(model,
     generator = torch.Generator().manual_seed(0)
     tokens = torch.randint(19, (2, 12, 1, 2, 2), generator=generator)
     actions = torch.randint(7, (2, 12, 1), generator=generator)
-    memory = model.network.start(tokens[:, :prompted], actions[:, : prompted - 1])
+    memory = model.network.begin(tokens[:, :prompted], actions[:, : prompted - 1])
     first = max(0, prompted - 3)
     for time in range(prompted, 12):
         cached = []
@@ -123,7 +123,7 @@ def test_cached_logits_are_those_of_a_whole_pass_over_the_sliding_context(model,
             cached.append(logits)
             return tokens[:, time].flatten(1)[:, len(cached) - 1]
 
-        model.network.step(memory, actions[:, time - 1], teach, torch.zeros(2, 5))
+        model.network.advance(memory, actions[:, time - 1], teach, torch.zeros(2, 5))
         first = time - 2 if time - first == 4 else first  # A full context keeps its later half.
         logits, _ = model.network(tokens[:, first : time + 1], actions[:, first : time + 1])
         close(torch.stack(cached, dim=1), logits[:, -4:])

@@ -11,10 +11,10 @@ from etude.errors import ConfigError, DataError
 from etude.sim.push import CAMERA
 from etude.workflows.presets import resolve
 from tests.engine.recipes import rows
-from tests.families.world.lamp import TOKENS, colours_of, lit, record_lamp, train
+from tests.families.world.lamp import LATENT, TOKENS, colours_of, lit, record_lamp, train
 
 
-@pytest.fixture(scope="module", params=["world-tiny", TOKENS])
+@pytest.fixture(scope="module", params=["world-tiny", LATENT, TOKENS])
 def push_run(request, push_data, tmp_path_factory):
     out = tmp_path_factory.mktemp("world") / "run"
     return train(push_data, out, request.param, steps=15, val_fraction=0, parent={"steps": 15})
@@ -78,11 +78,12 @@ def test_where_nothing_is_predicted_to_move_the_prompt_is_kept_exactly(lamp_run)
     np.testing.assert_array_equal(still.imagine(detail, [0, 1, 2, 0]), detail[[1, 1, 1]])
 
 
-def test_the_tokenizer_inside_is_the_parent_unchanged(push_run, model):
-    assert model.tokenizer.fingerprint == etude.load(push_run / "tokenizer").fingerprint
+def test_the_tokenizer_inside_is_the_parent_unchanged(lamp_run):
+    inside = etude.load(lamp_run).tokenizer
+    assert inside.fingerprint == etude.load(lamp_run / "tokenizer").fingerprint
 
 
-@pytest.mark.parametrize("preset", ["world-tiny", TOKENS])
+@pytest.mark.parametrize("preset", [LATENT, TOKENS])
 def test_a_stride_keeps_the_skipped_actions(preset, tmp_path):
     """The lamp shows the second action of each pair, and its echo the first."""
     data = record_lamp(tmp_path / "data", lengths=[21] * 12, echo=True)

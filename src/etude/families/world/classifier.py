@@ -25,7 +25,7 @@ from etude.nn.blocks import FeedForward, NeighbourMixing
 _WIDTH = 32
 _KEYPOINTS = 4
 _HIDDEN = 64
-_FRAMES = 6
+_FRAMES = 4
 """Of a clip of images. One of tokens is short, and is used whole."""
 _CODE_NOISE = 0.2
 """In standard deviations of the codes. Imagined frames are never as clean as true ones."""

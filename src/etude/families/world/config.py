@@ -411,7 +411,7 @@ _DEMO = replace(
     parent=_parent("tokenizer-demo"),
 )
 _SMALL = WorldConfig(
-    steps=2500,
+    steps=2000,
     batch_size=16,
     lr=0.005,
     eval_every=500,
