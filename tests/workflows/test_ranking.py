@@ -1,21 +1,26 @@
 """Ranking policies that were trained, in a world that was learned, against the real task."""
 
 import json
+import shutil
 from itertools import count
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import etude
 from etude.data.corpus import Corpus
+from etude.errors import ConfigError
 from etude.families.policy.agent import PolicyAgent
 from etude.families.world.env import WorldModelEnv
 from etude.families.world.imagination import Imagination
 from etude.families.world.starts import recorded_starts
+from etude.report.evaluation import Evaluation
 from etude.report.ranking import Ranking, mmrv, pearson
 from etude.sim.rollout import rollout
 from etude.workflows.ranking.replay import action_gap
+from tests.engine.recipes import assert_same_run, rows
 from tests.released.keys import promised
 from tests.report.test_page import Page
 from tests.workflows.dial import CAMERA, STATE, record, train
@@ -316,3 +321,39 @@ def test_agreement_is_measured_as_published():
     assert (mmrv(real, real), mmrv([0, 1], [1, 0]), mmrv([0, 1], [0.5, 0.5])) == (0, 1, 0.5)
     assert pearson([0, 1, 2], [0, 0, 3]) == pytest.approx(3**0.5 / 2)
     assert np.isnan(pearson(real, [0.3] * 4))
+
+
+def practise(root, out, world="world", **flags):
+    quick = {"steps": 6, "collect_every": 4, "episodes": 8, "device": "cpu"}
+    quick |= {"env": "Dial-v0", "rollouts": {"count": 8, "workers": 0}}
+    flags = {"init": root / "moody", "world": root / world, **quick, **flags}
+    return etude.train_preset("policy-rl", out=out, **flags).folder
+
+
+def test_practice_in_imagination_resumes_and_is_scored_by_a_second_model(root, tmp_path):
+    straight = practise(root, tmp_path / "straight")
+    for stop_after in (5, None):
+        flags = {"validator": straight / "validator", "stop_after": stop_after}
+        paused = practise(root, tmp_path / "paused", **flags)
+    assert_same_run(straight, paused)
+
+    sizes = [
+        sum(p.numel() for p in etude.load(run).parameters())
+        for run in (straight / "validator", root / "world")
+    ]
+    assert sizes[0] < sizes[1]
+    assert [row["step"] for row in rows(straight) if "report/imagined_success" in row] == [4, 6]
+    figures = Evaluation.read(straight).to_dict()
+    for key in ("success_rate", "imagined_success", "validator_success"):
+        assert figures[f"{key}_gain"] == pytest.approx(figures[key] - figures[f"{key}_before"])
+
+
+def test_no_policy_practises_in_a_world_that_ignores_actions(root, tmp_path):
+    world = shutil.copytree(root / "world", tmp_path / "deaf")
+    for folder in ("model", "best"):
+        tensors = load_file(world / folder / "model.safetensors")
+        [scale] = [k for k in tensors if k.startswith("network.actions.") and k.endswith(".scale")]
+        save_file(tensors | {scale: tensors[scale] * 1e6}, world / folder / "model.safetensors")
+    with pytest.raises(ConfigError, match=r"(?s)cannot be trusted.*another clip's actions"):
+        practise(root, tmp_path / "run", world)
+    assert not (tmp_path / "run").exists()

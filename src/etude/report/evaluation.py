@@ -74,7 +74,7 @@ class Evaluation:
         """Two evaluations of one model, as one."""
         warnings = [*self.warnings, *other.warnings]
         return Evaluation(
-            f"{self.method} {other.method}",
+            f"{self.method} {other.method}".strip(),
             [*self.figures, *other.figures],
             other.details | self.details | ({"warnings": warnings} if warnings else {}),
             self.series or other.series,

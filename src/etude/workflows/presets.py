@@ -74,7 +74,9 @@ def read_source(source: str | Path) -> Source:
         versions.check_version(values, versions.SETTINGS_VERSION, path)
     try:
         if versions.KEY in values:
-            return Source(_stored(Record.stored(values, {}, values[versions.KEY])), is_stored=True)
+            return Source(
+                stored_config(Record.stored(values, {}, values[versions.KEY])), is_stored=True
+            )
         preset = _preset(values["preset"])
         if not values.get("init"):  # Whose architecture may have other settings.
             _changed(_with_defaults(preset, dict(dotted(values))), values)
@@ -118,7 +120,7 @@ def _preset(name: str) -> PresetConfig:
     raise ConfigError(f"There is no preset {name!r}. {suggest(name, PRESETS)}")
 
 
-def _stored(record: Record) -> PresetConfig:
+def stored_config(record: Record) -> PresetConfig:
     kind, name = record.config.get("family"), record.config["preset"]
     if kind not in FAMILIES:
         raise RunError(f"The family {kind!r} is not installed. {suggest(str(kind), FAMILIES)}")
@@ -134,7 +136,7 @@ def _resumed(preset: PresetConfig, stated: Mapping[str, Any]) -> PresetConfig | 
         record = Record.of_model(origin)
     if record is None or record.config.get("preset") != preset.preset:
         return None
-    stored = _stored(record)
+    stored = stored_config(record)
     anew = {name: attrgetter(name)(preset) for name in _NOT_RESUMED} | {"out": ""}
     return override(stored, anew | _parent_stage(stored, stated))
 
@@ -154,7 +156,7 @@ def _with_defaults(preset: Any, stated: Mapping[str, Any]) -> PresetConfig:
         if record and record.config.get("preset") == stated.get(
             "parent.preset", preset.parent.preset
         ):
-            changes["parent"] = _stage_of(_stored(record), preset.parent)
+            changes["parent"] = _stage_of(stored_config(record), preset.parent)
     return override(preset, changes) if changes else preset
 
 

@@ -69,6 +69,9 @@ class ImprovementFamily(PolicyFamily):
 
     def job(self, config: PolicyConfig, split: "Split", origin: Origin) -> Job:
         from etude.families.policy.improvement.recipe import job
+        from etude.workflows.improvement.imagination import imagination
 
         assert isinstance(config, ImproveConfig)
+        if isinstance(config, ReinforceConfig) and config.world and origin.init:
+            return job(config, split, origin, imagination(config, origin.init.folder))
         return job(config, split, origin)

@@ -56,7 +56,7 @@ def rank(
     config = override(RankConfig(world=str(world)), to_plain(flags))
     if not (names := [policies] if isinstance(policies, str | Path) else policies):
         raise ConfigError("Name the policies first: etude rank POLICY... --world MODEL")
-    model = _open_world(config)
+    model = open_world(config.world, config.device)
     run = _run_of(model.source.folder)
     out = expanded(config.out or (run or Path()) / FOLDER)
     check_folder(out)
@@ -121,13 +121,13 @@ def rank(
     return ranking
 
 
-def _open_world(config: RankConfig) -> WorldModel:
-    model = load_as(WorldModel, config.world, config.device)
+def open_world(world: str | Path, device: str) -> WorldModel:
+    model = load_as(WorldModel, world, device)
     if not (model.spec.judge or "success" in model.spec.trained_heads):
         raise ConfigError(
             f"{model.source.folder} has not learned what success looks like. Train a world model "
             "on data that labels successes, or with --labels FILE.csv or --success-reward. "
-            f"--init {config.world} keeps what this one has learned."
+            f"--init {world} keeps what this one has learned."
         )
     return model
 
