@@ -10,14 +10,15 @@ from etude.errors import ConfigError
 from etude.families.family import Job, Origin
 from etude.families.policy.config import PolicyConfig, PolicySpec
 from etude.families.policy.family import PolicyFamily
-from etude.families.policy.improvement.config import ImproveConfig, ReinforceConfig
+from etude.families.policy.improvement.config import PRESETS, ImproveConfig, ReinforceConfig
 from etude.storage.models import StoredModel
 
 if TYPE_CHECKING:
     from etude.data.split import Split
 
-_TRAINING = ("batch_size", "lr", "optimizer", "ema", "augment", "chunk", "parent", "decoder_loss")
-"""What suited a policy when it was first trained suits it still."""
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 5, 500, 10_000
+_LOSS = ("chunk", "parent", "decoder_loss")
+_NOISE = ("state_noise", "place_noise", "history_dropout")
 _READING = ("read", "val_fraction", "split_by")
 """So that the demonstrations are read as before, and the same ones are held out."""
 _DATA = (*(item.name for item in fields(DataConfig)), "labels")
@@ -32,8 +33,10 @@ class ImprovementFamily(PolicyFamily):
         changes = super().defaults(preset, {**given, "rollouts.env": None}, init)
         if init and (record := Record.of_model(StoredModel.find(given["init"]).folder)):
             stored = record.values(PolicyConfig)
-            names = (*_TRAINING, *(_READING if "data" in given else _DATA))
+            names = (*_LOSS, *(_READING if "data" in given else _DATA))
             changes |= {name: stored[name] for name in names if name in stored}
+            changes["augment"] = {name: stored["augment"][name] for name in _NOISE}
+            changes["lr"] = stored["lr"] / (1 if stored["preset"] in PRESETS else 3)
         if given.get("world"):
             changes["eval_every"] = given.get("collect_every", getattr(preset, "collect_every", 0))
             changes["validation"] = {"metric": "imagined_success", "mode": "max"}
@@ -65,7 +68,8 @@ class ImprovementFamily(PolicyFamily):
             check_environment(policy_spec(config, split, origin), config.env, config.rollouts)
 
     def budget(self, config: PolicyConfig, split: "Split") -> int:
-        return super().budget(config, split) // 2
+        examples = sum(len(episode) for dataset in split.train.datasets for episode in dataset)
+        return min(max(_EPOCHS * examples // config.batch_size, _FEWEST_STEPS), _MOST_STEPS)
 
     def job(self, config: PolicyConfig, split: "Split", origin: Origin) -> Job:
         from etude.families.policy.improvement.recipe import job

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from etude.engine.config import OptimizerConfig
 from etude.families.family import Preset
 from etude.families.policy.config import PRESETS as IMITATION
-from etude.families.policy.config import PolicyConfig
+from etude.families.policy.config import AugmentConfig, PolicyConfig
 from etude.sim.config import RolloutConfig
 from etude.storage.settings import Positive, free
 
@@ -52,7 +53,7 @@ class ReinforceConfig(ImproveConfig):
     """Another world model, which chooses best/. By default a smaller one is trained first."""
     episodes: Positive[int] = 100
     """Attempts in each round, at each task of --env or in all of --world."""
-    collect_every: Positive[int] = 250
+    collect_every: Positive[int] = 150
     """Steps from one round of attempts to the next."""
 
     @property
@@ -69,7 +70,11 @@ class ReinforceConfig(ImproveConfig):
 
 
 _SHARED: dict[str, Any] = vars(IMITATION["policy-small"].config) | {
+    "batch_size": 128,
+    "lr": 1e-4,
     "eval_every": 0,
+    "optimizer": OptimizerConfig(betas=(0.9, 0.99), weight_decay=0.1),
+    "augment": AugmentConfig(),
     "rollouts": RolloutConfig(count=100),
 }
 PRESETS = {
@@ -79,6 +84,6 @@ PRESETS = {
     ),
     "policy-rl": Preset(
         "Improve the policy of --init by practice, in --env or --world.",
-        ReinforceConfig(**_SHARED | {"steps": 1500, "epochs": None}),
+        ReinforceConfig(**_SHARED | {"steps": 900, "epochs": None}),
     ),
 }

@@ -13,7 +13,7 @@ from torch import Tensor
 from etude.data.in_memory import InMemoryDataset
 from etude.data.mixture import Mixture
 from etude.data.split import Split
-from etude.engine.recipe import Batch
+from etude.engine.recipe import Batch, Phase
 from etude.families.family import Job, Origin
 from etude.families.policy import recipe as imitation
 from etude.families.policy.agent import PolicyAgent
@@ -66,6 +66,12 @@ class ImprovementRecipe(imitation.PolicyRecipe):
         """In every checkpoint, since --init may be gone when the report is written."""
         self.marks, self.val = marks, split.val
         self.world: World | None = None
+
+    def phases(self) -> Mapping[str, Phase]:
+        """The cameras' encoders stay: labels that they gave cannot teach them to see."""
+        senses, modules = self.model.senses, super().phases()["main"].modules
+        parts = [part for part in senses.children() if part is not senses.cameras]
+        return {"main": Phase([*parts, *(part for part in modules if part is not senses)])}
 
     def inherit(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         familiar = {name: value for name, value in weights.items() if name.startswith("novelty.")}
