@@ -23,6 +23,8 @@ from etude.errors import EtudeError
 SCORED, SCORING_SEED = 200, 100
 # MetaWorld's state repeats the step before. A policy can lean on that and ignore the objects.
 PRESENT = ("observation.state[0:18]", "observation.state[36:39]")
+SHORT_WORLD = {"steps": 300, "unroll": 16, "eval_every": 0}
+"""Under a sixth of the preset's steps."""
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Setting:
     sessions: tuple[int, ...] = (200,)
     """The attempts in each recording."""
     state: tuple[str, ...] = ()
+    val_fraction: float = 0
 
     @cached_property
     def demonstrations(self) -> Path:
@@ -42,8 +45,8 @@ class Setting:
 
     @cached_property
     def first(self) -> Path:
-        flags = {"data": self.demonstrations, "val_fraction": 0, "read": {"state": self.state}}
-        return self.train("first", "policy-small", **flags)
+        flags = {"val_fraction": self.val_fraction, "read": {"state": self.state}}
+        return self.train("first", "policy-small", data=self.demonstrations, **flags)
 
     @cached_property
     def data(self) -> list[Path]:
@@ -84,7 +87,7 @@ def in_simulator(setting: Setting, seed: int) -> Path:
 
 
 def in_imagination(setting: Setting, seed: int) -> Path:
-    world = setting.train("world", "world-small", data=setting.data)
+    world = setting.train("world", "world-small", data=setting.data, **SHORT_WORLD)
     flags = {"init": setting.first, "world": world, "seed": seed}
     if seed:
         flags["validator"] = setting.folder / "world-0/validator"
@@ -92,7 +95,8 @@ def in_imagination(setting: Setting, seed: int) -> Path:
 
 
 def in_shuffled_world(setting: Setting, seed: int) -> Path:
-    world = setting.train("shuffled-world", "world-small", data=with_shuffled_actions(setting))
+    data = with_shuffled_actions(setting)
+    world = setting.train("shuffled-world", "world-small", data=data, **SHORT_WORLD)
     flags = {"init": setting.first, "world": world, "seed": seed}
     return setting.train(f"shuffled-{seed}", "policy-rl", **flags)
 
@@ -113,7 +117,7 @@ def with_shuffled_actions(setting: Setting) -> Path:
 
 
 def filtered(setting: Setting, seed: int, more: int = 0) -> Path:
-    """For as many steps as `policy-rl` takes, which is more than `policy-improve` does."""
+    """As `policy-small` trains, encoder included, and for more steps than any route takes."""
     data = setting.data + ([setting.attempts(more, len(setting.data))] if more else [])
     flags = {"init": setting.first, "data": data, "seed": seed, "steps": 1500, "val_fraction": 0}
     name = f"filtered-{sum(setting.sessions) + more}-{seed}"
@@ -122,7 +126,7 @@ def filtered(setting: Setting, seed: int, more: int = 0) -> Path:
 
 SETTINGS = {
     "push": {"env": "push", "demonstrated": 30},
-    "good": {"env": "push", "demonstrated": 300},
+    "good": {"env": "push", "demonstrated": 400, "val_fraction": 0.1},
     "metaworld": {
         "env": "metaworld/pick-place",
         "demonstrated": 15,

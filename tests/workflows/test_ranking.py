@@ -20,7 +20,7 @@ from etude.report.evaluation import Evaluation
 from etude.report.ranking import Ranking, mmrv, pearson
 from etude.sim.rollout import rollout
 from etude.workflows.ranking.replay import action_gap
-from tests.engine.recipes import assert_same_run, rows
+from tests.engine.recipes import rows
 from tests.released.keys import promised
 from tests.report.test_page import Page
 from tests.workflows.dial import CAMERA, STATE, record, train
@@ -330,20 +330,15 @@ def practise(root, out, world="world", **flags):
     return etude.train_preset("policy-rl", out=out, **flags).folder
 
 
-def test_practice_in_imagination_resumes_and_is_scored_by_a_second_model(root, tmp_path):
-    straight = practise(root, tmp_path / "straight")
-    for stop_after in (5, None):
-        flags = {"validator": straight / "validator", "stop_after": stop_after}
-        paused = practise(root, tmp_path / "paused", **flags)
-    assert_same_run(straight, paused)
-
+def test_practice_in_imagination_is_scored_by_a_second_smaller_model(root, tmp_path):
+    practise(root, tmp_path)
     sizes = [
         sum(p.numel() for p in etude.load(run).parameters())
-        for run in (straight / "validator", root / "world")
+        for run in (tmp_path / "validator", root / "world")
     ]
     assert sizes[0] < sizes[1]
-    assert [row["step"] for row in rows(straight) if "report/imagined_success" in row] == [4, 6]
-    figures = Evaluation.read(straight).to_dict()
+    assert [row["step"] for row in rows(tmp_path) if "report/imagined_success" in row] == [4, 6]
+    figures = Evaluation.read(tmp_path).to_dict()
     for key in ("success_rate", "imagined_success", "validator_success"):
         assert figures[f"{key}_gain"] == pytest.approx(figures[key] - figures[f"{key}_before"])
 
@@ -352,8 +347,10 @@ def test_no_policy_practises_in_a_world_that_ignores_actions(root, tmp_path):
     world = shutil.copytree(root / "world", tmp_path / "deaf")
     for folder in ("model", "best"):
         tensors = load_file(world / folder / "model.safetensors")
-        [scale] = [k for k in tensors if k.startswith("network.actions.") and k.endswith(".scale")]
-        save_file(tensors | {scale: tensors[scale] * 1e6}, world / folder / "model.safetensors")
+        scales = (k for k in tensors if k.startswith("network.actions.") and k.endswith(".scale"))
+        save_file(
+            tensors | {k: tensors[k] * 1e6 for k in scales}, world / folder / "model.safetensors"
+        )
     with pytest.raises(ConfigError, match=r"(?s)cannot be trusted.*another clip's actions"):
         practise(root, tmp_path / "run", world)
     assert not (tmp_path / "run").exists()

@@ -180,7 +180,7 @@ def _settings_of(model: WorldModel) -> WorldConfig:
 
 
 def _train_validator(config: ReinforceConfig, world: WorldConfig) -> Path:
-    """From the start, on the same data, with one layer fewer and half the budget."""
+    """From the start, on the same data, with half the width and half the budget."""
     log.info("Training a second, smaller world model, to choose among the policy's checkpoints")
     machine = {name: getattr(config, name) for name in _MACHINE}
     smaller = replace(
@@ -190,7 +190,7 @@ def _train_validator(config: ReinforceConfig, world: WorldConfig) -> Path:
         seed=world.seed + 1,
         init=None,
         tokenizer=config.world if world.uses_parent else None,
-        network=replace(world.network, layers=max(world.network.layers - 1, 1)),
+        network=replace(world.network, width=-(-world.network.width // 2)),
         steps=world.steps and -(-world.steps // 2),
         epochs=world.epochs and world.epochs / 2,
         schedule=replace(world.schedule, segments=()),
