@@ -5,8 +5,8 @@ python benchmarks/policy_quality.py BENCHMARK... --out FOLDER [--pusht P] [--g1 
 The same command again resumes. `ml45-test` goes on from the runs of `ml45-train`.
 
 Scoring uses the layouts of `eval --seed 0`, and the episodes that `--val-fraction 0.1` holds out.
-`policy-small` was tuned on 64 other PushT layouts, and on the further real episodes that
-`--val-fraction 0.25` holds out.
+`policy-small` was tuned on 64 other PushT layouts, on 26 other ALOHA layouts, and on the further
+real episodes that `--val-fraction 0.25` holds out.
 """
 
 import argparse
@@ -38,6 +38,8 @@ class Benchmark:
     scored: int = 0
     recorded: int = 0
     """Episodes of each task to record. 0 takes the option named by the benchmark's first word."""
+    cameras: str = ""
+    """Flags for that recording."""
     seed: int = 0
 
 
@@ -63,6 +65,14 @@ BENCHMARKS = {
     "aloha": Benchmark(SMALL, "", "aloha/transfer-cube", scored=100, recorded=50),
     "mt10": Benchmark(
         SMALL | SKILLS_AND_MLP, "--pick.successes", "metaworld/mt10", scored=20, recorded=50
+    ),
+    "mt10-pixels": Benchmark(
+        SMALL,
+        "--pick.successes --read.state observation.state[0:4]",
+        "metaworld/mt10",
+        scored=10,
+        recorded=50,
+        cameras="--cameras corner4 behindGripper --size 96",
     ),
     "push": Benchmark(SKILLS_AND_MLP, "--steps 1000", "push", scored=200, recorded=500),
     "ml45-train": Benchmark(
@@ -114,7 +124,7 @@ def measure(name, kind, options):
     data = getattr(options, name.split("-")[0], None) or options.out / "data" / name
     if benchmark.recorded and not data.exists():
         recording = ["--env", benchmark.env, "--count", benchmark.recorded, "--out", data]
-        etude("collect", "episodes", *recording)
+        etude("collect", "episodes", *recording, *benchmark.cameras.split())
     words = f"{benchmark.runs[kind]} {benchmark.flags} --threads 1 --workers 0".split()
     flags = [word.format(out=options.out) for word in words]
     _, minutes = etude("train", *flags, "--data", data, "--out", run)

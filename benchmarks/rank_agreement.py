@@ -47,7 +47,7 @@ UNSEEN = {
     "60-demos": (f"policy-skills --steps 400 --seed 4 --pick.per-task 60 {ONE}", (400,)),
 }
 """Each run's flags, and the steps of its checkpoints that are ranked."""
-WORLD = f"world-demo --steps 1800 --unroll 3 --network.recall --corruption 0.02 {QUIETLY}"
+WORLD = f"world-small --steps 1000 {QUIETLY}"
 WORLDS = {"seed-1": 1, "seed-2": 2, "shuffled": 1, "seed-3": 3}
 
 
@@ -108,7 +108,7 @@ def with_shuffled_actions(data, out):
 def imagine(out, name, data, policies, layouts):
     if name == "shuffled":
         data = [with_shuffled_actions(each, out / "shuffled-data" / each.name) for each in data]
-    world = ["--tokenizer", out / "tokenizer", "--data", *data, "--out", out / name]
+    world = ["--data", *data, "--out", out / name]
     run(f"train {WORLD} --seed {WORLDS[name]}", *world)
     ranking = ["--world", out / name / "model", "--data", layouts, "--count", EPISODES]
     return json.loads(run("rank", *policies, *ranking, "--steps", 100, "--json"))
@@ -131,7 +131,6 @@ def main():
     for name, (flags, steps) in UNSEEN.items():
         skills = ["--skills", out / "recorded/skills"] * flags.startswith("policy-skills")
         policies += train_policy(out / name, flags, steps, "--data", shown, *skills)
-    run(f"train tokenizer-demo {QUIETLY}", "--data", *data, "--out", out / "tokenizer")
 
     layouts = record_layouts(out / "layouts")
     assert len(layouts_of(layouts) - layouts_of(*data)) == EPISODES

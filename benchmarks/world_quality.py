@@ -1,56 +1,72 @@
-"""Train world-small on each data set, and score its last weights on the held-out episodes.
+"""world-small against world-latent, by their last weights, on each data set's held-out episodes.
+
+    python benchmarks/world_quality.py DATA... --out runs/quality
 
 The last weights, and not best/, since the held-out episodes have no part in choosing them.
-`push` stands for a new recording of the built-in task.
-
-python benchmarks/world_quality.py push DATA... --out runs/quality
+world-small was tuned on six of the CR5's training episodes, and on another recording of `push`.
+The same command again resumes.
 """
 
 import argparse
 import json
-import subprocess
-import sys
+import time
 from pathlib import Path
 
+import numpy as np
+import torch
 
-def etude(*arguments):
-    command = [sys.executable, "-m", "etude", *map(str, arguments)]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+import etude
+from etude.data.frames import resize
+from etude.families.tokenizer import perceptual
+from etude.families.tokenizer.config import ImageMetrics
+from etude.families.world.config import PROMPT, shrunk
+from etude.families.world.labels import robot_states
+
+AHEAD = 20
+SIDE = 64
+"""The longer one of world-latent's frames, at which all are compared."""
 
 
-def minutes(run):
-    logs = (path.read_text().splitlines() for path in run.rglob("metrics.jsonl"))
-    return sum(json.loads(lines[-1])["time/seconds"] for lines in logs) / 60
+def distances(model, episodes):
+    """ResNet-18's, at frame 20 of a clip from every tenth step: the model's, and repeating's."""
+    compare = perceptual.comparisons(ImageMetrics(perceptual="resnet18"), model.device)["resnet18"]
+    camera, rows = model.spec.cameras[0], []
+    for episode in episodes:
+        spans = np.arange(0, len(episode) - PROMPT - AHEAD, 10)[:, None] + np.arange(PROMPT + AHEAD)
+        frames, state = episode[camera][:][spans], robot_states(episode, model.spec)[spans]
+        imagined = model.imagine(
+            frames[:, :PROMPT], episode.actions[spans[:, :-1]], state=state[:, :PROMPT]
+        )
+        size = shrunk(frames.shape[2:4], SIDE / max(frames.shape[2:4]))
+        true, *guesses = (
+            torch.tensor(resize(each, size)) / 255
+            for each in (frames[:, -1], imagined[:, -1], frames[:, PROMPT - 1])
+        )
+        with torch.no_grad():
+            rows.append(torch.stack([compare(guess, true) for guess in guesses], dim=1))
+    return torch.cat(rows).mean(dim=0).tolist()
+
+
+def measure(preset, data, run):
+    began = time.process_time()
+    etude.train_preset(preset, data=data, out=run, threads=1, workers=0)
+    minutes, model = (time.process_time() - began) / 60, etude.load(run / "model", "cpu")
+    figures = etude.evaluate(model).to_dict()
+    held_out = [e for e in etude.open_dataset(data) if e.id in figures["held_out"]]
+    own, repeating = distances(model, held_out)
+    shown = ("faithful_horizon", "psnr", "psnr_repeat_last", "action_sensitivity")
+    return {"cpu_minutes": minutes, "distance": own, "distance_repeat_last": repeating} | {
+        key: figures[key] for key in shown
+    }
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", nargs="+", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    options, flags = parser.parse_known_args()
+    parser.add_argument("--presets", nargs="+", default=["world-small", "world-latent"])
+    options = parser.parse_args()
     for data in options.data:
-        run = options.out / data.name
-        if str(data) == "push" and not (data := options.out / "push-data").exists():
-            etude(
-                "collect",
-                "episodes",
-                "--env",
-                "push",
-                "--out",
-                data,
-                "--count",
-                500,
-                "--noise",
-                0.7,
-            )
-        etude("train", "world-small", "--data", data, "--out", run, *flags)
-        etude("dream", run / "model", "--steps", 50, "--out", run / "dream.mp4")
-        figures = json.loads(etude("eval", run / "model", "--json"))
-        print(f"{run.name}: {minutes(run):.1f} minutes. {figures['method']}")
-        for measure in ("psnr", "psnr_moving"):
-            own = figures[measure]
-            print(
-                f"  {measure} {own:.2f} dB: {own - figures[f'{measure}_repeat_last']:+.2f} over "
-                f"repeating, {own - figures[f'{measure}_shuffled_actions']:+.2f} over shuffled "
-                f"actions; the tokenizer alone {figures[f'{measure}_tokenizer']:.2f}"
-            )
+        for preset in options.presets:
+            figures = measure(preset, data, options.out / f"{data.name}-{preset}")
+            print(data.name, preset, json.dumps(figures), flush=True)

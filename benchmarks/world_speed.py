@@ -14,10 +14,9 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from etude.families.tokenizer.spec import TokenizerSpec
-from etude.families.world.config import ActionSpace, WorldSpec
+from etude.families.world.config import ActionSpace, ViewSpec, WorldSpec
 from etude.families.world.model import WorldModel
 from etude.families.world.recipe import WorldRecipe
-from etude.storage.settings import override
 from etude.workflows.presets import resolve
 
 FRAMES, TOKENS, CODES, ACTIONS = 20, 16, 512, 7
@@ -102,9 +101,9 @@ def imagination(model, regression, batch):
         model.network.greedy(first, actions)
 
     def regressing():
-        memory = regression.network.start(first, actions[:, :0])
+        memory = regression.network.begin(first, actions[:, :0])
         for action in actions.unbind(dim=1):
-            regression.network.step(memory, action, None, None)
+            regression.network.advance(memory, action, None, None)
 
     rivals = {
         f"transformers' GPT-2 ({millions(gpt):.1f}M)": with_gpt,
@@ -118,12 +117,21 @@ def imagination(model, regression, batch):
         print(f"  {name:30}{rate:7.1f} frames/s  {ratio:5.2f}×")
 
 
-def small(batch=32, steps=50):
-    model = build(resolve("world-small"), (64, 64), ActionSpace(discrete=False, size=2))
-    frames, actions = np.zeros((batch, 1, 64, 64, 3), np.uint8), np.zeros((batch, steps, 2))
+def small(batch=16, steps=20, size=(96, 128)):
+    spec = WorldSpec(
+        tokenizer=None,
+        network=resolve("world-small").network,
+        actions=ActionSpace(discrete=False, size=7),
+        cameras=("image",),
+        views=(ViewSpec(size=size, source=size),),
+    )
+    model, actions = WorldModel(spec).eval(), np.zeros((batch, steps, 7))
+    frames = np.random.default_rng(0).integers(256, size=(batch, 1, *size, 3), dtype=np.uint8)
     [seconds] = race({"": lambda: model.imagine(frames, actions)}, rounds=3).values()
     rate = batch * steps / seconds
-    print(f"world-small, 64×64 pixels in and out, at batch {batch}: {rate:,.0f} frames/s")
+    print(
+        f"world-small, {size[0]}×{size[1]} pixels in and out, at batch {batch}: {rate:,.0f} frames/s"
+    )
 
 
 if __name__ == "__main__":
@@ -132,7 +140,7 @@ if __name__ == "__main__":
     base = resolve("world-base")
     # As wide, as deep and with as many weights, over the same grid of fine codes.
     as_large = {"width": 256, "layers": 10, "expansion": 5}
-    fine = override(resolve("world-small"), {"network": as_large})
+    fine = resolve("world-latent", {"network": as_large})
     reference, regression = build(base, (128, 128)), build(fine, (32, 32))
     print(f"{torch.get_num_threads()} threads")
     training(reference, base)

@@ -43,9 +43,9 @@ class SensesConfig(Settings):
     """Each camera has its own."""
     image_size: Positive[int] = 96
     """Images are shrunk until their longer side is at most this."""
-    differences: NotNegative[int] = 64
+    differences: NotNegative[int] | None = 64
     """Add up to this many differences between parts of the state that often come near each other,
-    such as a hand's x and an object's."""
+    such as a hand's x and an object's. None is 64 without cameras, and 0 with them."""
     state_embedding: NotNegative[int] = 0
     """Give each state key a linear layer of this width first, as QueST does."""
 
@@ -69,6 +69,9 @@ class AugmentConfig(Settings):
     stay sharper than positions do, so the policy learns to go by them."""
     place_noise: NotNegative[float] = 0.0
     """The same, but not on the 12 relative positions that vary least. For few demonstrations."""
+    recovery: NotNegative[float] = 0.0
+    """Move joints that follow their commands off the path, by up to this many standard deviations,
+    and teach a chunk that returns to it."""
     history_dropout: Share = 0.0
     """The share of examples whose earlier steps are replaced by the present one. The policy then
     learns to act without a history, and to start from rest, not just to continue its motion."""
@@ -82,6 +85,8 @@ class AugmentConfig(Settings):
         if version < 2:
             values.setdefault("place_noise", 0.0)
             values["history_dropout"] = 0.0
+        if version < 3:
+            values["recovery"] = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,6 +156,7 @@ class PolicyConfig(PresetConfig):
         for name in {"temperature", "top_k"} - {*self.network.sampling}:
             needs[f"acting.{name}"] = f"a head that samples by it, which {head} does not"
         if self.uses_parent:
+            needs["augment.recovery"] = "a head without skills"
             return needs | {"chunk": "a head without skills. Those of skills are --parent.chunk.*"}
         skills = f"skill tokens, as policy-skills has, but {head} has no skills"
         return needs | dict.fromkeys(("skills", "parent", "decoder_loss"), skills)
@@ -273,8 +279,8 @@ _SMALL = PolicyConfig(
     ema=EmaConfig(decay=0.99, every=10),
     validation=ValidationConfig(metric="action_error", max_examples=1024),
     pick=PickConfig(trim_idle=True),
-    senses=SensesConfig(history=2),
-    augment=AugmentConfig(shift=4, state_noise=0.1, history_dropout=HISTORY_DROPOUT),
+    senses=SensesConfig(history=2, differences=None),
+    augment=AugmentConfig(shift=4, state_noise=0.1, recovery=0.5, history_dropout=HISTORY_DROPOUT),
     acting=ActingConfig(execute=8, temperature=1),
     chunk=ChunkConfig(length=None),
 )
@@ -287,7 +293,10 @@ _LARGE = replace(
     save_every=2000,
     network=MixtureConfig(width=512, layers=4, dropout=0.1),
     senses=SensesConfig(
-        history=2, image_size=224, encoder=KeypointConfig(width=128, layers=6, keypoints=64)
+        history=2,
+        differences=None,
+        image_size=224,
+        encoder=KeypointConfig(width=128, layers=6, keypoints=64),
     ),
     augment=replace(_SMALL.augment, shift=10, colour=0.1),
 )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,17 @@ from torch import Tensor, nn
 
 from etude.data.cached import States
 from etude.data.episode import Dataset, spread
+from etude.data.frames import Frames
 from etude.data.normalizer import Normalizer
+from etude.errors import BadSampleError
+from etude.families.inputs import cameras_in
 from etude.families.policy.augment import augment
 from etude.families.policy.config import AugmentConfig, PolicySpec
 from etude.families.skills.angles import Angles
 from etude.families.skills.shapes import states_for
 
-_SAMPLED_STEPS = 4096
+_SAMPLED_STEPS, _SAMPLED_IMAGES = 4096, 64
+_DIFFERENCES = 64
 _COMPARED = 64
 """Of a wider state, only so many dimensions are compared, since each meets every other."""
 _LEAST_AFFINITY = 0.05
@@ -115,7 +120,11 @@ class ObservationEncoder(nn.Module):
         self.cameras: Any = nn.ModuleList(encoders)
         self.normalizer, self.angles = Normalizer(width), Angles(spec.state_wraps, width)
         self.motion = Motion(width) if senses.motion and senses.history > 1 else None
-        pairs = min(senses.differences, math.comb(width, 2))
+        # Beside cameras, they are a way to tell the episodes apart without looking.
+        wanted = (
+            _DIFFERENCES * (not spec.cameras) if senses.differences is None else senses.differences
+        )
+        pairs = min(wanted, math.comb(width, 2))
         self.differences = Differences(pairs)
         embedded = spec.state.values() if senses.state_embedding else ()
         self.embeddings = nn.ModuleList(nn.Linear(n, senses.state_embedding) for n in embedded)
@@ -123,6 +132,11 @@ class ObservationEncoder(nn.Module):
         self.features += len(embedded) * senses.state_embedding or width
 
     def fit(self, datasets: Sequence[Dataset]) -> None:
+        for number, (encoder, camera) in enumerate(zip(self.cameras, self.spec.cameras.values())):  # noqa: B905
+            keys = (cameras_in(dataset, list(self.spec.cameras))[number] for dataset in datasets)
+            fields = (Frames(*source, camera.size) for source in zip(datasets, keys, strict=True))
+            if images := [image for field in fields for image in _some_images(field)]:
+                encoder.fit(torch.from_numpy(np.concatenate(images)).movedim(-1, 1) / 255)
         if not self.spec.state:
             return
         fields = [states_for(dataset, self.spec.state) for dataset in datasets]
@@ -221,6 +235,13 @@ def _noisy(features: Tensor, first: float, rest: float) -> Tensor:
         return features
     noise = torch.randn_like(features)
     return features + torch.cat([first * noise[..., :_CLOSEST], rest * noise[..., _CLOSEST:]], -1)
+
+
+def _some_images(frames: Frames) -> Iterator[np.ndarray]:
+    for index in spread(len(frames.lengths), _SAMPLED_IMAGES):
+        with suppress(BadSampleError):  # Training applies --bad-samples to the same fault.
+            middle = frames.lengths.item(index) // 2
+            yield frames.read(index, middle, min(middle + 1, frames.lengths.item(index)))
 
 
 def _some_steps(states: States) -> Iterator[tuple[str, np.ndarray]]:

@@ -86,6 +86,13 @@ class PolicyRecipe(Recipe):
 
     def forward(self, batch: Batch, phase: str, step: int) -> dict[str, Tensor]:
         model, config, examples = self.model, self.config, Examples.of(batch, self.model.spec)
+        if (
+            self.training
+            and config.augment.recovery
+            and model.spec.chunk.anchors
+            and not model.spec.skills
+        ):
+            examples = _displaced(examples, model, config.augment.recovery)
         context = model.context(examples.inputs, config.augment if self.training else None)
         actions = model.chunk_scale(examples.actions, examples.inputs.state[:, -1])
         mask = examples.real if config.chunking.mask_padding else None
@@ -112,6 +119,25 @@ class PolicyRecipe(Recipe):
 
     def export(self) -> tuple[nn.Module, dict[str, Any]]:
         return self.model, self.model.describe()
+
+
+def _displaced(examples: Examples, model: Policy, size: float) -> Examples:
+    """Half of them as if the joints were off the demonstrated path, and the chunk led them back.
+
+    Chunks that are relative to the state would otherwise carry any error along for ever.
+    """
+    anchors, state, spread = (
+        model.chunk_scale.anchors,
+        examples.inputs.state,
+        model.senses.normalizer,
+    )
+    follows = (anchors[:, None] == torch.arange(state.shape[2], device=state.device)).float()
+    share = (2 * torch.rand_like(state[:, :1, :1]) - 1).clamp_min(0)
+    offset = size * share * spread.scale * torch.randn_like(state[:, :1])
+    offset = offset * follows.amax(dim=0) * ~spread.constant
+    fading = torch.linspace(1, 0, examples.actions.shape[1], device=state.device)[:, None]
+    actions = examples.actions + fading * (offset[:, :, anchors] * (anchors >= 0))
+    return replace(examples, inputs=examples.inputs._replace(state=state + offset), actions=actions)
 
 
 def check(config: PolicyConfig, split: Split, origin: Origin) -> None:

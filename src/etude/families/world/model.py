@@ -78,7 +78,8 @@ class WorldModel(WorldNetworks):
     def _checked_state(self, state: ArrayLike | None, frames: tuple[int, ...]) -> np.ndarray | None:
         if state is None or not (width := sum(self.spec.robot_state.values())):
             return None
-        if (values := as_floats(state, "state")).shape != (*frames, width):
+        values = as_floats(state, "state")
+        if values.shape not in [(*frames, width), *[frames] * (width == 1)]:
             keys = " and ".join(self.spec.robot_state)
             raise DataError(
                 f"state must have shape {(*frames, width)}, for {keys} at each frame, not "

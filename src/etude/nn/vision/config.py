@@ -1,7 +1,7 @@
 """The image encoders' settings. Each builds its own, and imports torch only then."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from etude.storage.settings import NotNegative, Positive, Settings
 
@@ -29,11 +29,18 @@ class KeypointConfig(EncoderConfig):
     """Residual convolutions. Each lets a cell see 8 pixels further."""
     keypoints: Positive[int] = 32
     """Image positions that the spatial softmax gives."""
+    whiten: bool = True
+    """Decorrelate the colours first, so that a small object of a rare colour stands out."""
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        if version < 3:
+            values["whiten"] = False
 
     def build(self, size: tuple[int, int]) -> "ImageEncoder":
         from etude.nn.vision.convolutional import KeypointEncoder
 
-        return KeypointEncoder(size, self.width, self.layers, self.keypoints)
+        return KeypointEncoder(size, self.width, self.layers, self.keypoints, self.whiten)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,16 @@
 """An image as one token: the spatial softmax of a few feature maps (Levine et al. 2016)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from etude.nn.perceptual import BasicBlock
 from etude.nn.vision.encoder import ImageEncoder
+
+_LARGEST_GAIN = 10
+"""Of whitening. More would bring up a grey scene's colour noise."""
 
 
 def spatial_softmax(maps: Tensor) -> Tensor:
@@ -21,7 +27,12 @@ class KeypointEncoder(ImageEncoder):
     The spatial softmax interpolates between cells, so the keypoints are much finer than those.
     """
 
-    def __init__(self, size: tuple[int, int], width: int, layers: int, keypoints: int) -> None:
+    stem: Any
+    whitening: Tensor | None
+
+    def __init__(
+        self, size: tuple[int, int], width: int, layers: int, keypoints: int, whiten: bool
+    ) -> None:
         super().__init__()
         self.width, half = 2 * keypoints, (width + 1) // 2
         rows, columns = ((-side % 8 + 1) // 2 for side in size)  # To whole cells.
@@ -32,9 +43,21 @@ class KeypointEncoder(ImageEncoder):
         )
         self.layers = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(layers))
         self.heatmaps = nn.Conv2d(width, keypoints, 1)
+        self.register_buffer("whitening", torch.eye(3) if whiten else None)
+
+    def fit(self, pixels: Tensor) -> None:
+        if self.whitening is not None:
+            colours = _standardised(pixels).movedim(1, 0).flatten(1).cpu().double()
+            variances, axes = torch.linalg.eigh(colours @ colours.T / colours.shape[1])
+            self.whitening.copy_(axes * (variances + _LARGEST_GAIN**-2).rsqrt() @ axes.T)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        hidden = self.stem(_standardised(pixels))
+        first, pixels = self.stem[0], _standardised(pixels)
+        if self.whitening is None:
+            hidden = self.stem(pixels)
+        else:  # Folded into the filters, which are far smaller than the images.
+            filters = torch.einsum("ocyx,cd->odyx", first.weight, self.whitening)
+            hidden = self.stem[1:](F.conv2d(pixels, filters, first.bias, 4, first.padding))
         for layer in self.layers:
             hidden = hidden + layer(hidden.relu())
         # The gains start the softmax sharp, and the keypoints on the scale of a normalised state.

@@ -1,6 +1,6 @@
 """What every image encoder offers."""
 
-from torch import nn
+from torch import Tensor, nn
 
 
 class ImageEncoder(nn.Module):
@@ -8,6 +8,9 @@ class ImageEncoder(nn.Module):
 
     width: int
     tokens: int = 1
+
+    def fit(self, pixels: Tensor) -> None:
+        """Take statistics from some training images, as `forward` is given them."""
 
     def load_pretrained(self) -> None:
         """Fetch its starting weights, if any. A stored model holds them itself."""

@@ -80,7 +80,7 @@ class LeRobotPolicy:
             for step in steps:
                 arrays = {key: np.array(value) for key, value in step.items()}
                 batch = self.before(prepare_observation_for_inference(arrays, device, prompt))
-                if self.interface.history > 1:  # As its own `select_action` keeps them.
+                if _STATE in getattr(policy, "_queues", ()):  # As its `select_action` keeps them.
                     if cameras := list(self.interface.cameras):
                         batch["observation.images"] = torch.stack([batch[k] for k in cameras], -4)
                     batch.pop("action", None)

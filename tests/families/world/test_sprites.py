@@ -1,0 +1,126 @@
+"""Sprites: the geometry by two routes, and a camera that pans, learned through the engine."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+import etude
+from etude.data.recording import Recording, write_lerobot
+from etude.errors import ConfigError, DataError
+from etude.families.world.dynamics.sprites import warp
+from etude.workflows.presets import resolve
+
+STATE = "observation.state"
+
+
+def view(scene, x):
+    return scene[:, x : x + 32]
+
+
+@pytest.fixture(scope="module")
+def panning(tmp_path_factory):
+    """A wide camera slides over a scene of its own in each episode. A tall one stands still."""
+    rng = np.random.default_rng(0)
+
+    def episode(_):
+        coarse = torch.tensor(rng.random((1, 3, 4, 16)), dtype=torch.float32)
+        scene = F.interpolate(coarse, (24, 96), mode="bilinear")[0].movedim(0, -1)
+        scene, actions = (255 * scene).byte().numpy(), rng.integers(-2, 3, size=14)
+        places = 32 + np.cumsum(actions) - actions
+        columns = {
+            "wrist": np.stack([view(scene, x) for x in places]),
+            "side": np.stack([scene[:, :16]] * len(places)),
+            STATE: np.float32(places[:, None]),
+            "action": np.float32(actions[:, None]) / 4,
+        }
+        return Recording("", columns)
+
+    folder = tmp_path_factory.mktemp("panning")
+    write_lerobot(folder / "data", map(episode, range(20)), fps=10, robot_type="slider")
+    quick = {"steps": 70, "lr": 0.01, "microbatch_size": None, "eval_every": 0, "ema.decay": None}
+    etude.train_preset(
+        "world-tiny", data=folder / "data", out=folder / "run", cameras=["wrist", "side"], **quick
+    )
+    return folder
+
+
+def test_it_follows_a_moving_camera_beside_a_fixed_one_in_scenes_that_it_never_saw(panning):
+    figures = etude.evaluate(panning / "run").to_dict()
+
+    assert "24×32 and 24×16" in figures["method"]
+    assert figures["psnr"] > figures["psnr_repeat_last"] + 5
+    assert figures["action_sensitivity"] > 5
+    assert not (panning / "run/tokenizer").exists()
+
+
+def test_the_state_that_a_policy_sees_follows_the_actions(panning):
+    env = etude.load(panning / "run").as_env(panning / "data")
+    env.reset(seed=0)
+    seen = [env.step(np.float32([action / 4]))[0][STATE].item() for action in (2, 2, -1, 0)]
+    assert seen == pytest.approx([34, 36, 35, 35], abs=0.3)
+
+
+def test_unmoved_sprites_give_back_a_frame_of_any_size(panning):
+    camera = etude.load(panning / "run").network.cameras[0]
+    frames = torch.rand(2, 3, 45, 70, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        condition = torch.zeros(2, camera.painter.condition.in_features)
+        drawn, _ = camera.draw(
+            camera.cut(frames).images, torch.eye(3).expand(2, 3, 3, 3), condition
+        )
+    assert (drawn - frames).abs().mean() < 0.01
+
+
+def test_the_state_is_optional_and_checked(panning):
+    model, episode = etude.load(panning / "run"), etude.open_dataset(panning / "data")[0]
+    frames, state = {key: episode[key][:2] for key in ("wrist", "side")}, episode[STATE][:2]
+    given, guessed = (model.imagine(frames, episode.actions[:4], state=s) for s in (state, None))
+
+    assert (given["wrist"] != guessed["wrist"]).any()
+    for imagined in (given, guessed):
+        assert np.abs(imagined["wrist"].astype(int) - episode["wrist"][2:5]).mean() < 12
+    with pytest.raises(DataError, match=r"state must have shape \(2, 1\)"):
+        model.imagine(frames, episode.actions[:4], state=np.zeros((2, 3)))
+
+
+def test_a_long_rollout_at_full_speed_stays_finite(panning):
+    model, episode = etude.load(panning / "run"), etude.open_dataset(panning / "data")[0]
+    frames = {key: episode[key][:1] for key in ("wrist", "side")}
+    assert model.imagine(frames, np.full((300, 1), 50))["wrist"][-1].any()
+
+
+def test_gathering_samples_as_grid_sample_does():
+    generator = torch.Generator().manual_seed(0)
+    images = torch.rand(2, 4, 5, 7, generator=generator, requires_grad=True)
+    grid = (1.5 * torch.randn(2, 3, 11, 2, generator=generator)).requires_grad_()
+    results = [route(images, grid) for route in (warp.sample, warp.sample_by_gathering)]
+    gradients = [torch.autograd.grad(each.square().sum(), (images, grid)) for each in results]
+
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("size", [(5, 9), (12, 16), (30, 41)])
+def test_resizing_is_torchs_own(size):
+    images = torch.rand(2, 3, 12, 20, generator=torch.Generator().manual_seed(0))
+    expected = F.interpolate(images, size, mode="bilinear", antialias=True)
+    torch.testing.assert_close(warp.resized(images, size), expected)
+
+
+def test_sources_undo_a_homography():
+    generator = torch.Generator().manual_seed(0)
+    homography = torch.eye(3) + 0.1 * torch.randn(3, 3, generator=generator)
+    points = torch.rand(9, 2, generator=generator)
+    moved = F.pad(points, (0, 1), value=1) @ homography.T
+    torch.testing.assert_close(warp.sources(homography, moved[:, :2] / moved[:, 2:]), points)
+
+
+@pytest.mark.parametrize(
+    "flags", [{"parent.size": 32}, {"tokenizer": "t"}, {"network.recall": True}]
+)
+def test_a_setting_of_tokens_gives_the_preset_over_tokens(flags):
+    own, latent = (vars(resolve(name, flags)) for name in ("world-small", "world-latent"))
+    assert own == latent | {"preset": "world-small"}
+    with pytest.raises(ConfigError, match=r"does nothing here|no setting"):
+        resolve("world-small", flags | {"network.architecture": "sprites"})
