@@ -129,9 +129,7 @@ def small(batch=16, steps=20, size=(96, 128)):
     frames = np.random.default_rng(0).integers(256, size=(batch, 1, *size, 3), dtype=np.uint8)
     [seconds] = race({"": lambda: model.imagine(frames, actions)}, rounds=3).values()
     rate = batch * steps / seconds
-    print(
-        f"world-small, {size[0]}×{size[1]} pixels in and out, at batch {batch}: {rate:,.0f} frames/s"
-    )
+    print(f"world-small, {size[0]}×{size[1]} in and out, at batch {batch}: {rate:,.0f} frames/s")
 
 
 if __name__ == "__main__":
