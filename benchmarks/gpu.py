@@ -142,7 +142,7 @@ def engine_figures(job, config, steps):
 def answer(model):
     """A description of one usual request to a model, and a function that makes it."""
     if model.kind == "world":
-        frames = np.zeros((1, *model.tokenizer.spec.source_size, 3), np.uint8)
+        frames = np.zeros((1, *model.spec.source_sizes()[model.spec.cameras[0]], 3), np.uint8)
         actions = np.zeros((8, model.spec.actions.size), np.float32)
         return "imagine 8 frames", lambda: model.imagine(frames, actions)
     if model.kind == "policy":

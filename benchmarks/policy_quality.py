@@ -50,6 +50,12 @@ BENCHMARKS = {
         "pusht",
         scored=100,
     ),
+    "pusht-proxy": Benchmark(
+        {"seed-1": "policy-small --seed 1 --validation.metric action_error"},
+        "--read.state agent_pos --rollouts.env pusht --rollouts.count 24 --rollouts.workers 0",
+        "pusht",
+        scored=100,
+    ),
     "pusht-heads": Benchmark(
         {
             head: f"policy-small --network.architecture {head}"

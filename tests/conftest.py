@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from dataclasses import dataclass
@@ -7,6 +8,8 @@ import pytest
 
 # Tests run side by side, and OpenMP threads that share a core spin against each other.
 os.environ["OMP_NUM_THREADS"] = "1"
+# With torch loaded, each full collection walks a million objects.
+gc.set_threshold(50_000, 20)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -28,7 +28,7 @@ def test_a_file_changes_only_what_it_names(tmp_path):
     config = from_text(
         tmp_path,
         """
-        preset: world-small
+        preset: world-latent
         data: one/folder
         epochs: 2
         batch-size: 1e2
@@ -40,7 +40,7 @@ def test_a_file_changes_only_what_it_names(tmp_path):
           lr: 1e-4
         """,
     )
-    preset = resolve("world-small")
+    preset = resolve("world-latent")
     assert (config.data, config.epochs, config.steps, config.batch_size) == (
         ("one/folder",),
         2,

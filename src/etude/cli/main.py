@@ -1,5 +1,6 @@
 """The entry point: find the command, and turn the user's mistakes into short messages."""
 
+import gc
 import io
 import os
 import signal
@@ -33,6 +34,7 @@ COMMANDS = {
 def main(argv: list[str] | None = None) -> int:
     name, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     show_messages()
+    gc.set_threshold(50_000, 20)  # Importing torch would set off hundreds of collections.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows lacks most letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

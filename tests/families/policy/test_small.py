@@ -104,6 +104,35 @@ def test_the_keypoints_see_every_corner(size):
     assert (features[1:] != features[0]).flatten(1).any(dim=1).all()
 
 
+def test_whitening_brings_out_a_speck_of_colour_in_a_grey_scene():
+    generator = torch.Generator().manual_seed(0)
+    grey = torch.rand(8, 1, 24, 32, generator=generator).repeat(1, 3, 1, 1)
+    red = grey.clone()
+    red[:, 0, 10:12, 10:12] += 0.3
+    torch.manual_seed(0)
+    encoder = KeypointConfig().build((24, 32))
+    plain = (encoder(red) - encoder(grey)).abs().mean()
+    encoder.fit(red)
+
+    assert (encoder(red) - encoder(grey)).abs().mean() > 4 * plain
+
+
+def test_a_hand_that_is_off_its_path_is_led_back(tmp_path):
+    """Every demonstration goes one way, so chunks relative to the state would run beside it."""
+    path = np.float32(np.arange(13)[:, None] * [1, 1])
+    episodes = [Recording("Go.", {"hand": path[:-1], "action": path[1:]})] * 4
+    write_lerobot(tmp_path / "data", episodes, fps=10, robot_type="line")
+    flags = {"read.state": ["hand"], "chunk.length": 4, "chunk.relative_to": "hand", "steps": 150}
+
+    def off_by(recovery):
+        given = QUICK | flags | {"augment.recovery": recovery, "augment.state_noise": 0}
+        given |= {"senses.differences": 0, "ema.decay": None}
+        run = train(tmp_path / "data", tmp_path / str(recovery), "policy-small", **given)
+        return np.diff(etude.load(run).chunk({"hand": [3, 5]})[-1]).item()
+
+    assert abs(off_by(1)) < 0.7 < 1.5 < off_by(0)
+
+
 def test_the_light_hardly_moves_the_keypoints():
     torch.manual_seed(0)
     encoder, images = KeypointConfig().build((24, 32)), torch.rand(2, 3, 24, 32)

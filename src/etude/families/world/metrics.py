@@ -94,7 +94,7 @@ def evaluate(
         f"{horizon} frames{spaced} imagined from {PROMPT} true ones at {sizes}, in "
         f"{len(chosen):,} clips of {sources}. Squared error is pooled over each clip.",
         figures,
-        {"by_horizon": by_horizon},
+        {"by_horizon": by_horizon} | ({} if model.tokenizer else {"psnr_tokenizer": None}),
         series="Frames ahead",
     )
 

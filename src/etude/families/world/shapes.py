@@ -30,7 +30,8 @@ from etude.families.world.labels import has_label, label_of, pays_only_for_succe
 from etude.storage.models import StoredModel
 
 _MOST_CLASSES = 4096
-_SHORTER_SIDE = 96
+_DETAIL = 1.5
+"""A camera is scored with a shorter side of this many times the longer one that it trains at."""
 
 
 def fields_from(
@@ -87,7 +88,7 @@ def _followed_state(datasets: Sequence[Dataset]) -> dict[str, int]:
 
 def _view(config: WorldConfig, dataset: Dataset, camera: str) -> ViewSpec:
     source = height, width = dataset[0][camera].shape[1:3]
-    shorter = max(_SHORTER_SIDE, *config.network.training_size(source))
+    shorter = _DETAIL * max(config.network.training_size(source))
     return ViewSpec(size=shrunk((height, width), shorter / min(source)), source=source)
 
 

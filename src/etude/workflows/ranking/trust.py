@@ -47,8 +47,7 @@ def world_warnings(model: WorldModel, corpus: Corpus, length: int) -> Iterator[s
         late = f" --last {steps // 2} ranks only the task's end." * (steps >= _SHORTEST_END)
         yield (
             f"Imagined frames stay faithful for {steps} steps, but episodes take {length}. "
-            "Train the world model for longer, on more episodes, or with --network.recall if the "
-            f"camera is fixed.{late}"
+            f"Train the world model for longer, or on more episodes.{late}"
         )
     for key, baseline in (
         ("psnr_repeat_last", "repeating the last frame"),
@@ -74,7 +73,7 @@ def policy_warnings(folder: str, episodes: Sequence[Episode], gap: float) -> Ite
         yield (
             f"{folder} does not act on imagined frames as it does on the true ones: its actions "
             f"differ {gap:.0%} as much as for unrelated frames. Train the world model for longer, "
-            "or its tokenizer at the size of the policy's images."
+            "or at the size of the policy's images."
         )
     share = np.mean([step.metrics["out_of_range"] for e in episodes for step in e.outcomes])
     if share > _MOST_OUT_OF_RANGE:
