@@ -113,6 +113,8 @@ class DataConfig(Settings):
             values["read"]["views"] = values.get("family") == "elevation"
             sources = (*values["data"], *values["val_data"])
             values["commits"] = {s: "main" for s in sources if s[:5] == "hf://" and "@" not in s}
+        if version < 3:  # An elevation model could not have been trained on such a folder.
+            values["read"]["transforms"] = values.get("family") == "elevation"
 
     def location(self, source: str) -> str:
         return hub.at_revision(source, self.commits.get(source))

@@ -42,11 +42,15 @@ class ReadConfig(Settings):
     views: bool = True
     """Read images that have elevations as views, with an episode for each object, so that no object
     is on both sides of the split. Otherwise every image file counts, as unrelated to the others."""
+    transforms: bool = True
+    """Take those elevations from NeRF's or nerfstudio's transforms*.json, where there is one."""
 
     @classmethod
     def migrate(cls, values: dict[str, Any], version: int) -> None:
         if version < 2:
             values.setdefault("views", False)
+        if version < 3:
+            values.setdefault("transforms", False)
 
 
 @dataclass(frozen=True, kw_only=True)

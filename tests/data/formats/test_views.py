@@ -120,7 +120,8 @@ def downloaded(tmp_path_factory):
         for view in range(40):
             (folder := root / name / f"campos_512_v4/{view:05d}").mkdir(parents=True)
             (folder / f"{view:05d}.png").write_bytes(picture(view))
-            (folder / f"{view:05d}_albedo.png").write_bytes(picture(99))
+            for kind in ("albedo.png", "mr.png", "nd.exr"):
+                (folder / f"{view:05d}_{kind}").write_bytes(picture(99))
             (folder / f"{view:05d}.json").write_bytes(pose(view - 5))
     (root / "1/15000/campos_512_v4/00002/00002.json").unlink()
     (root / "1/15000/campos_512_v4/00003/00003.json").write_text('{"origin": [0, 0, 0]}')
@@ -135,6 +136,13 @@ def test_a_camera_above_the_object_is_positive_in_g_objaverse(downloaded):
     for view, message in {2: "No such file", 3: "no camera position"}.items():
         with pytest.raises(BadSampleError, match=message):
             dataset[2]["elevation"][view]
+
+
+def test_inspect_neither_counts_nor_warns_of_albedo_and_material_maps(cli, downloaded):
+    for source, objects in {"0": 2, "0/10010": 1, "0/10010/campos_512_v4": 1}.items():
+        found = json.loads(cli("inspect", downloaded / source, "--json").out)
+        assert found["steps"] == 36 * objects
+        assert all("is blank" in warning for warning in found["warnings"])  # As these images are.
 
 
 def write_objects(path, count, absent=()):

@@ -54,6 +54,7 @@ SHARDS = [
     Format("image-parquet", "image parquet", "image_parquet.reader"),
 ]
 _G_OBJAVERSE = Format("g-objaverse", "G-Objaverse", "views.gobjaverse")
+_TRANSFORMS = Format("views", "NeRF's transforms.json", "views.transforms")
 # These are loose files, tried in this order. The first spares the others a walk of millions.
 COLLECTIONS = [
     _G_OBJAVERSE,
@@ -62,6 +63,7 @@ COLLECTIONS = [
     *SHARDS,
     Format("arrays", ".npy and .npz arrays", "arrays"),
     Format("views", "images with a table of elevations", "views.table"),
+    _TRANSFORMS,
     Format("folder", "folders of images or videos", "folders.reader"),
 ]
 _HINTS = {
@@ -80,15 +82,15 @@ def open_dataset(source: str | Path, read: ReadConfig = ReadConfig()) -> Dataset
     `dataset.problems`, and what was chosen in `dataset.notes`.
     """
     try:
-        kind, location = recognise(str(source), views=read.views)
+        kind, location = recognise(str(source), read)
         with watching() as files:
             dataset = survey(apply_choices(kind.reader().read(location, read), read))
         notes = [*dataset.notes, *_unpaired_videos(dataset, Path(location))]
     finally:
         release_all()
     # Only changed options count, so that a new option leaves existing fingerprints as they are.
-    # Where `views` matters, the reader's own fingerprint shows it.
-    defaults = to_plain(ReadConfig(views=read.views))
+    # Where `views` or `transforms` matters, the reader's own fingerprint shows it.
+    defaults = to_plain(ReadConfig(views=read.views, transforms=read.transforms))
     changed = {name: value for name, value in to_plain(read).items() if value != defaults[name]}
     return replace(
         dataset,
@@ -99,7 +101,7 @@ def open_dataset(source: str | Path, read: ReadConfig = ReadConfig()) -> Dataset
     )
 
 
-def recognise(source: str, *, views: bool = True) -> tuple[Format, str]:
+def recognise(source: str, read: ReadConfig = ReadConfig()) -> tuple[Format, str]:  # noqa: B008
     """The format, and where the data set really starts."""
     if not source.strip():
         raise DataError("The data set's path is empty. Name a folder or a file.")
@@ -117,8 +119,11 @@ def recognise(source: str, *, views: bool = True) -> tuple[Format, str]:
                 "Name one. To train on a mixture, list each after --data."
             )
         return stores[0]
-    for kind in COLLECTIONS if is_local else [*SHARDS, _RLDS]:
-        if (views or kind is not _G_OBJAVERSE) and kind.reader().detect(location):
+    wanted = {_G_OBJAVERSE: read.views, _TRANSFORMS: read.views and read.transforms}
+    # Any other JSON file is taken for a list of shards.
+    loose = [_TRANSFORMS, *COLLECTIONS] if location.lower().endswith(".json") else COLLECTIONS
+    for kind in loose if is_local else [*SHARDS, _RLDS]:
+        if wanted.get(kind, True) and kind.reader().detect(location):
             return kind, location
     raise DataError(_why_unknown(Path(location)) if is_local else _why_absent(location))
 

@@ -40,7 +40,7 @@ _RADIANS = {"rad", "radian", "radians"}
 _HEADING_WORDS = {*_ANGLE_WORDS, *_RADIANS, "camera", "cam", "angle", "in", "deg", "degrees"}
 
 
-class _View(NamedTuple):
+class View(NamedTuple):
     file: str
     degrees: float
     object: str
@@ -91,7 +91,7 @@ def read(source: str, options: ReadConfig) -> Dataset:
     return Dataset(
         source=source,
         format="views",
-        episodes=[_episode(name, own, store) for name, own in objects.items()],
+        episodes=[episode_of(name, own, store) for name, own in objects.items()],
         cameras=[DEFAULT_CAMERA],
         fingerprint=digest(views, fingerprint_files(root, files)),
         stills=True,
@@ -134,7 +134,7 @@ def _angle_key(listing: Listing) -> str | None:
     return min((key for key in named if {*words(key)} <= _HEADING_WORDS), key=len, default=None)
 
 
-def _views(listing: Listing, tracks: list[Track]) -> list[_View]:
+def _views(listing: Listing, tracks: list[Track]) -> list[View]:
     key = str(_angle_key(listing))
     unit = 180 / np.pi if {*words(key)} & _RADIANS else 1
     naming = next((name for name in OBJECT_KEYS[:-1] if name in listing.examples), "")
@@ -143,7 +143,7 @@ def _views(listing: Listing, tracks: list[Track]) -> list[_View]:
         labels = listing.labels(track)
         columns = (labels.get(name, [""] * len(track)) for name in (key, naming, "group"))
         views += [
-            _View(file, unit * _angle(angle), _text(name), _text(group))
+            View(file, unit * _angle(angle), _text(name), _text(group))
             for file, angle, name, group in zip(track.files(), *columns, strict=True)
             if comparable(file) in listing.by_file
         ]
@@ -163,7 +163,7 @@ def _text(cell: Any) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).split())
 
 
-def _usable(views: list[_View], problems: list[Problem]) -> list[_View]:
+def _usable(views: list[View], problems: list[Problem]) -> list[View]:
     usable = [view for view in views if abs(view.degrees) <= 90]
     if others := [view.file for view in views if not abs(view.degrees) <= 90]:
         count = f"Left out {counted(len(others), 'view')}" if usable else "There are only images"
@@ -174,8 +174,8 @@ def _usable(views: list[_View], problems: list[Problem]) -> list[_View]:
 
 
 def _with_guessed_objects(
-    views: list[_View], table: Path, problems: list[Problem], notes: list[str]
-) -> list[_View]:
+    views: list[View], table: Path, problems: list[Problem], notes: list[str]
+) -> list[View]:
     names = [os.path.dirname(view.file) for view in views]  # noqa: PTH120
     if len({*names}) > 1:
         notes.append("Each folder is taken for one object. If not, add a column `object`.")
@@ -192,7 +192,7 @@ def _with_guessed_objects(
     return [view._replace(object=name or ".") for view, name in zip(views, names, strict=True)]
 
 
-def _episode(name: str, views: list[_View], store: FolderStore) -> Episode:
+def episode_of(name: str, views: list[View], store: FolderStore) -> Episode:
     track = Track.of("", [view.file for view in views])
     degrees = np.array([view.degrees for view in views], np.float32)
     columns = Columns(store, EpisodeRef({DEFAULT_CAMERA: track}, len(views), {ELEVATION: degrees}))
