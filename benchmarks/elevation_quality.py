@@ -17,8 +17,9 @@ from elevation_folds import NEAR_IDENTICAL, folds_of
 from elevation_pybullet import views_of
 
 from etude.cli.main import main
+from etude.families.elevation.examples import AllViews, Extractor
 from etude.families.elevation.intervals import holds, interval_score
-from etude.families.elevation.metrics import score_corpus
+from etude.families.elevation.scoring import score
 from etude.workflows.evaluation import evaluation_data
 from etude.workflows.loading import load
 
@@ -36,7 +37,8 @@ def run(*arguments):
 
 def collect(meshes, out, count, *flags):
     if not out.exists():
-        run("collect", "views", "--meshes", meshes, "--out", out, "--count", count, *flags)
+        flags = ("--count", count, "--style", "plain", "--elevations", -30, 80, *flags)
+        run("collect", "views", "--meshes", meshes, "--out", out, *flags)
     return out
 
 
@@ -62,8 +64,10 @@ def table(model, names, labels, degrees, intervals):
 
 
 def on_data(model, data):
-    """On the run's held-out objects, or else all of `data`."""
-    scored = score_corpus(model, evaluation_data(model, data))
+    """On the run's held-out objects, or else all of `data`, at one look from cached features."""
+    scored = score(
+        model, AllViews(evaluation_data(model, data), model, Extractor(model, model.device))
+    )
     names = [scored.views.object_of(index).id for index in scored.indices]
     answer = scored.answer
     return table(model, names, scored.labels, answer.degrees, model.calibration(answer))

@@ -15,7 +15,7 @@ from etude.storage.settings import Settings
 class Arguments(Settings):
     """Say how many degrees above the horizontal the camera sits, with a 90% interval.
 
-    Each image should show one upright object on a white or transparent background. If some
+    Each image should show one upright object, cut out or near the middle of a photograph. If some
     cannot be read, the others are still answered, and the exit status is 2.
     """
 
@@ -50,5 +50,5 @@ def main(arguments: Arguments) -> None:
 def _line(row: dict[str, Any]) -> str:
     low, high = row["interval"]
     path = "".join(letter if letter.isprintable() else "?" for letter in row["path"])
-    remark = "  (ambiguous)" * row["ambiguous"]
+    remark = f"  ({row['warning']})" if row["warning"] else "  (ambiguous)" * row["ambiguous"]
     return f"{row['degrees']:6.1f}°  90% from {low:5.1f}° to {high:5.1f}°  {path}{remark}"

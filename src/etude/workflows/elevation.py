@@ -34,6 +34,7 @@ def elevation(
             "degrees": round(found.degrees[number].item(), 3),
             "interval": [round(end, 3) for end in found.interval[number].tolist()],
             "ambiguous": found.ambiguous[number].item(),
+            "warning": found.warnings.get(number),
         }
         if number in found.errors:
             answer = dict.fromkeys(answer) | {"error": found.errors[number]}
@@ -47,12 +48,17 @@ def collect_views(out: str | Path, **settings: Any) -> Path:
     return expanded(out)
 
 
+def _is_photograph(file: Path) -> bool:
+    """HEIC counts, so that a phone's photographs are not passed over without a word."""
+    return kind_of(file) == "image" or file.suffix.lower() in (".heic", ".heif")
+
+
 def _image_files(name: str) -> Iterator[str]:
     """What an argument stands for: itself, if nothing else, so that it gets its own error."""
     path = expanded(name)
     # Unlike pathlib's, these do not raise for a name that is too long or a folder that is shut.
     if name and os.path.isdir(path):  # noqa: PTH112
-        yield from [str(file) for file in walk(path) if kind_of(file) == "image"] or [name]
+        yield from [str(file) for file in walk(path) if _is_photograph(file)] or [name]
     elif not os.path.lexists(path) and "*" in name:  # Windows leaves patterns to the program.
         yield from sorted(glob(str(path), recursive=True)) or [name]  # noqa: PTH207
     else:

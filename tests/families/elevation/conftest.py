@@ -9,7 +9,8 @@ from tests.families.elevation.boxes import train, write_boxes
 def box_data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("boxes")
     meshes = write_boxes(folder / "meshes", 20)
-    config = ViewsConfig(out=folder / "data", meshes=meshes, count=400, size=32, threads=1)
+    plain = {"style": "plain", "elevations": (-30, 80), "threads": 1}
+    config = ViewsConfig(out=folder / "data", meshes=meshes, count=400, size=32, **plain)
     write_views(config)
     return config.out
 

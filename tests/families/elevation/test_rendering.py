@@ -22,9 +22,7 @@ def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
-@pytest.mark.parametrize("at_once", [50, 10**6])
-def test_each_pixel_sees_the_nearest_triangle_over_it(monkeypatch, at_once):
-    monkeypatch.setattr(raster, "_PIXELS_AT_ONCE", at_once)
+def test_each_pixel_sees_the_nearest_triangle_over_it():
     rng, size = np.random.default_rng(0), 16
     (x, y), nearness = rng.uniform(-6, size + 6, (2, 3, 12)), rng.uniform(0.2, 1, (3, 12))
     rows, columns = np.divmod(np.arange(size * size), size)

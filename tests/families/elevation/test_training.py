@@ -38,7 +38,7 @@ def dinov2(tmp_path_factory):
     return folder
 
 
-def test_eval_of_cached_features_says_what_predict_does(cli, box_data, box_run):
+def test_eval_says_what_predict_does(cli, box_data, box_run):
     figures = json.loads(cli("eval", box_run, "--json").out)
     held = open_split(DataConfig(data=(str(box_data),), val_fraction=0.25)).val.datasets[0]
     labels = np.concatenate([episode["elevation"][:] for episode in held])
@@ -125,7 +125,7 @@ def test_the_gradient_is_really_clipped(box_data, tmp_path, no_plots):
     assert change.norm() == pytest.approx(0.01, rel=0.01)
 
 
-@pytest.mark.parametrize("kind", ["distribution", "reference"])
+@pytest.mark.parametrize("kind", ["patches", "distribution", "reference"])
 def test_a_step_is_one_graph_that_follows_the_device(kind):
     """On the meta device, a tensor made on the CPU fails, and so does reading any value."""
     backbone = Dinov2Config(width=16, layers=1, attention_heads=2, registers=1)
@@ -154,9 +154,8 @@ def test_a_step_is_one_graph_that_follows_the_device(kind):
 
 def test_a_second_run_finds_the_features_cached(box_data, box_run, tmp_path, monkeypatch, no_plots):
     monkeypatch.setattr(Dinov2, "forward", lambda *_: pytest.fail("The backbone ran."))
-    run = train(
-        box_data, tmp_path / "run", size=28, steps=2, val_fraction=0.4, **{"head.width": 16}
-    )
+    changes = {"steps": 3, "stop_after": 2, "eval_every": 2, "val_fraction": 0.4, "head.width": 16}
+    run = train(box_data, tmp_path / "run", size=28, **changes)
     assert rows(run)[-1]["val/error"] > 0
 
 

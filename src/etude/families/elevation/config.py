@@ -17,6 +17,7 @@ UNTRAINED = "none"
 """In place of a backbone's name: a very small one, with random weights."""
 
 Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
+Style = Literal["photo", "plain"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,7 @@ class BackboneConfig(Settings):
 
     name: str = "facebook/dinov2-small"
     """A DINOv2, with or without registers: a hub id or a folder. `none` is a tiny random one."""
-    layers: Positive[int] | None = 8
+    layers: Positive[int] | None = 9
     """How many of its layers to run, or None for all. The middle ones know most about shape."""
     fine_tune: bool = False
     """Train it too. Otherwise it is frozen, and each image's features are computed once."""
@@ -37,23 +38,24 @@ class BackboneConfig(Settings):
 class HeadConfig(Settings):
     """The network that turns the backbone's features into an angle."""
 
-    kind: Literal["distribution", "reference"] = "distribution"
-    """`distribution` reads the patches too, and answers with a smooth distribution's median.
+    kind: Literal["patches", "distribution", "reference"] = "patches"
+    """`patches` attends to the object's patches, and answers with a smooth distribution's median.
+    `distribution` does so from the class token and a grid of averaged patches, and needs a cut-out.
     `reference` is ElevEst's: the likeliest bin and an offset, from the class token."""
     range: tuple[float, float] = (-90, 90)
     """The lowest and the highest answer, in degrees above the horizontal."""
     bins: int = 90
     """Equal parts of the range."""
     blur: Positive[float] = 3.0
-    """Distribution: the standard deviation of a target, in degrees."""
+    """The standard deviation of a target, in degrees."""
     grid: Positive[int] = 4
-    """Distribution: patches are averaged into this many cells each way."""
+    """Patches are averaged into this many cells each way."""
     width: int = 256
-    """Distribution: size of the hidden vectors."""
-    dropout: BelowOne = 0.4
-    """Distribution: share of the features and of the hidden values dropped in training."""
+    """Size of the hidden vectors."""
+    dropout: BelowOne = 0.25
+    """Share of the features and of the hidden values dropped in training."""
     offset_weight: NotNegative[float] = 1.0
-    """Reference: the weight of the offset's squared error, in degrees."""
+    """The weight of the offset's squared error, in degrees."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,6 +64,16 @@ class HeadConfig(Settings):
         low, high = self.range
         self.require("range", -90 <= low < high <= 90, "in rising order, from -90 to 90")
 
+    def unused(self) -> dict[str, str]:
+        smooth = ("patches", "distribution")
+        kinds = dict.fromkeys(("blur", "width", "dropout"), smooth)
+        kinds_of = {**kinds, "grid": ("distribution",), "offset_weight": ("reference",)}
+        return {
+            name: f"--head.kind {' or '.join(own)}"
+            for name, own in kinds_of.items()
+            if self.kind not in own
+        }
+
 
 @dataclass(frozen=True, kw_only=True)
 class ElevationConfig(PresetConfig):
@@ -69,7 +81,7 @@ class ElevationConfig(PresetConfig):
 
     backbone: BackboneConfig = BackboneConfig()
     head: HeadConfig = HeadConfig()
-    size: int = 112
+    size: int = 140
     """The side of the square that images are brought to: a multiple of 14."""
     trim: bool = True
     """Cut away white margins, so that every object fills that square."""
@@ -77,6 +89,8 @@ class ElevationConfig(PresetConfig):
     """When fine-tuning: mirror, shrink, shift and recolour the images."""
     built_in_views: NotNegative[int] = 0
     """Also train on so many views of built-in objects, over the data's range of elevations."""
+    built_in_style: Style = "photo"
+    """How those are drawn, as in `etude collect views --style`."""
     calibration_fraction: float = 0.15
     """The share of the training objects that is set aside to fit the intervals. 0 is allowed."""
     bad_samples: Literal["stop", "skip"] = free("skip")
@@ -87,6 +101,12 @@ class ElevationConfig(PresetConfig):
         _require_whole_patches(self, self.size)
         fraction = self.calibration_fraction
         self.require("calibration_fraction", 0 <= fraction < 1, "from 0 to below 1")
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        super().migrate(values, version)
+        if version < 3:
+            values["built_in_style"] = "plain"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +119,8 @@ class ElevationSpec(Settings):
     trim: bool
     frozen: bool
     """Whether training left the backbone alone, so that its features are worth caching."""
+    finds: bool = False
+    """Whether its head has learnt to find the object, and to tell when there is no single one."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,6 +130,8 @@ class ElevationSpec(Settings):
     def migrate(cls, values: dict[str, Any], version: int) -> None:
         if version < 2:
             values["backbone"]["architecture"] = "dinov2"
+        if version < 3:
+            values["finds"] = False
 
 
 def _require_whole_patches(settings: Settings, size: int) -> None:
@@ -122,13 +146,16 @@ class ViewsConfig(Settings):
     """The folder to create."""
     meshes: Path | None = None
     """An OBJ, GLB, glTF, STL or PLY file, or a folder of them. By default built-in objects."""
-    count: Positive[int] = 5000
+    count: Positive[int] = 2400
     """Views in all, shared evenly among the objects."""
+    style: Style = "photo"
+    """`photo` has materials, shadows, backgrounds, imperfect masks and a camera's flaws. `plain` is
+    a clean cut-out under simple lights, and has only the simplest of the built-in objects."""
     up: Axis | None = None
     """The meshes' upward axis, as in --up y or --up=-y. By default y for GLB and glTF, else z."""
     together: tuple[str, ...] = ()
     """Patterns such as '*_cups'. Objects that fit one are never split between training and test."""
-    elevations: tuple[float, float] = (-30, 80)
+    elevations: tuple[float, float] = (-30, 90)
     """The lowest and the highest camera, in degrees above the horizontal."""
     size: int = 224
     """The side of an image, in pixels."""
@@ -160,7 +187,7 @@ _TINY = ElevationConfig(
     lr=3e-3,
     eval_every=20,
     backbone=BackboneConfig(name=UNTRAINED, layers=None),
-    head=HeadConfig(width=32, grid=2, dropout=0.2),
+    head=HeadConfig(width=32),
     size=56,
     built_in_views=8,
 )
@@ -171,18 +198,19 @@ _FINETUNE_TINY = replace(
     eval_every=10,
     ema=EmaConfig(decay=0.9),
     backbone=replace(_TINY.backbone, fine_tune=True),
+    head=HeadConfig(kind="distribution", width=32, grid=2, dropout=0.2),
     built_in_views=0,
 )
 _SMALL = ElevationConfig(
-    epochs=12,
-    batch_size=128,
-    lr=2e-3,
+    epochs=8,
+    batch_size=64,
+    lr=3e-3,
     eval_every="4ep",
     save_every=2000,
     optimizer=OptimizerConfig(betas=(0.9, 0.99), weight_decay=0.1),
     schedule=ScheduleConfig(name="linear"),
     validation=ValidationConfig(metric="error"),
-    built_in_views=10_000,
+    built_in_views=15_000,
 )
 _BASE = ElevationConfig(
     steps=62_160,  # 30 passes over 265,232 objects, at 8 views of each.
@@ -207,7 +235,7 @@ _BASE = ElevationConfig(
 _FINETUNE = replace(
     _BASE,
     ema=EmaConfig(decay=0.999),
-    head=HeadConfig(width=512, dropout=0.2),
+    head=HeadConfig(kind="distribution", width=512, dropout=0.2),
     trim=True,
     augment=True,
 )
@@ -215,7 +243,9 @@ _FINETUNE = replace(
 PRESETS = {
     "elevation-tiny": Preset("Seconds on a CPU and no download, for tests.", _TINY),
     "elevation-finetune-tiny": Preset("The same, training the backbone too.", _FINETUNE_TINY),
-    "elevation-small": Preset("Minutes on a CPU, over a frozen DINOv2.", _SMALL),
+    "elevation-small": Preset(
+        "For photographs: half an hour on one core, over a frozen DINOv2.", _SMALL
+    ),
     "elevation-base": Preset("ElevEst: a fine-tuned ViT-B, -10° to 40°, for GPUs.", _BASE),
     "elevation-finetune": Preset("The same ViT-B over the whole range, with EMA.", _FINETUNE),
 }

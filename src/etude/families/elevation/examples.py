@@ -16,8 +16,11 @@ from etude.data.holdout import units
 from etude.data.mixture import Mixture
 from etude.data.windows import Windows
 from etude.errors import BadSampleError, DataError
-from etude.families.elevation.framing import square
+from etude.families.elevation.config import PATCH, ElevationSpec
+from etude.families.elevation.cues import CUES
+from etude.families.elevation.framing import framed, square
 from etude.families.elevation.model import ElevationModel
+from etude.families.elevation.rendering.built_in import Photographs
 from etude.families.encoded import InferredField, arithmetic_of
 from etude.nn.precision import plain_float32
 from etude.storage.checksums import digest
@@ -43,14 +46,22 @@ class Elevations(CachedField):
 class Squares(CachedField):
     """Float32 (3, size, size) for each view. Never cached: they would outweigh the files."""
 
-    def __init__(self, dataset: Dataset, size: int, trim: bool) -> None:
-        self.camera, self.size, self.trim = dataset.cameras[0], size, trim
-        super().__init__(dataset, "images", (self.camera, trim), (3, size, size), np.float32)
+    def __init__(self, dataset: Dataset, spec: ElevationSpec) -> None:
+        self.camera, self.spec = dataset.cameras[0], spec
+        inputs = (self.camera, spec.trim, *["only cut-outs"] * (spec.head.kind == "patches"))
+        super().__init__(dataset, "images", inputs, (3, spec.size, spec.size), np.float32)
 
     def compute(self, index: int, start: int, stop: int) -> np.ndarray:
-        column = self.dataset[index][self.camera]
-        images = (column[step] for step in range(start, stop))  # Each has its own size.
-        return np.stack([square(image, self.size, trim=self.trim) for image in images])
+        return self.with_cues(index, start, stop)[0]
+
+    def with_cues(self, index: int, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """The squares, and (views, patches, cues): zeros for all but the built-in photographs."""
+        column, steps = self.dataset[index][self.camera], range(start, stop)
+        if isinstance(column, Photographs):
+            images, cues = map(np.stack, zip(*map(column.draw, steps), strict=True))
+            return np.moveaxis(images, 3, 1) / np.float32(255), cues
+        squares = [framed(column[step], self.spec) for step in steps]  # Each has its own size.
+        return np.stack(squares), np.zeros((len(steps), (self.spec.size // PATCH) ** 2, CUES))
 
     def read(self, index: int, start: int, stop: int) -> np.ndarray:
         return self.compute(index, start, stop)
@@ -65,9 +76,9 @@ class Extractor:
     def __init__(self, model: ElevationModel, device: torch.device) -> None:
         self.model, self.device = copy.deepcopy(model).cpu().eval(), device
         spec, head = model.spec, model.spec.head
-        cells = 0 if head.kind == "reference" else head.grid**2
         weights = tensors_digest(self.model.backbone.state_dict())
         self.key = digest(weights, spec.backbone.attention_heads, arithmetic_of(device))
+        cells = 0 if head.kind == "reference" else head.grid**2
         self.shape = (1 + cells, spec.backbone.width)
 
 
@@ -86,31 +97,62 @@ class Features(InferredField):
             return self.model.features(pixels).cpu().numpy()
 
 
+class PatchFeatures(InferredField):
+    """Float16 (patches, width + cues) for each view. One field, so that it is rendered once."""
+
+    def __init__(self, squares: Squares, extractor: Extractor) -> None:
+        spec = squares.spec
+        # Where a CPU has bfloat16, it is over twice as fast, and a head learns the same.
+        self.is_rounded = torch.cpu._is_avx512_bf16_supported()
+        inputs = (squares.fingerprint, extractor.key, self.is_rounded)
+        shape = ((spec.size // PATCH) ** 2, spec.backbone.width + CUES)
+        super().__init__(squares.dataset, "features", inputs, shape, np.float16, 16)
+        self.squares, self.model, self.device = squares, extractor.model, extractor.device
+
+    @torch.no_grad()
+    def encode(self, index: int, start: int, stop: int) -> np.ndarray:
+        squares, cues = self.squares.with_cues(index, start, stop)
+        pixels = torch.from_numpy(squares).to(self.model.device)
+        with plain_float32(pixels.device), torch.autocast("cpu", enabled=self.is_rounded):
+            features = self.model.features(pixels).cpu()
+        return torch.cat([features.half(), torch.from_numpy(cues).half()], dim=2).numpy()
+
+
 class Views(Windows):
-    """Every view of one data set. An example has `elevation`, and `pixels` or `features`."""
+    """Every view of one data set. An example has `elevation`, and `pixels` or `features`.
+
+    With the features of all patches come their `cues`.
+    """
 
     def __init__(
         self, dataset: Dataset, model: ElevationModel, extractor: Extractor | None, **options: Any
     ) -> None:
-        self.squares = Squares(dataset, model.spec.size, model.spec.trim)
-        self.elevations = Elevations(dataset)
-        seen = Features(self.squares, extractor) if extractor else self.squares
+        self.squares, self.elevations = Squares(dataset, model.spec), Elevations(dataset)
+        kind = PatchFeatures if model.spec.head.kind == "patches" else Features
+        seen = kind(self.squares, extractor) if extractor else self.squares
         fields = {"elevation": self.elevations, "features" if extractor else "pixels": seen}
         super().__init__(fields, 1, **options)
 
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
         episode, view = self.locate(index)
-        return {name: field.read(episode, view, view + 1)[0] for name, field in self.fields.items()}
+        example = {name: own.read(episode, view, view + 1)[0] for name, own in self.fields.items()}
+        if isinstance(self.fields.get("features"), PatchFeatures):
+            both = example["features"]
+            example |= {"features": both[:, :-CUES], "cues": both[:, -CUES:]}
+        return example
 
     def elevation(self, index: int) -> float:
         episode, view = self.locate(index)
         return self.elevations.read(episode, view, view + 1).item()
 
-    def image(self, index: int, size: int) -> np.ndarray:
-        """Uint8 (size, size, 3), framed as the model sees it."""
+    def stored(self, index: int) -> np.ndarray:
+        """Uint8 (height, width, 3)."""
         episode, view = self.locate(index)
-        stored = self.dataset[episode][self.squares.camera][view]
-        pixels = square(stored, size, trim=self.squares.trim)
+        return self.dataset[episode][self.squares.camera][view]
+
+    def image(self, index: int, size: int) -> np.ndarray:
+        """Uint8 (size, size, 3), for a report."""
+        pixels = square(self.stored(index), size, trim=self.squares.spec.trim)
         return (255 * pixels).round().byte().movedim(0, -1).numpy()
 
 

@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from etude.data.files.images import BACKGROUND, decode_image, upright_rgb
-from etude.data.files.paths import file_fault
+from etude.data.files.paths import file_fault, first_bytes
 from etude.data.pixels import could_be_frames, judge_pixels
 from etude.data.read_config import ReadConfig
 from etude.errors import DataError
+from etude.families.elevation.config import ElevationSpec
 from etude.families.inputs import as_array
 from etude.storage.home import expanded
 
@@ -22,6 +23,7 @@ _FAINT = 12
 """Grey levels from white that still count as background, since JPEG leaves ripples in it."""
 _FILL = 0.94
 """The share of the square that the longer side of a trimmed object takes."""
+_MOSTLY = 0.75
 _LARGE = 1024
 """Images with a side of twice this are reduced by a whole factor before anything is padded."""
 
@@ -76,6 +78,18 @@ def as_rgb(image: Any, name: str) -> np.ndarray:
     return judge_pixels(name, [values], choices).convert(values)[0]
 
 
+def framed(image: np.ndarray, spec: ElevationSpec) -> Tensor:
+    """The square that a model takes. To one that knows backgrounds, those have no margins."""
+    trim = spec.trim and (spec.head.kind != "patches" or is_cut_out(image))
+    return square(image, spec.size, trim=trim)
+
+
+def is_cut_out(image: np.ndarray) -> bool:
+    """Whether its border is mostly white, as it also is where it was transparent."""
+    sides = (image[0], image[-1], image[:, 0], image[:, -1])
+    return bool(np.mean([np.mean(s.min(axis=1) >= BACKGROUND - _FAINT) for s in sides]) > _MOSTLY)
+
+
 def square(image: np.ndarray, size: int, *, trim: bool) -> Tensor:
     """Uint8 (height, width, 3) as float32 (3, size, size), from 0 to 1.
 
@@ -102,6 +116,8 @@ def _read(path: Path) -> np.ndarray:
         raise DataError(f"{path} is a folder, not an image. Name the images in it, if any.")
     if not os.path.lexists(path):
         raise DataError(f"There is no file {path}. Check the path.")
+    if first_bytes(path)[4:12] in (b"ftypheic", b"ftypheix"):
+        raise DataError(f"{path} is a HEIC image, which is not read. Save it as JPEG.")
     if fault := file_fault(path):
         raise DataError(fault)
     return decode_image(path, str(path))

@@ -3,7 +3,8 @@
 Angles are degrees, positive above the object. Labels, losses and decoding are always float32.
 """
 
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,27 @@ class Answer(NamedTuple):
     """(batch, bins), from the lowest elevation to the highest."""
     degrees: Tensor
     """(batch,)."""
+    novelty: Tensor | None = None
+    """(batch,): the Mahalanobis distance of the features from those in training."""
+    subject: Tensor | None = None
+    """(batch, subjects): logits."""
+    mask: Tensor | None = None
+    """(batch, cells, cells): the probability that the object is there."""
+
+
+def joined(answers: Sequence[Answer]) -> Answer:
+    fields: list[Any] = [
+        None if own[0] is None else torch.cat(own) for own in zip(*answers, strict=True)
+    ]
+    return Answer(*fields)
+
+
+def blurred_loss(logits: Tensor, labels: Tensor, config: HeadConfig) -> Tensor:
+    """The cross-entropy against a bell around each label (Imani and White 2018), (batch,)."""
+    (low, high), numbers = config.range, torch.arange(config.bins, device=labels.device)
+    distances = low + (numbers + 0.5) * ((high - low) / config.bins) - labels[:, None]
+    targets = (-0.5 * (distances / config.blur).square()).softmax(dim=1)
+    return F.cross_entropy(logits, targets, reduction="none")
 
 
 def quantile(logits: Tensor, level: float, span: tuple[float, float]) -> Tensor:
@@ -50,10 +72,15 @@ class Head(nn.Module):
         """What it reads of (batch, 1 + patches, width). It has no weights, so it can be cached."""
         raise NotImplementedError
 
+    def fit(self, batches: Iterable[Tensor]) -> None:
+        """Take statistics of some training views' features."""
+
     def forward(self, features: Tensor) -> Answer:
         raise NotImplementedError
 
-    def losses(self, features: Tensor, labels: Tensor) -> tuple[dict[str, Tensor], Answer]:
+    def losses(
+        self, features: Tensor, labels: Tensor, cues: Tensor | None = None
+    ) -> tuple[dict[str, Tensor], Answer]:
         """`loss` and its terms, each (batch,). They mean nothing for labels out of range."""
         raise NotImplementedError
 
@@ -62,7 +89,7 @@ class Head(nn.Module):
 
 
 class DistributionHead(Head):
-    """Learns blurred targets (Imani and White 2018), and answers with the median.
+    """Learns blurred targets, and answers with the median.
 
     The median is the answer with the least absolute error, however wide the distribution is.
     """
@@ -92,6 +119,9 @@ class DistributionHead(Head):
         shares = shares.to(tokens.device, non_blocking=tokens.is_cuda)
         return torch.cat([tokens[:, :1], shares @ tokens[:, 1:]], dim=1)
 
+    def fit(self, batches: Iterable[Tensor]) -> None:
+        self.normalizer.fit(features.flatten(1).cpu().numpy() for features in batches)
+
     def forward(self, features: Tensor) -> Answer:
         features = self.normalizer(features.flatten(1)).view_as(features)
         if self.training:  # Whole channels, since a neighbouring cell would stand in for one value.
@@ -102,12 +132,11 @@ class DistributionHead(Head):
         logits = self.output(hidden).float()
         return Answer(logits, quantile(logits.detach(), 0.5, self.config.range))
 
-    def losses(self, features: Tensor, labels: Tensor) -> tuple[dict[str, Tensor], Answer]:
+    def losses(
+        self, features: Tensor, labels: Tensor, cues: Tensor | None = None
+    ) -> tuple[dict[str, Tensor], Answer]:
         answer = self(features)
-        numbers = torch.arange(self.config.bins, device=labels.device)
-        distances = self.low + (numbers + 0.5) * self.bin_width - labels[:, None]
-        targets = (-0.5 * (distances / self.config.blur).square()).softmax(dim=1)
-        return {"loss": F.cross_entropy(answer.logits, targets, reduction="none")}, answer
+        return {"loss": blurred_loss(answer.logits, labels, self.config)}, answer
 
 
 class ReferenceHead(Head):
@@ -128,7 +157,9 @@ class ReferenceHead(Head):
     def forward(self, features: Tensor) -> Answer:
         return self._answer(*self._outputs(features))
 
-    def losses(self, features: Tensor, labels: Tensor) -> tuple[dict[str, Tensor], Answer]:
+    def losses(
+        self, features: Tensor, labels: Tensor, cues: Tensor | None = None
+    ) -> tuple[dict[str, Tensor], Answer]:
         logits, offsets = self._outputs(features)
         classes = ((self.high - labels) / self.bin_width).floor().clamp(0, self.config.bins - 1)
         class_loss = F.cross_entropy(logits, classes.long(), reduction="none")

@@ -1,7 +1,8 @@
 """From a head's distribution to an interval that holds the truth as often as it says.
 
 A head is too sure of itself on objects that it never saw. One temperature mends that, fitted on
-objects that were set aside. An image that tells little keeps its wider distribution.
+objects that were set aside. An image that tells little keeps its wider distribution, and one
+that is unlike any in training has its interval stretched.
 """
 
 import torch
@@ -12,6 +13,8 @@ from etude.families.elevation.heads import Answer, quantile
 
 _TEMPERATURES = (0.25, 64.0)
 _HALVINGS = 16
+_FAMILIAR = 0.75
+"""The share of the calibration views whose intervals are not stretched."""
 
 
 class Calibration(nn.Module):
@@ -47,6 +50,10 @@ class Calibration(nn.Module):
             ends = [end.where(self.objects > 0, self.limits[n]) for n, end in enumerate(ends)]
         return self._around(answer.degrees, *ends)
 
+    def whole(self, degrees: Tensor) -> Tensor:
+        """The interval that claims nothing."""
+        return self._around(degrees, *self.limits)
+
     def constant(self, degrees: Tensor) -> Tensor:
         """The baseline's interval around the same answers."""
         return self._around(degrees, degrees - self.half_width, degrees + self.half_width)
@@ -79,6 +86,29 @@ class Calibration(nn.Module):
     def _around(self, degrees: Tensor, low: Tensor, high: Tensor) -> Tensor:
         low, high = low.maximum(self.limits[0]), high.minimum(self.limits[1])
         return torch.stack([low.minimum(degrees), high.maximum(degrees)], dim=1)
+
+
+class WideningCalibration(Calibration):
+    """For a head that measures novelty."""
+
+    familiar: Tensor
+    """The novelty up to which an interval is left as it is."""
+
+    def __init__(self, span: tuple[float, float]) -> None:
+        super().__init__(span)
+        self.register_buffer("familiar", torch.tensor(1.0))
+
+    def forward(self, answer: Answer, temperature: float | None = None) -> Tensor:
+        intervals, degrees = super().forward(answer, temperature), answer.degrees[:, None]
+        if temperature is not None or answer.novelty is None:
+            return intervals
+        stretch = (answer.novelty / self.familiar).clamp(min=1)[:, None]
+        return self._around(answer.degrees, *(degrees + stretch * (intervals - degrees)).T)
+
+    def fitted(self, answer: Answer, labels: Tensor, groups: Tensor) -> dict[str, Tensor]:
+        assert answer.novelty is not None
+        familiar = answer.novelty.cpu().quantile(_FAMILIAR).clamp(min=1e-6)
+        return super().fitted(answer, labels, groups) | {"familiar": familiar}
 
 
 def holds(intervals: Tensor, labels: Tensor) -> Tensor:

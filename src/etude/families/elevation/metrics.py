@@ -9,7 +9,7 @@ from etude.data.problems import counted
 from etude.families.elevation.examples import AllViews, Extractor, check_views
 from etude.families.elevation.intervals import Calibration, holds, interval_score
 from etude.families.elevation.model import ElevationModel
-from etude.families.elevation.scoring import Scored, score
+from etude.families.elevation.scoring import Scored, score, score_images
 from etude.report.evaluation import Evaluation, Figure
 
 _NEAR = (2, 5, 10)
@@ -19,13 +19,14 @@ _MOST_LISTED = 1000
 def evaluate(model: ElevationModel, corpus: Corpus) -> Evaluation:
     scored = score_corpus(model, corpus)
     names, owners = scored.objects()
-    figures = [*_errors(scored, model.calibration), *_intervals(scored, model.calibration)]
+    figures = [*_errors(scored, model.calibration), *_intervals(scored, model)]
     out_of_range = int((~model.head.covers(scored.labels)).sum())
     details: dict[str, object] = {
         "views": len(scored.labels),
         "objects": len(names),
         "unreadable": scored.unreadable,
         "out_of_range": out_of_range,
+        "warned": sum(map(bool, model.warnings(scored.answer))),
         "calibrated": model.calibration.is_fitted,
     }
     if len(names) <= _MOST_LISTED:
@@ -48,10 +49,11 @@ def evaluate(model: ElevationModel, corpus: Corpus) -> Evaluation:
 def score_corpus(model: ElevationModel, corpus: Corpus) -> Scored:
     for dataset in corpus.datasets:
         check_views(dataset)
-    extractor = Extractor(model, model.device) if model.spec.frozen else None
+    is_cached = model.spec.frozen and not model.spec.finds
+    extractor = Extractor(model, model.device) if is_cached else None
     views = AllViews(replace(corpus, skip_bad=True), model, extractor)
     views.prepare()
-    return score(model, views)
+    return score_images(model, views) if model.spec.finds else score(model, views)
 
 
 def _errors(scored: Scored, calibration: Calibration) -> list[Figure]:
@@ -66,7 +68,7 @@ def _errors(scored: Scored, calibration: Calibration) -> list[Figure]:
     ]
 
 
-def _intervals(scored: Scored, calibration: Calibration) -> list[Figure]:
+def _intervals(scored: Scored, model: ElevationModel) -> list[Figure]:
     def described(intervals: Tensor) -> dict[str, tuple[str, Tensor, str]]:
         return {
             "interval_coverage": ("Share within the 90% interval", holds(intervals, labels), ""),
@@ -74,10 +76,10 @@ def _intervals(scored: Scored, calibration: Calibration) -> list[Figure]:
             "interval_score": ("Interval score", interval_score(intervals, labels), "°"),
         }
 
-    labels = scored.labels
+    labels, calibration = scored.labels, model.calibration
     figures = [
         Figure(key, label, _mean(values), unit)
-        for key, (label, values, unit) in described(calibration(scored.answer)).items()
+        for key, (label, values, unit) in described(model.intervals(scored.answer)).items()
     ]
     if calibration.is_fitted:
         constant = calibration.constant(scored.answer.degrees)

@@ -10,8 +10,9 @@ from etude.engine.config import OptimizerConfig
 from etude.engine.recipe import Batch, Phase, Recipe
 from etude.engine.validation import spread
 from etude.families.elevation.augment import augment
+from etude.families.elevation.cues import SUBJECT, Subject
 from etude.families.elevation.examples import AllViews
-from etude.families.elevation.heads import Answer, DistributionHead
+from etude.families.elevation.heads import Answer
 from etude.families.elevation.intervals import holds
 from etude.families.elevation.model import ElevationModel
 from etude.families.elevation.plots import predicted_against_true, worst_cases
@@ -51,12 +52,11 @@ class ElevationRecipe(Recipe):
         return {"main": Phase(trained, self.optimizer)}
 
     def fit(self, dataset: AllViews) -> None:
-        model, head = self.model, self.model.head
-        if isinstance(head, DistributionHead):
-            sample = spread(len(dataset), _VIEWS_IN_SCALES[model.spec.frozen])
-            parts = (batch for _, batch in batches(dataset, sample, model.device))
-            with torch.no_grad():
-                head.normalizer.fit(features_of(model, p).flatten(1).cpu().numpy() for p in parts)
+        model = self.model
+        sample = spread(len(dataset), _VIEWS_IN_SCALES[model.spec.frozen])
+        parts = batches(dataset, sample, model.device)
+        with torch.no_grad():
+            model.head.fit(features_of(model, batch) for _, batch in parts)
 
     def inherit(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """The backbone is the one that the features come from, and calibration starts anew."""
@@ -65,7 +65,7 @@ class ElevationRecipe(Recipe):
 
     def counts(self, batch: Batch) -> dict[str, Tensor]:
         inside = self.model.head.covers(batch["elevation"]).sum()
-        return dict.fromkeys(self.model.head.terms, inside)
+        return dict.fromkeys(self.model.head.terms, inside) | {"error": _is_upright(batch).sum()}
 
     def forward(self, batch: Batch, phase: str, step: int) -> dict[str, Tensor]:
         if self.augments:
@@ -106,8 +106,15 @@ class ElevationRecipe(Recipe):
     def _values(self, batch: Batch) -> tuple[dict[str, Tensor], Answer]:
         """A label beyond the head's range is counted, and teaches nothing."""
         head, labels = self.model.head, batch["elevation"]
-        losses, answer = head.losses(features_of(self.model, batch), labels)
+        losses, answer = head.losses(features_of(self.model, batch), labels, batch.get("cues"))
         inside = head.covers(labels)
         values = {name: loss * inside for name, loss in losses.items()}
-        errors = (answer.degrees - labels).abs()
+        errors = (answer.degrees - labels).abs() * _is_upright(batch)
         return values | {"error": errors, "out_of_range": (~inside).float()}, answer
+
+
+def _is_upright(batch: Batch) -> Tensor:
+    """Bool (batch,). The other views' elevations mean nothing."""
+    if "cues" not in batch:
+        return torch.ones_like(batch["elevation"], dtype=torch.bool)
+    return batch["cues"][:, 0, SUBJECT] <= Subject.UPRIGHT

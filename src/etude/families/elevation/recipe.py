@@ -18,7 +18,7 @@ from etude.families.elevation.config import UNTRAINED, ElevationConfig, Elevatio
 from etude.families.elevation.examples import AllViews, Extractor, check_views, set_aside
 from etude.families.elevation.model import ElevationModel
 from etude.families.elevation.objective import ElevationRecipe
-from etude.families.elevation.rendering.built_in import built_in_views
+from etude.families.elevation.rendering.built_in import photo_views, plain_views
 from etude.families.family import Job, Origin
 from etude.nn.vision.config import Dinov2Config
 from etude.nn.vision.dinov2 import checked_layers, fetch
@@ -68,7 +68,7 @@ def job(config: ElevationConfig, split: Split, origin: Origin) -> Job:
         replace(config.optimizer, lr_multipliers=factors),
         augments=config.augment and not model.spec.frozen,
         calibration=calibration,
-        shown=val or train,
+        shown=val or AllViews(own, model, extractor),
     )
     return Job(recipe, train, val)
 
@@ -77,12 +77,22 @@ def _model(config: ElevationConfig, origin: Origin) -> ElevationModel:
     backbone, weights = _backbone(config, origin)
     frozen = not config.backbone.fine_tune
     spec = ElevationSpec(
-        backbone=backbone, head=config.head, size=config.size, trim=config.trim, frozen=frozen
+        backbone=backbone,
+        head=config.head,
+        size=config.size,
+        trim=config.trim,
+        frozen=frozen,
+        finds=_learns_cues(config),
     )
     model = ElevationModel(spec)
     if weights:
         model.backbone.load_state_dict(weights)
     return model
+
+
+def _learns_cues(config: ElevationConfig) -> bool:
+    has_cues = config.built_in_views > 0 and config.built_in_style == "photo"
+    return has_cues and config.head.kind == "patches" and not config.backbone.fine_tune
 
 
 def _backbone(config: ElevationConfig, origin: Origin) -> tuple[Dinov2Config, dict[str, Tensor]]:
@@ -130,7 +140,10 @@ def _with_built_in(corpus: Corpus, config: ElevationConfig, span: tuple[int, int
     if not (count := config.built_in_views):
         return corpus
     log.info(f"Adding {counted(count, 'view')} of built-in objects, from {span[0]}° to {span[1]}°")
-    extra = built_in_views(count, span, size=config.size * 3 // 2)
+    if config.built_in_style == "plain":
+        extra = plain_views(count, span, config.size)
+    else:
+        extra = photo_views(count, span, config.size, misfit=_learns_cues(config))
     weights = list(corpus.weights)
     if weights:
         own = sum(len(episode) for dataset in corpus.datasets for episode in dataset)

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from etude.data.problems import counted
+from etude.data.progress import with_progress
 from etude.engine.recipe import Batch
 from etude.engine.validation import spread
 from etude.errors import BadSampleError, DataError
 from etude.families.elevation.examples import AllViews
-from etude.families.elevation.heads import Answer
+from etude.families.elevation.heads import Answer, joined
 from etude.families.elevation.model import ElevationModel
 from etude.nn.precision import plain_float32
 
@@ -50,16 +52,34 @@ class Scored:
 
 @torch.no_grad()
 def score(model: ElevationModel, views: AllViews, most: int | None = None) -> Scored:
-    """Answer all views in float32, as `predict` would, or `most` that are evenly spread."""
+    """Answer all views at one look each, or `most` that are evenly spread."""
     wanted, rows, indices = spread(len(views), most), [], []
     with plain_float32(model.device):
         for found, batch in batches(views, wanted, model.device):
-            rows.append((*model.head(features_of(model, batch)), batch["elevation"]))
+            rows.append((model.head(features_of(model, batch)), batch["elevation"]))
             indices += found
+    return _scored(views, len(wanted), indices, rows)
+
+
+def score_images(model: ElevationModel, views: AllViews) -> Scored:
+    """Answer all views from their images, with every look that `predict` takes."""
+    rows, indices = [], []
+    for index in with_progress(range(len(views)), "Scored", counted(len(views), "view")):
+        part, position = views.find(index)
+        with suppress(BadSampleError):
+            label = torch.tensor([part.elevation(position)], device=model.device)
+            rows.append((model.answer([part.stored(position)]), label))
+            indices.append(index)
+    return _scored(views, len(views), indices, rows)
+
+
+def _scored(
+    views: AllViews, wanted: int, indices: list[int], rows: list[tuple[Answer, Tensor]]
+) -> Scored:
     if not rows:
         raise DataError(f"No view of {views.parts[0].dataset.source} can be read. Copy it again.")
-    logits, degrees, labels = map(torch.cat, zip(*rows, strict=True))
-    return Scored(views, indices, Answer(logits, degrees), labels, len(wanted) - len(indices))
+    answers, labels = zip(*rows, strict=True)
+    return Scored(views, indices, joined(answers), torch.cat(labels), wanted - len(indices))
 
 
 def features_of(model: ElevationModel, batch: Batch) -> Tensor:

@@ -22,7 +22,8 @@ from etude.errors import ConfigError, DataError
 from etude.families.elevation.config import ViewsConfig
 from etude.families.elevation.rendering.mesh import Mesh
 from etude.families.elevation.rendering.mesh_files import find_meshes, read_mesh, usual_up
-from etude.families.elevation.rendering.procedural import generate_mesh, name_of
+from etude.families.elevation.rendering.photo.photograph import photograph
+from etude.families.elevation.rendering.shapes.catalogue import generate_mesh, name_of
 from etude.families.elevation.rendering.view import render
 from etude.storage.atomic import staged
 from etude.storage.home import expanded
@@ -75,8 +76,9 @@ def write_views(config: ViewsConfig) -> int:
 
 def _built_in(config: ViewsConfig) -> list[_Object]:
     # The seed is in the name, since objects of one name are taken for the same.
+    seed, style = config.seed, config.style
     return [
-        _Object(name_of(number, config.seed), partial(generate_mesh, number, config.seed))
+        _Object(name_of(number, seed, style), partial(generate_mesh, number, seed, style))
         for number in range(-(-config.count // _VIEWS_OF_EACH))
     ]
 
@@ -135,7 +137,10 @@ def _render_object(
             break
         elevation = round(rng.uniform(*config.elevations), 2)
         azimuth, name = round(rng.uniform(0, 360), 2), f"{folder}/{view:05d}.png"
-        image = render(mesh, elevation, azimuth, config.size, rng)
-        Image.fromarray(image).save(root / name, compress_level=1)
+        if config.style == "plain":
+            image = Image.fromarray(render(mesh, elevation, azimuth, config.size, rng))
+        else:
+            image = photograph(mesh, elevation, azimuth, config.size, rng).image
+        image.save(root / name, compress_level=1)
         rows.append((name, elevation, azimuth))
     return rows
