@@ -126,7 +126,7 @@ def test_a_hand_that_is_off_its_path_is_led_back(tmp_path):
 
     def off_by(recovery):
         given = QUICK | flags | {"augment.recovery": recovery, "augment.state_noise": 0}
-        given |= {"senses.differences": 0, "ema.decay": None}
+        given |= {"senses.differences": 0, "ema.decay": None, "network.architecture": "mlp"}
         run = train(tmp_path / "data", tmp_path / str(recovery), "policy-small", **given)
         return np.diff(etude.load(run).chunk({"hand": [3, 5]})[-1]).item()
 
