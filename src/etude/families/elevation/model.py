@@ -79,7 +79,8 @@ class ElevationModel(Model):
             skip_unreadable: Give NaN for an image that cannot be read, instead of raising.
         """
         images, errors = each_of(images), {}
-        values, warnings = np.full((len(images), 3), np.nan, np.float32), {}
+        values = np.full((len(images), 3), np.nan, np.float32)
+        warnings: dict[int, str] = {}
         for first in range(0, len(images), _AT_ONCE):
             read = {}
             for index, image in enumerate(images[first : first + _AT_ONCE], first):
@@ -93,8 +94,7 @@ class ElevationModel(Model):
                 answer = self.answer([*read.values()])
                 found = torch.column_stack([answer.degrees, self.intervals(answer)])
                 values[[*read]] = found.cpu().numpy()
-                warnings |= dict(zip(read, self.warnings(answer), strict=True))
-        warnings = {index: text for index, text in warnings.items() if text}
+                warnings |= {n: t for n, t in zip(read, self.warnings(answer), strict=True) if t}
         return Prediction(values[:, 0].copy(), values[:, 1:].copy(), errors, warnings)
 
     @torch.no_grad()

@@ -51,7 +51,9 @@ def clutter(size: int, rng: Generator) -> np.ndarray:
         if (kind := rng.random()) < 0.25:
             pen.ellipse(bounds, ink)
         elif kind < 0.4:
-            pen.line([*(centre + rng.normal(0, 4 * radius, 2)), *centre], ink, rng.integers(1, 4))
+            pen.line(
+                [*(centre + rng.normal(0, 4 * radius, 2)), *centre], ink, int(rng.integers(1, 4))
+            )
         elif is_upright:
             pen.rectangle(bounds, ink)
         else:
@@ -83,7 +85,7 @@ def prop(rng: Generator) -> Image.Image:
     return _prop(int(rng.integers(_PROPS)))
 
 
-def clouds(size: int, cells: int, rng: Generator) -> np.ndarray:
+def clouds(size: int, cells: int | np.integer, rng: Generator) -> np.ndarray:
     """Smooth noise from about −1 to 1, (size, size)."""
     return _enlarged(rng.uniform(-1, 1, (cells, cells)), size)
 

@@ -36,7 +36,8 @@ def several(size: int, rng: Generator) -> Image.Image:
     for spot in spots:
         side = round(cell * rng.uniform(0.65, 1))
         sprite = backgrounds.prop(rng).resize((side, side), Image.Resampling.BILINEAR)
-        sheet.paste(sprite, tuple(int(place * cell + (cell - side) // 2) for place in spot))
+        left, top = (int(place * cell + (cell - side) // 2) for place in spot)
+        sheet.paste(sprite, (left, top))
     is_cut = rng.random() < 0.6
     image = developed(np.ones((3, size, size)) if is_cut else backgrounds.backdrop(size, rng), rng)
     sheet = sheet.crop(sheet.getbbox())

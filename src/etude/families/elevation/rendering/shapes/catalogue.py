@@ -44,7 +44,7 @@ def arrangement(rng: Generator) -> list[Part]:
     """Things that belong together on one floor: in rows, in a ring or in a huddle."""
     u, layout = rng.uniform, rng.integers(3)
     if layout == 0:
-        spots = np.indices(rng.integers([2, 2], [5, 4])).reshape(2, -1).T * u(1.05, 1.6)
+        spots = np.indices(rng.integers([2, 2], [5, 4]).tolist()).reshape(2, -1).T * u(1.05, 1.6)
     elif layout == 1:
         angles = np.linspace(0, u(3.5, 5.5), rng.integers(3, 8))
         spots = np.r_[np.column_stack([np.cos(angles), np.sin(angles)]) * u(0.8, 1.3), [[0, 0]]]

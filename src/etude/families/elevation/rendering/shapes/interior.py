@@ -80,7 +80,7 @@ def table(rng: Generator) -> list[Part]:
 def cabinet(rng: Generator) -> list[Part]:
     """Drawers, shelves, an open crate or an appliance."""
     u, (depth, height) = rng.uniform, np.exp(rng.uniform([-1.1, -0.9], [0.1, 0.8]))
-    rows, columns, wall = rng.integers(1, 5), rng.integers(1, 4), u(0.02, 0.05)
+    rows, columns, wall = int(rng.integers(1, 5)), int(rng.integers(1, 4)), u(0.02, 0.05)
     cell = np.array([0, 1 / columns, height / rows])
     cells = (np.indices((1, columns, rows)).reshape(3, -1).T + 0.5) * cell + [depth / 2, -0.5, 0]
     sides, middle = paired(box((depth, wall, height), (0, 0.5, height / 2))), (0, 0, height / 2)

@@ -82,7 +82,12 @@ def bicycle(rng: Generator) -> list[Part]:
         for solid in (ring, spokes)
     )
     saddle, stem, crank = (-0.25, 0, u(0.4, 0.6)), (0.35, 0, 0.6), (-0.1, 0, 0)
-    bars = [(saddle, crank), (crank, stem), (saddle, stem), ((-0.55, 0, 0), saddle)]
+    bars: list[tuple[tuple[float, ...], ...]] = [
+        (saddle, crank),
+        (crank, stem),
+        (saddle, stem),
+        ((-0.55, 0, 0), saddle),
+    ]
     bars += [((0.55, 0, 0), stem), ((0.33, -0.28, 0.68), (0.33, 0.28, 0.68))]
     frame = [tube(ends, 0.02 + 0.03 * bulk) for ends in bars]
     frame += [

@@ -1,6 +1,8 @@
 """The solids that objects are made of. Each is an array of corners, (triangles, 3, xyz)."""
 
+from collections.abc import Sequence
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -74,10 +76,11 @@ def disc(radius: float, height: float, base: ArrayLike = (0, 0, 0)) -> np.ndarra
     return lathe([radius] * 2, [0, height], sides=24) + np.asarray(base)
 
 
-def tube(points: ArrayLike, radii: ArrayLike, *, smooth: bool = True) -> np.ndarray:
+def tube(
+    points: Sequence[Any] | np.ndarray, radii: ArrayLike, *, smooth: bool = True
+) -> np.ndarray:
     """A rod, a limb or a handle along some points, with one radius or one for each."""
-    points = np.asarray(points, float)
-    path = np.column_stack([points, np.broadcast_to(radii, len(points))])
+    path = np.column_stack([np.asarray(points, float), np.broadcast_to(radii, len(points))])
     if smooth and len(path) > 2:  # Chaikin's corner cutting.
         cuts = np.stack([3 * path[:-1] + path[1:], path[:-1] + 3 * path[1:]], axis=1) / 4
         path = np.concatenate([path[:1], cuts.reshape(-1, 4), path[-1:]])
@@ -122,7 +125,7 @@ def paired(*solids: np.ndarray) -> np.ndarray:
     return np.concatenate([*solids, *(solid * [1, -1, 1] for solid in solids)])
 
 
-def around(solid: np.ndarray, count: int) -> np.ndarray:
+def around(solid: np.ndarray, count: int | np.integer) -> np.ndarray:
     return np.concatenate([spun(solid, 2 * np.pi * n / count) for n in range(count)])
 
 
