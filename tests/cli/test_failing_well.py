@@ -103,7 +103,7 @@ def test_a_signal_stops_rendering_and_leaves_nothing(cli, number, tmp_path, monk
     # A shell ignores Ctrl-C for a job that it starts in the background.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    render, rendered = collect.render, []
+    render, rendered = collect.photograph, []
 
     def signalling(*arguments):
         rendered.append(1)
@@ -111,7 +111,7 @@ def test_a_signal_stops_rendering_and_leaves_nothing(cli, number, tmp_path, monk
             signal.pthread_kill(threading.main_thread().ident, number)
         return render(*arguments)
 
-    monkeypatch.setattr(collect, "render", signalling)
+    monkeypatch.setattr(collect, "photograph", signalling)
     monkeypatch.setattr(collect, "_VIEWS_OF_EACH", 1000)
     result = cli("collect", "views", "--count", 1000, "--size", 16, "--out", tmp_path / "views")
 
