@@ -23,8 +23,6 @@ from etude.errors import EtudeError
 SCORED, SCORING_SEED = 200, 100
 # MetaWorld's state repeats the step before. A policy can lean on that and ignore the objects.
 PRESENT = ("observation.state[0:18]", "observation.state[36:39]")
-SHORT_WORLD = {"steps": 300, "unroll": 16, "eval_every": 0}
-"""Under a sixth of the preset's steps."""
 
 
 @dataclass
@@ -87,7 +85,7 @@ def in_simulator(setting: Setting, seed: int) -> Path:
 
 
 def in_imagination(setting: Setting, seed: int) -> Path:
-    world = setting.train("world", "world-small", data=setting.data, **SHORT_WORLD)
+    world = setting.train("world", "world-small", data=setting.data)
     flags = {"init": setting.first, "world": world, "seed": seed}
     if seed:
         flags["validator"] = setting.folder / "world-0/validator"
@@ -96,7 +94,7 @@ def in_imagination(setting: Setting, seed: int) -> Path:
 
 def in_shuffled_world(setting: Setting, seed: int) -> Path:
     data = with_shuffled_actions(setting)
-    world = setting.train("shuffled-world", "world-small", data=data, **SHORT_WORLD)
+    world = setting.train("shuffled-world", "world-small", data=data)
     flags = {"init": setting.first, "world": world, "seed": seed}
     return setting.train(f"shuffled-{seed}", "policy-rl", **flags)
 
