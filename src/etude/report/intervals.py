@@ -17,6 +17,7 @@ def wilson(successes: int, trials: int) -> tuple[float, float]:
 def paired(before: Sequence[bool], after: Sequence[bool]) -> tuple[float, float]:
     """For the change in a rate, from pairs of trials that share a start (Bonett and Price 2012)."""
     pairs = list(zip(before, after, strict=True))
-    won, lost = ((pairs.count(each) + 1) / (len(pairs) + 2) for each in ((0, 1), (1, 0)))
+    changes = ((False, True), (True, False))
+    won, lost = ((pairs.count(change) + 1) / (len(pairs) + 2) for change in changes)
     reach = _Z * math.sqrt((won + lost - (won - lost) ** 2) / (len(pairs) + 2))
     return max(won - lost - reach, -1.0), min(won - lost + reach, 1.0)

@@ -28,7 +28,7 @@ _FEWEST_STEPS, _MOST_STEPS = 1500, 20_000
 class PolicyFamily(Family[PolicyConfig, PolicySpec, "Policy"]):
     kind, config, spec, presets = "policy", PolicyConfig, PolicySpec, {**PRESETS, **IMPROVING}
     parent = "skills"
-    common = ("cameras", "text_encoder", "acting.execute", "rollouts.env")
+    common: tuple[str, ...] = ("cameras", "text_encoder", "acting.execute", "rollouts.env")
     inherited = ("network", "senses", "acting", "text_encoder")
     evaluation_options = PolicyEvaluation
     import_options = PolicyImport

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 5, 500, 10_000
 _LOSS = ("chunk", "parent", "decoder_loss")
-_NOISE = ("state_noise", "place_noise", "history_dropout")
+_NOISE = ("state_noise", "place_noise", "recovery", "history_dropout")
 _READING = ("read", "val_fraction", "split_by")
 """So that the demonstrations are read as before, and the same ones are held out."""
 _DATA = (*(item.name for item in fields(DataConfig)), "labels")

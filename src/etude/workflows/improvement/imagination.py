@@ -38,7 +38,7 @@ from etude.workflows.training import train_config
 log = logging.getLogger(__name__)
 
 _MOST_EPISODES, _REPLAYED = 1000, 16
-_MACHINE = ("device", "processes", "workers", "threads", "tracking", "checkpoints")
+_MACHINE = ("device", "processes", "workers", "threads", "tracking")
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,8 @@ def _train_validator(config: ReinforceConfig, world: WorldConfig) -> Path:
     machine = {name: getattr(config, name) for name in _MACHINE}
     smaller = replace(
         world,
-        **machine | {"checkpoints": replace(config.checkpoints, mirror=None)},
+        **machine,
+        checkpoints=replace(config.checkpoints, mirror=None),
         out=Path(config.out, "validator"),
         seed=world.seed + 1,
         init=None,

@@ -1,6 +1,6 @@
 """The settings of `policy-improve` and `policy-rl`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from etude.engine.config import OptimizerConfig
@@ -84,6 +84,6 @@ PRESETS = {
     ),
     "policy-rl": Preset(
         "Improve the policy of --init by practice, in --env or --world.",
-        ReinforceConfig(**_SHARED | {"steps": 900, "epochs": None}),
+        replace(ReinforceConfig(**_SHARED), steps=900, epochs=None),
     ),
 }

@@ -39,8 +39,11 @@ log = logging.getLogger(__name__)
 class World(Protocol):
     """A world model to practise in, with a second one that only ever scores."""
 
-    horizon: int
-    fingerprints: Mapping[str, str]
+    @property
+    def horizon(self) -> int: ...
+
+    @property
+    def fingerprints(self) -> Mapping[str, str]: ...
 
     def env(self, episodes: int, seed: int) -> BatchEnv: ...
 
@@ -150,8 +153,9 @@ def job(config: ImproveConfig, split: Split, origin: Origin, world: World | None
     # To be near the actions of a failure is no merit.
     split = replace(split, val=marks.successes(split.val))
     plain = imitation.job(config, split, origin)
+    assert isinstance(plain.recipe, imitation.PolicyRecipe)
     kind = ReinforcementRecipe if isinstance(config, ReinforceConfig) else ImprovementRecipe
-    recipe = kind(plain.recipe.get_submodule("model"), config, split, origin, marks)
+    recipe = kind(plain.recipe.model, config, split, origin, marks)
     recipe.world = world
     outcomes = {"labelling": digest([marks.outcomes(dataset) for dataset in split.train.datasets])}
     fingerprints = {**outcomes, **(world.fingerprints if world else {})}

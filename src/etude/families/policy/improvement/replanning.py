@@ -9,6 +9,7 @@ closed-loop self for the expert. Where it would have done the same, they hold it
 import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,7 +51,7 @@ def at_most_half(shares: Shares, beside: Shares) -> Shares:
 
 
 def windows_like(other: Windows, fields: Mapping[str, CachedField]) -> Windows:
-    reading = {"shuffle_window": other.shuffle_window, "skip_bad": other.skip_bad}
+    reading: dict[str, Any] = {"shuffle_window": other.shuffle_window, "skip_bad": other.skip_bad}
     return Windows(fields, other.length, pad=other.pad, steps=other.steps, **reading)
 
 
