@@ -47,7 +47,7 @@ UNSEEN = {
     "60-demos": (f"policy-skills --steps 400 --seed 4 --pick.per-task 60 {ONE}", (400,)),
 }
 """Each run's flags, and the steps of its checkpoints that are ranked."""
-WORLD = f"world-small --steps 1000 {QUIETLY}"
+WORLD = "world-demo --steps 1800 --unroll 3 --network.recall --corruption 0.02"
 WORLDS = {"seed-1": 1, "seed-2": 2, "shuffled": 1, "seed-3": 3}
 
 
@@ -105,11 +105,15 @@ def with_shuffled_actions(data, out):
     return out
 
 
-def imagine(out, name, data, policies, layouts):
+def imagine(out, name, data, policies, layouts, preset):
+    originals = data
     if name == "shuffled":
         data = [with_shuffled_actions(each, out / "shuffled-data" / each.name) for each in data]
     world = ["--data", *data, "--out", out / name]
-    run(f"train {WORLD} --seed {WORLDS[name]}", *world)
+    if preset == WORLD:
+        run(f"train tokenizer-demo {QUIETLY}", "--data", *originals, "--out", out / "tokenizer")
+        world += ["--tokenizer", out / "tokenizer"]
+    run(f"train {preset} {QUIETLY} --seed {WORLDS[name]}", *world)
     ranking = ["--world", out / name / "model", "--data", layouts, "--count", EPISODES]
     return json.loads(run("rank", *policies, *ranking, "--steps", 100, "--json"))
 
@@ -118,6 +122,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--worlds", nargs="*", choices=WORLDS, default=list(WORLDS))
+    parser.add_argument("--world", default=WORLD, help="A preset and its flags")
     options = parser.parse_args()
     out = options.out
     torch.set_num_threads(1)
@@ -140,7 +145,10 @@ def main():
         return {"rates": [json.loads(run("eval", p, *flags))["success_rate"] for p in policies]}
 
     rankings = {
-        name: kept(out / f"{name}.json", lambda n=name: imagine(out, n, data, policies, layouts))
+        name: kept(
+            out / f"{name}.json",
+            lambda n=name: imagine(out, n, data, policies, layouts, options.world),
+        )
         for name in options.worlds
     }
     if rankings:

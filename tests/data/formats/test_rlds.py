@@ -9,6 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
+import etude
 from etude.data.formats.rlds.wire import checksum
 from etude.errors import BadSampleError, DataError
 from tests.data.builders import actions_of, assert_paired, encoded, frames_of, opened, said, write
@@ -205,3 +206,17 @@ def test_the_bridge_sample(shared):
     np.testing.assert_allclose(actions.mean(0), means, atol=6e-6)
     assert [dataset[0][camera][:].shape for camera in dataset.cameras] == [(10, 64, 64, 3)] * 4
     assert len(opened(shared / "data/bridge_rlds/1.0.0/*-val.tfrecord*")) == 25
+
+
+@pytest.mark.parametrize("preset", ["policy-small", "world-small"])
+def test_the_small_presets_train_on_a_mixture_of_its_splits_and_resume_exactly(
+    shared, preset, tmp_path
+):
+    data = [shared / "data/bridge_rlds", shared / "data/bridge_rlds/1.0.0/*-val.tfrecord*"]
+    flags = {"steps": 2, "batch_size": 4, "val_fraction": 0, "weights": [2, 1], "log_every": 1}
+    for name, stop in (("straight", None), ("paused", 1), ("paused", None)):
+        etude.train_preset(preset, data=data, out=tmp_path / name, stop_after=stop, **flags)
+    straight, resumed = (etude.load(tmp_path / name) for name in ("straight", "paused"))
+
+    assert straight.source.step == 2
+    assert straight.fingerprint == resumed.fingerprint
