@@ -132,11 +132,12 @@ class ObservationEncoder(nn.Module):
         self.features += len(embedded) * senses.state_embedding or width
 
     def fit(self, datasets: Sequence[Dataset]) -> None:
-        for number, (encoder, camera) in enumerate(zip(self.cameras, self.spec.cameras.values())):  # noqa: B905
-            keys = (cameras_in(dataset, list(self.spec.cameras))[number] for dataset in datasets)
-            fields = (Frames(*source, camera.size) for source in zip(datasets, keys, strict=True))
-            if images := [image for field in fields for image in _some_images(field)]:
-                encoder.fit(torch.from_numpy(np.concatenate(images)).movedim(-1, 1) / 255)
+        keys = [cameras_in(dataset, list(self.spec.cameras)) for dataset in datasets]
+        for number, camera in enumerate(self.spec.cameras.values()):
+            sources = zip(datasets, keys, strict=True)
+            views = (Frames(dataset, names[number], camera.size) for dataset, names in sources)
+            if images := [image for view in views for image in _some_images(view)]:
+                self.cameras[number].fit(torch.tensor(np.concatenate(images)).movedim(-1, 1) / 255)
         if not self.spec.state:
             return
         fields = [states_for(dataset, self.spec.state) for dataset in datasets]

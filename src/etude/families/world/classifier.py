@@ -3,8 +3,10 @@
 It has weights of its own and learns from true frames, so it serves any `Dynamics`.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +33,13 @@ _CODE_NOISE = 0.2
 """In standard deviations of the codes. Imagined frames are never as clean as true ones."""
 _STATE_NOISE = 0.1
 """In standard deviations. It teaches the network to correct the last state from the image."""
-_WEIGHTS = {"success": 1.0, "state": 0.3, "sight": 0.1}
+_WEIGHTS = {"success": 1.0, "state": 0.3, "sight": 0.1, "soon": 1.0}
 """Success is rare, so its loss is small, and the others would crowd it out."""
+_SOON = (4, 12)
+"""From images, it also learns whether success comes within so many frames. That is a label for
+every frame, where success itself marks one in a hundred."""
+_EMPHASIS = 20.0
+"""From images, a success counts this many times. A shift of the logit undoes that in use."""
 
 
 class Prediction(NamedTuple):
@@ -42,6 +49,7 @@ class Prediction(NamedTuple):
     """After those actions, normalised, (batch, width)."""
     estimated: Tensor
     """The state before them, from the image alone."""
+    summary: Tensor
 
 
 class SuccessClassifier(nn.Module):
@@ -68,6 +76,7 @@ class SuccessClassifier(nn.Module):
         self.points = nn.Linear(_WIDTH, 3 * _KEYPOINTS)
         summary = 2 * _WIDTH + 2 * _KEYPOINTS
         self.success = _head(summary, 1)
+        self.soon = None if spec.tokenizer else _head(summary, len(_SOON))
         if state:
             self.sight = nn.Linear(2 * _KEYPOINTS, state)
             self.trust = nn.Parameter(torch.zeros(state))
@@ -139,11 +148,13 @@ class SuccessClassifier(nn.Module):
             estimated = self.sight(keypoints).float()
             state = state + self.trust.sigmoid() * (estimated.detach() - state)
             state = state + self.change(torch.cat([summary, state], dim=-1)).float() / 4
-        return Prediction(self.success(summary).float()[:, 0], state, estimated)
+        return Prediction(self.success(summary).float()[:, 0], state, estimated, summary)
 
     def losses(self, clips: Clips, network: Dynamics) -> dict[str, Tensor]:
         """For each clip, a mean over its frames. Those without a label count as 0."""
-        clips, weights = (clips, 1.0) if self.spec.tokenizer else _telling_frames(clips)
+        weights = torch.ones_like(clips.labels["success"])
+        if self.soon:
+            clips, weights = _telling_frames(clips)
         first, codes = network.codes_of(clips)
         success = clips.labels["success"].flatten()
         last = after = codes.new_zeros(*codes.shape[:2], 0)
@@ -152,8 +163,13 @@ class SuccessClassifier(nn.Module):
         prediction = self(first, codes, clips.actions, last.nan_to_num(0, 0, 0))
         last, after = last.flatten(0, 1), after.flatten(0, 1)
         happened = (success > 0).float()
-        nll = F.binary_cross_entropy_with_logits(prediction.logit, happened, reduction="none")
-        losses = {"success": nll * success.isfinite()}
+        emphasis = _EMPHASIS if self.soon else 1.0
+        nll = _nll(prediction.logit + math.log(emphasis), happened)
+        losses = {"success": nll * (1 + (emphasis - 1) * happened) * success.isfinite()}
+        if self.soon:
+            soon = clips.labels["soon"].flatten(0, 1)
+            nll = _nll(self.soon(prediction.summary).float(), soon.nan_to_num())
+            losses["soon"] = (nll * soon.isfinite()).mean(dim=1) / weights.flatten()
         if self.widths:
             known = (last + after).isfinite().all(dim=-1)
             losses["state"] = _distance(prediction.state, after) * known
@@ -179,11 +195,19 @@ def _telling_frames(clips: Clips) -> tuple[Clips, Tensor]:
     The weights undo that preference, so the probabilities stay calibrated.
     """
     success = clips.labels["success"]
-    soon = F.max_pool1d(F.pad((success > 0).float(), (0, 3))[:, None], 4, stride=1)[:, 0]
-    odds = success.isfinite() * (1 + 5 * soon + 5 * (success > 0)) + 1e-6
+    happened = (success > 0).float()
+    # NaN where the clip ends too soon to tell, or the frame has no label.
+    ahead = (F.pad(happened, (0, n - 1), value=math.nan).unfold(1, n, 1).amax(2) for n in _SOON)
+    soon = torch.stack([*ahead], dim=2) + 0 * success[..., None]
+    clips = replace(clips, labels=clips.labels | {"soon": soon})
+    odds = success.isfinite() * (1 + 5 * soon[..., 0].nan_to_num() + 5 * happened) + 1e-6
     shares = odds / odds.sum(dim=1, keepdim=True)
     times = torch.multinomial(shares, _FRAMES, replacement=True)
     return clips.at(times), 1 / (shares.gather(1, times) * shares.shape[1])
+
+
+def _nll(logits: Tensor, labels: Tensor) -> Tensor:
+    return F.binary_cross_entropy_with_logits(logits, labels, reduction="none")
 
 
 def _distance(guess: Tensor, true: Tensor) -> Tensor:

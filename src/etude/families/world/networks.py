@@ -12,12 +12,15 @@ from etude.families.world.heads import Heads
 class WorldNetworks(Model):
     kind = "world"
     spec: WorldSpec
+    tokenizer: Any
+    """A frozen `Tokenizer`, or None for a network that needs none."""
 
     def __init__(self, spec: WorldSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.tokenizer: Any = spec.tokenizer and Tokenizer(spec.tokenizer).requires_grad_(False)
-        if self.tokenizer:
+        self.tokenizer = None
+        if spec.tokenizer:
+            self.tokenizer = Tokenizer(spec.tokenizer).requires_grad_(False)
             spec.network.check_vocabulary(self.tokenizer.vocabulary)
         self.network = spec.network.build(spec, self.tokenizer)
         self.heads = Heads(spec, self.network.summary_width)

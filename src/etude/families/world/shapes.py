@@ -87,9 +87,10 @@ def _followed_state(datasets: Sequence[Dataset]) -> dict[str, int]:
 
 
 def _view(config: WorldConfig, dataset: Dataset, camera: str) -> ViewSpec:
-    source = height, width = dataset[0][camera].shape[1:3]
+    height, width = dataset[0][camera].shape[1:3]
+    source = height, width
     shorter = _DETAIL * max(config.network.training_size(source))
-    return ViewSpec(size=shrunk((height, width), shorter / min(source)), source=source)
+    return ViewSpec(size=shrunk(source, shorter / min(source)), source=source)
 
 
 def _labels(config: WorldConfig, fps: float | None) -> dict[str, dict[str, bool]]:

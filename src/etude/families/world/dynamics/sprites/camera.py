@@ -112,8 +112,9 @@ class Camera(nn.Module):
             some = sprites[..., ::3, ::3].sum(dim=1).flatten(2)
             usual = (some[:, :3] / some[:, 3:]).sort(dim=2).values[..., some.shape[2] // 2]
         # What the frame's edge cut off goes on for a little way, and fades to the median colour.
-        image, seen = usual[..., None, None], 0.0
-        for sprite, past_edge in zip((moved / (1 + 2 * beyond)).unbind(1), beyond.unbind(1)):  # noqa: B905
+        image, seen = usual[..., None, None], moved.new_zeros(())
+        faded = moved / (1 + 2 * beyond)
+        for sprite, past_edge in zip(faded.unbind(1), beyond.unbind(1), strict=True):
             colour, alpha = sprite.split([3, 1], dim=1)
             image = torch.addcmul(colour, image, 1 - alpha)
             seen = seen + alpha.detach() * ((past_edge == 0).float() - seen)

@@ -13,7 +13,7 @@ from etude.families.world.clips import Clips
 from etude.families.world.config import CELL, PROMPT, SpritesConfig, WorldSpec
 from etude.families.world.dynamics.base import Dynamics, Memory, Past, Sample
 from etude.families.world.dynamics.sprites.camera import Camera, Sprites
-from etude.families.world.dynamics.sprites.motion import Motion, Scene
+from etude.families.world.dynamics.sprites.motion import Motion, Scene, Step
 from etude.families.world.dynamics.sprites.warp import pixel_centres, resized, sample
 from etude.families.world.heads import Heads
 from etude.families.world.labels import fit_known_states
@@ -36,7 +36,8 @@ class SpriteDynamics(Dynamics):
         self.motion = Motion(config, len(sizes), self.actions.width, state)
         condition = self.motion.features + self.actions.width
         self.cameras: Any = nn.ModuleList(Camera(config, size, condition) for size in sizes)
-        self.summary_width, self.code_shape = config.width, (*self.cameras[0].grid, 3 * CELL**2)
+        rows, columns = self.cameras[0].grid
+        self.summary_width, self.code_shape = config.width, (rows, columns, 3 * CELL**2)
 
     @property
     def layers(self) -> nn.ModuleList:  # type: ignore[override]
@@ -100,7 +101,7 @@ class SpriteDynamics(Dynamics):
     def _losses(self, clips: Clips, heads: Heads) -> dict[str, Tensor]:
         last = [frames[:, PROMPT - 1] for frames in clips.frames]
         sprites, scene, guess = self._start(last, clips.robot_state[:, :PROMPT])
-        actions, steps = self.actions(clips.actions[:, :-1]), []
+        actions, steps = self.actions(clips.actions[:, :-1]), list[Step]()
         for features in actions.unbind(dim=1):
             steps.append(self.motion(steps[-1].scene if steps else scene, features))
         scenes, hidden, own = zip(*steps, strict=True)
