@@ -43,7 +43,7 @@ def root(tmp_path_factory):
         "parent.quantizer.levels": [31] * 3,
         "batch_size": 16,
     }
-    train("world-tiny", data, root / "world", steps=120, val_fraction=0.3, **settings)
+    train("world-latent-tiny", data, root / "world", steps=120, val_fraction=0.3, **settings)
     for name, actor in ACTORS.items():
         shown = record(root / f"{name}-data", actor, count=16)
         train("policy-skills-tiny", shown, root / name, steps=60, batch_size=32, save_every=30)
@@ -130,13 +130,15 @@ class Recorded:
         return self.agent.act(episodes)
 
 
-@pytest.mark.parametrize("preset", ["world-tiny", "world-tokens-tiny"])
+@pytest.mark.parametrize("preset", ["world-latent-tiny", "world-tokens-tiny"])
 def test_a_policy_sees_what_imagine_makes_of_its_own_actions(root, tmp_path, preset):
     run = root / "world"
-    if preset != "world-tiny":
+    if preset != "world-latent-tiny":
         run = train(preset, root / "data", tmp_path, steps=2, val_fraction=0)
     world, policy = etude.load(run), etude.load(root / "moody")
-    if preset != "world-tiny":  # Its classifier has learned nothing, so episodes end by turns.
+    if (
+        preset != "world-latent-tiny"
+    ):  # Its classifier has learned nothing, so episodes end by turns.
         turns = count()
         world.judge.read = lambda first, codes, actions, state: (
             (torch.arange(len(codes)) == next(turns) % 3).float(),
@@ -188,7 +190,7 @@ def test_the_gymnasium_environment_ends_where_a_ranking_does(root):
 
 
 def test_a_world_without_failures_or_skill_is_not_trusted(rank, cli, root, tmp_path):
-    world = train("world-tiny", root / "eager-data", tmp_path / "world", steps=1, lr=1e-6)
+    world = train("world-latent-tiny", root / "eager-data", tmp_path / "world", steps=1, lr=1e-6)
     ranking = rank("--clips", 0, world=world, policies=["timid/model"])
     assert not ranking["trusted"]
     for reason in (
@@ -207,7 +209,7 @@ def test_a_world_without_failures_or_skill_is_not_trusted(rank, cli, root, tmp_p
 
 def test_episodes_that_were_trained_on_earn_no_trust(rank, root, tmp_path):
     trained = {"init": str(root / "world"), "steps": 1, "lr": 0, "val_fraction": 0}
-    world = train("world-tiny", root / "data", tmp_path / "world", **trained)
+    world = train("world-latent-tiny", root / "data", tmp_path / "world", **trained)
     ranking = rank("--clips", 0, "--data", root / "data", world=world)
     assert "trained on all of --data" in " ".join(ranking["warnings"])
 
@@ -272,7 +274,12 @@ def test_late_starts_rank_the_tasks_end(rank, root):
 def test_a_model_with_only_heads_ranks_too(rank, root, tmp_path):
     settings = {"judge": False, "heads": ["state", "success"], "init_partial": True}
     world = train(
-        "world-tiny", root / "data", tmp_path / "w", steps=100, init=str(root / "world"), **settings
+        "world-latent-tiny",
+        root / "data",
+        tmp_path / "w",
+        steps=100,
+        init=str(root / "world"),
+        **settings,
     )
     ranking = rank(
         "--clips", 0, "--steps", 10, world=world, policies=["eager/model", "timid/model"]
@@ -310,7 +317,7 @@ def test_other_mistakes_are_explained(rank, root, tmp_path):
     assert "takes no temperature" in rank("--temperature", 1, code=2)
     assert "holds no ranking" in rank("--out", root / "timid", code=2)
     unlabelled = record(tmp_path / "data", count=3, outcome=None)
-    world = train("world-tiny", unlabelled, tmp_path / "world", steps=1, val_fraction=0)
+    world = train("world-latent-tiny", unlabelled, tmp_path / "world", steps=1, val_fraction=0)
     assert "--labels" in rank(world=world, code=2)
 
 
