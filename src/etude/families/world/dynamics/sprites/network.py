@@ -36,7 +36,7 @@ class SpriteDynamics(Dynamics):
         self.motion = Motion(config, len(sizes), self.actions.width, state)
         condition = self.motion.features + self.actions.width
         self.cameras: Any = nn.ModuleList(Camera(config, size, condition) for size in sizes)
-        rows, columns = self.cameras[0].grid
+        rows, columns = (side // CELL for side in sizes[0])
         self.summary_width, self.code_shape = config.width, (rows, columns, 3 * CELL**2)
 
     @property
