@@ -2,9 +2,12 @@
 
 python benchmarks/rank_agreement.py --out runs/agreement
 
-Ten policies play the same 100 layouts, in the simulator and in each of four world models. Three of
-those differ in their seed, and the fourth learns from shuffled actions. Five policies lend episodes
+Ten policies play the same 100 layouts, in the simulator and in each of three world models. Two of
+those differ in their seed, and the third learns from shuffled actions. Five policies lend episodes
 to the world models' data, and five, from other runs, lend none. The same command again resumes.
+
+The layouts are those of `eval --seed 0`. world-small was tuned on this data, with four of these
+policies on 64 layouts of `--seed 7`.
 """
 
 import argparse
@@ -47,8 +50,7 @@ UNSEEN = {
     "60-demos": (f"policy-skills --steps 400 --seed 4 --pick.per-task 60 {ONE}", (400,)),
 }
 """Each run's flags, and the steps of its checkpoints that are ranked."""
-WORLD = "world-demo --steps 1800 --unroll 3 --network.recall --corruption 0.02"
-WORLDS = {"seed-1": 1, "seed-2": 2, "shuffled": 1, "seed-3": 3}
+WORLDS = {"seed-0": 0, "seed-1": 1, "shuffled": 0}
 
 
 def run(flags, *paths):
@@ -106,13 +108,9 @@ def with_shuffled_actions(data, out):
 
 
 def imagine(out, name, data, policies, layouts, preset):
-    originals = data
     if name == "shuffled":
         data = [with_shuffled_actions(each, out / "shuffled-data" / each.name) for each in data]
     world = ["--data", *data, "--out", out / name]
-    if preset == WORLD:
-        run(f"train tokenizer-demo {QUIETLY}", "--data", *originals, "--out", out / "tokenizer")
-        world += ["--tokenizer", out / "tokenizer"]
     run(f"train {preset} {QUIETLY} --seed {WORLDS[name]}", *world)
     ranking = ["--world", out / name / "model", "--data", layouts, "--count", EPISODES]
     return json.loads(run("rank", *policies, *ranking, "--steps", 100, "--json"))
@@ -122,7 +120,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--worlds", nargs="*", choices=WORLDS, default=list(WORLDS))
-    parser.add_argument("--world", default=WORLD, help="A preset and its flags")
+    parser.add_argument("--world", default="world-small", help="A preset and its flags")
     options = parser.parse_args()
     out = options.out
     torch.set_num_threads(1)

@@ -53,6 +53,20 @@ def test_metaworld_is_recorded_with_a_camera(cli, tmp_path):
     assert (frames[0] != frames[-1]).any()
 
 
+def test_metaworlds_first_frame_shows_the_goal_where_it_stays():
+    if not choose_graphics():
+        pytest.skip("neither OSMesa nor EGL")
+    env = find_tasks("metaworld/push")[0].make({"corner4": (96, 96)})
+    env.reset(seed=0)
+    first = env.images()["corner4"]
+    env.step(np.zeros(4, np.float32))
+    before, after = ((f[..., 1] > 150) & (f[..., 0] < 80) for f in (first, env.images()["corner4"]))
+    env.close()
+
+    assert before.any()
+    np.testing.assert_array_equal(before, after)
+
+
 def test_workers_can_draw_after_their_parent_has():
     if not choose_graphics() or os.environ.get("MUJOCO_GL") != "osmesa":
         pytest.skip("no OSMesa")

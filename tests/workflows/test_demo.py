@@ -9,6 +9,5 @@ def test_the_demo_records_trains_ranks_and_reports_and_can_be_repeated(tmp_path)
     assert 'class="baseline"' in page
     assert "Real success" in page
     policies = Ranking.read(tmp_path / "demo/ranking").policies
-    assert "sprites have not been shown" in page
     assert [(policy.imagined.episodes, policy.real.episodes) for policy in policies] == [(2, 2)] * 5
     assert run_demo(tmp_path / "demo", "world-tiny", episodes=6).read_text() == page

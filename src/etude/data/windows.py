@@ -93,9 +93,15 @@ class Windows:
 
     def only(self, episodes: np.ndarray) -> "Windows":
         """The windows of the episodes that are True in a mask, over the same fields."""
+        return self._with(self.counts * episodes)
+
+    def first(self, count: int) -> "Windows":
+        """The first so many windows of each episode, over the same fields."""
+        return self._with(self.counts.clip(max=count))
+
+    def _with(self, counts: np.ndarray) -> "Windows":
         some = copy.copy(self)
-        some.counts = self.counts * episodes
-        some.offsets = np.concatenate([[0], np.cumsum(some.counts)])
+        some.counts, some.offsets = counts, np.concatenate([[0], np.cumsum(counts)])
         return some
 
     def locate(self, index: int) -> tuple[int, int]:

@@ -7,9 +7,11 @@ import pytest
 import torch
 
 import etude
+from etude.data.corpus import Corpus
 from etude.data.recording import Recording, write_lerobot
 from etude.data.split import open_split
 from etude.families.policy.config import AugmentConfig
+from etude.families.policy.examples import examples_of, with_starts_repeated
 from etude.families.policy.heads.config import MixtureConfig
 from etude.families.policy.heads.head import Context, Setup, Targets
 from etude.families.policy.observation_encoder import Inputs
@@ -115,6 +117,37 @@ def test_whitening_brings_out_a_speck_of_colour_in_a_grey_scene():
     encoder.fit(red)
 
     assert (encoder(red) - encoder(grey)).abs().mean() > 4 * plain
+
+
+@pytest.mark.parametrize("exposure", [0.6, 1])
+def test_an_object_outweighs_a_cluttered_background_in_any_light(exposure):
+    scene = 20 + 200 * torch.rand(1, 24, 32, 3, generator=torch.Generator().manual_seed(0))
+    images = scene.repeat(8, 1, 1, 1)
+    for number, image in enumerate(images):
+        image[3 * number, 3 * number] = 255
+    encoder = KeypointConfig().build((24, 32)).eval()
+    encoder.fit(images.movedim(-1, 1) / 255)
+    before, after = images.mean(dim=3), encoder.foreground(exposure * images).mean(dim=3)
+
+    def prominence(grey):
+        return (
+            (grey[range(8), range(0, 24, 3), range(0, 24, 3)] - grey.mean()) / grey.std()
+        ).mean()
+
+    assert prominence(after) > 3 * prominence(before)
+
+
+def test_the_first_steps_come_so_many_more_times(tmp_path):
+    steps = np.float32(np.arange(15)[:, None])
+    episodes = [Recording("Go.", {"hand": steps, "action": steps + 1})] * 2
+    write_lerobot(tmp_path / "data", episodes, fps=10, robot_type="line")
+    run = train(tmp_path / "data", tmp_path / "run", **QUICK, steps=1, **{"read.state": ["hand"]})
+    spec = etude.load(run).spec
+    corpus = Corpus([etude.open_dataset(tmp_path / "data")])
+    examples = with_starts_repeated(examples_of(corpus, spec, spec.tasks), times=5)
+    present = examples.read_batch(examples.order(0).indices(0, 60))["actions"][:, 2, 0]
+
+    assert np.bincount(present.astype(int) - 1).tolist() == [12] * 3 + [2] * 12
 
 
 def test_a_hand_that_is_off_its_path_is_led_back(tmp_path):

@@ -9,6 +9,7 @@ import etude
 from etude.data.recording import Recording, write_lerobot
 from etude.errors import ConfigError, DataError
 from etude.families.world.dynamics.sprites import warp
+from etude.report.evaluation import Evaluation
 from etude.workflows.presets import resolve
 
 STATE = "observation.state"
@@ -59,6 +60,36 @@ def test_the_state_that_a_policy_sees_follows_the_actions(panning):
     env.reset(seed=0)
     seen = [env.step(np.float32([action / 4]))[0][STATE].item() for action in (2, 2, -1, 0)]
     assert seen == pytest.approx([34, 36, 35, 35], abs=0.3)
+
+
+def test_from_one_frame_the_robot_moves_at_once_and_stops_at_its_limit(tmp_path):
+    """Smooth commands are as well predicted by the last motion, which a first frame lacks."""
+    rng = np.random.default_rng(0)
+
+    def episode(_):
+        actions = np.float32(np.sin(np.arange(40) / 6 + rng.uniform(0, 7)))[:, None]
+        frames = np.zeros((40, 8, 8, 3), np.uint8)
+        return Recording("", {"top": frames, STATE: actions.cumsum(0) - actions, "action": actions})
+
+    write_lerobot(tmp_path / "data", map(episode, range(8)), fps=10, robot_type="slider")
+    flags = {"data": tmp_path / "data", "steps": 1, "lr": 0, "val_fraction": 0}
+    run = etude.train_preset("world-tiny", out=tmp_path / "run", **flags)
+    env = etude.load(run.folder).as_env(tmp_path / "data", max_steps=40)
+    env.reset(seed=0)
+    seen = [env.step(np.float32([0.8]))[0][STATE].item() for _ in range(30)]
+
+    assert seen[:3] == pytest.approx([0.8, 1.6, 2.4], abs=0.1)
+    highest = max(each[STATE][:].max() for each in etude.open_dataset(tmp_path / "data"))
+    assert seen[-1] == pytest.approx(highest)
+
+
+def test_the_success_classifier_learns_to_measure_a_puck_against_its_goal(tmp_path):
+    etude.collect_episodes("push", tmp_path / "data", count=60, noise=0.7, workers=0)
+    flags = {"steps": 100, "unroll": 12, "network.resolution": 32, "val_fraction": 0.4}
+    flags |= {"microbatch_size": None, "eval_every": 0, "ema.decay": None}
+    run = etude.train_preset("world-tiny", data=tmp_path / "data", out=tmp_path / "run", **flags)
+
+    assert Evaluation.read(run.folder).to_dict()["judge_auc"] > 0.85
 
 
 def test_unmoved_sprites_give_back_a_frame_of_any_size(panning):

@@ -12,10 +12,10 @@ _JITTERED = 0.9
 
 
 def augment(images: Tensor, config: AugmentConfig) -> Tensor:
-    """From uint8 to floats from 0 to 1."""
+    """From 0 to 255, to floats from 0 to 1."""
     if config.colour:
         return _shifted(_recoloured(images / 255, config.colour), config.shift)
-    return _shifted(images, config.shift).float().div_(255)  # Bytes are quicker to move.
+    return _shifted(images.byte(), config.shift).float().div_(255)  # Bytes are quicker to move.
 
 
 def _shifted(images: Tensor, reach: int) -> Tensor:

@@ -75,6 +75,9 @@ class AugmentConfig(Settings):
     history_dropout: Share = 0.0
     """The share of examples whose earlier steps are replaced by the present one. The policy then
     learns to act without a history, and to start from rest, not just to continue its motion."""
+    repeat_starts: NotNegative[int] = 0
+    """Train on each episode's first 3 steps so many more times. Only there does the robot's own
+    position not give away where it is going, so those steps teach it to look."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -87,6 +90,8 @@ class AugmentConfig(Settings):
             values["history_dropout"] = 0.0
         if version < 3:
             values["recovery"] = 0.0
+        if version < 4:
+            values["repeat_starts"] = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -280,7 +285,9 @@ _SMALL = PolicyConfig(
     validation=ValidationConfig(metric="action_error", max_examples=1024),
     pick=PickConfig(trim_idle=True),
     senses=SensesConfig(history=2, differences=None),
-    augment=AugmentConfig(shift=4, state_noise=0.1, recovery=0.5, history_dropout=HISTORY_DROPOUT),
+    augment=AugmentConfig(
+        shift=4, state_noise=0.1, recovery=0.5, history_dropout=HISTORY_DROPOUT, repeat_starts=5
+    ),
     acting=ActingConfig(execute=8, temperature=1),
     chunk=ChunkConfig(length=None),
 )

@@ -11,6 +11,8 @@ from etude.data.corpus import Corpus
 from etude.data.episode import Dataset
 from etude.data.frames import Frames
 from etude.data.in_memory import InMemoryDataset
+from etude.data.mixture import Mixture
+from etude.data.shards import Sharded
 from etude.data.windows import windows_of
 from etude.families.encoded import Encoded
 from etude.families.inputs import cameras_in, state_keys_in
@@ -20,6 +22,8 @@ from etude.families.policy.tasks import plain_name
 from etude.families.skills.chunks import chunks_at
 from etude.families.skills.model import Skills
 from etude.families.skills.shapes import states_for
+
+_START = 3
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,16 @@ def examples_of(
     return InMemoryDataset(
         windows_of(corpus, fields, now + length, pad=(now, length - 1), steps=steps)
     )
+
+
+def with_starts_repeated(examples: InMemoryDataset, times: int) -> InMemoryDataset:
+    """But not those of shards, each of which would be read whole for a few steps."""
+    shares = dict(zip(examples.parts, examples.weights, strict=True))
+    for part, share in list(shares.items()):
+        if times and not isinstance(part.dataset, Sharded):
+            starts = part.first(_START)
+            shares[starts] = times * share * len(starts) / len(part)
+    return InMemoryDataset(Mixture(list(shares), list(shares.values()))) if times else examples
 
 
 class _Task(CachedField):

@@ -169,7 +169,7 @@ class ObservationEncoder(nn.Module):
         parts, state = [], self.angles.unwrap(inputs.state)
         for encoder, frames in zip(self.cameras, inputs.frames, strict=True):
             seen = frames if self.spec.senses.image_history else frames[:, -1:]
-            images = seen.flatten(0, 1)
+            images = encoder.foreground(seen.flatten(0, 1))
             images = augment(images, augmentation) if augmentation else images / 255
             features = encoder(rearrange(images, "n height width rgb -> n rgb height width"))
             features = features.flatten(1).unflatten(0, (-1, seen.shape[1]))
@@ -239,10 +239,13 @@ def _noisy(features: Tensor, first: float, rest: float) -> Tensor:
 
 
 def _some_images(frames: Frames) -> Iterator[np.ndarray]:
-    for index in spread(len(frames.lengths), _SAMPLED_IMAGES):
+    """From all over the episodes, however few those are."""
+    ends = frames.lengths.cumsum()
+    for step in np.sort(np.random.randint(ends[-1], size=_SAMPLED_IMAGES)).tolist():
+        index = int(ends.searchsorted(step, "right"))
+        at = step - ends.item(index) + frames.lengths.item(index)
         with suppress(BadSampleError):  # Training applies --bad-samples to the same fault.
-            middle = frames.lengths.item(index) // 2
-            yield frames.read(index, middle, min(middle + 1, frames.lengths.item(index)))
+            yield frames.read(index, at, at + 1)
 
 
 def _some_steps(states: States) -> Iterator[tuple[str, np.ndarray]]:

@@ -17,7 +17,7 @@ from etude.errors import ConfigError, DataError
 from etude.families.family import Job, Origin
 from etude.families.policy import shapes
 from etude.families.policy.config import PolicyConfig, PolicySpec
-from etude.families.policy.examples import Examples, examples_of
+from etude.families.policy.examples import Examples, examples_of, with_starts_repeated
 from etude.families.policy.heads.head import Targets
 from etude.families.policy.model import Policy
 from etude.families.policy.robot import robot_spec
@@ -43,7 +43,7 @@ class PolicyRecipe(Recipe):
         return {"main": Phase([model.senses, model.tasks, model.network, *decoder])}
 
     def fit(self, dataset: Any) -> None:
-        model, datasets = self.model, [part.dataset for part in dataset.parts]
+        model, datasets = self.model, [*{id(p.dataset): p.dataset for p in dataset.parts}.values()]
         model.senses.fit(datasets)
         if model.novelty:
             model.novelty.fit(datasets, self.held_out)
@@ -166,6 +166,7 @@ def job(config: PolicyConfig, split: Split, origin: Origin) -> Job:
     for encoder in () if origin.init or origin.checkpoint else model.senses.cameras:
         encoder.load_pretrained()
     train = examples_of(split.train, spec, spec.tasks, parent)
+    train = with_starts_repeated(train, config.augment.repeat_starts)
     val = examples_of(split.val, spec, spec.tasks, parent) if split.val else None
     return Job(PolicyRecipe(model, config, start.tasks if start else (), split), train, val)
 

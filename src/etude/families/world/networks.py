@@ -4,7 +4,8 @@ from typing import Any
 
 from etude.families.model import Model
 from etude.families.tokenizer.model import Tokenizer
-from etude.families.world.classifier import SuccessClassifier
+from etude.families.world.classifiers.images import ImageClassifier
+from etude.families.world.classifiers.tokens import TokenClassifier
 from etude.families.world.config import WorldSpec
 from etude.families.world.heads import Heads
 
@@ -25,7 +26,8 @@ class WorldNetworks(Model):
         self.network = spec.network.build(spec, self.tokenizer)
         self.heads = Heads(spec, self.network.summary_width)
         self.network.initialize(self.heads)
-        self.judge = SuccessClassifier(spec, self.network.code_shape) if spec.judge else None
+        classifier = TokenClassifier if spec.tokenizer else ImageClassifier
+        self.judge = classifier(spec, self.network.code_shape) if spec.judge else None
 
     @property
     def fps(self) -> float | None:

@@ -31,16 +31,22 @@ class KeypointConfig(EncoderConfig):
     """Image positions that the spatial softmax gives."""
     whiten: bool = True
     """Decorrelate the colours first, so that a small object of a rare colour stands out."""
+    subtract_background: bool = True
+    """Take most of the camera's median image away first, so that whatever moves stands out."""
 
     @classmethod
     def migrate(cls, values: dict[str, Any], version: int) -> None:
         if version < 3:
             values["whiten"] = False
+        if version < 4:
+            values["subtract_background"] = False
 
     def build(self, size: tuple[int, int]) -> "ImageEncoder":
         from etude.nn.vision.convolutional import KeypointEncoder
 
-        return KeypointEncoder(size, self.width, self.layers, self.keypoints, self.whiten)
+        return KeypointEncoder(
+            size, self.width, self.layers, self.keypoints, self.whiten, self.subtract_background
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

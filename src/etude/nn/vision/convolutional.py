@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from etude.nn.perceptual import BasicBlock
+from etude.nn.precision import plain_float32
+from etude.nn.vision.background import Background
 from etude.nn.vision.encoder import ImageEncoder
 
 _LARGEST_GAIN = 10
@@ -31,7 +33,13 @@ class KeypointEncoder(ImageEncoder):
     whitening: Tensor | None
 
     def __init__(
-        self, size: tuple[int, int], width: int, layers: int, keypoints: int, whiten: bool
+        self,
+        size: tuple[int, int],
+        width: int,
+        layers: int,
+        keypoints: int,
+        whiten: bool = True,
+        subtract_background: bool = False,
     ) -> None:
         super().__init__()
         self.width, half = 2 * keypoints, (width + 1) // 2
@@ -44,32 +52,44 @@ class KeypointEncoder(ImageEncoder):
         self.layers = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(layers))
         self.heatmaps = nn.Conv2d(width, keypoints, 1)
         self.register_buffer("whitening", torch.eye(3) if whiten else None)
+        self.background = Background(size) if subtract_background else None
+
+    def foreground(self, images: Tensor) -> Tensor:
+        return self.background(images) if self.background else images
 
     def fit(self, pixels: Tensor) -> None:
+        if self.background:
+            self.background.fit(255 * pixels.movedim(1, -1))
         if self.whitening is not None:
-            colours = _standardised(pixels).movedim(1, 0).flatten(1).cpu().double()
+            mean, gain = _exposure(pixels)
+            colours = ((pixels - mean) * gain).movedim(1, 0).flatten(1).cpu().double()
             variances, axes = torch.linalg.eigh(colours @ colours.T / colours.shape[1])
             self.whitening.copy_(axes * (variances + _LARGEST_GAIN**-2).rsqrt() @ axes.T)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        first, pixels = self.stem[0], _standardised(pixels)
-        if self.whitening is None:
-            hidden = self.stem(pixels)
-        else:  # Folded into the filters, which are far smaller than the images.
-            filters = torch.einsum("ocyx,cd->odyx", first.weight, self.whitening)
-            hidden = self.stem[1:](F.conv2d(pixels, filters, first.bias, 4, first.padding))
+        # Whitening and exposure go through the first filters, whose output is the smaller array.
+        first, (mean, gain) = self.stem[0], _exposure(pixels)
+        filters = first.weight
+        if self.whitening is not None:
+            filters = torch.einsum("ocyx,cd->odyx", filters, self.whitening)
+        with plain_float32(pixels.device):  # Their difference may be small.
+            seen, white = (
+                F.conv2d(each, filters.float(), None, 4, first.padding)
+                for each in (pixels, torch.ones_like(pixels[:1]))
+            )
+        hidden = self.stem[1:](torch.addcmul(first.bias[:, None, None], seen - mean * white, gain))
         for layer in self.layers:
             hidden = hidden + layer(hidden.relu())
         # The gains start the softmax sharp, and the keypoints on the scale of a normalised state.
         return 3 * spatial_softmax(4 * self.heatmaps(hidden.relu()))[:, None]
 
 
-def _standardised(pixels: Tensor) -> Tensor:
-    """Each image without its brightness and contrast, as estimated from a few of its pixels."""
-    sample = pixels[:, :, 2::6, 2::6].flatten(1)
-    mean = sample.mean(dim=1, keepdim=True)
-    variance = (sample - mean).square().mean(dim=1, keepdim=True) + (4 / 255) ** 2
-    return (pixels - mean[..., None, None]).mul_(variance.rsqrt()[..., None, None])
+def _exposure(pixels: Tensor) -> tuple[Tensor, Tensor]:
+    """Each image's brightness, and the inverse of its contrast, from a few of its pixels."""
+    sample = pixels[:, :, 2::6, 2::6]
+    mean = sample.mean(dim=(1, 2, 3), keepdim=True)
+    variance = (sample - mean).square().mean(dim=(1, 2, 3), keepdim=True) + (4 / 255) ** 2
+    return mean, variance.rsqrt()
 
 
 class PatchEncoder(ImageEncoder):

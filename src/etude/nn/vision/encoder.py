@@ -10,7 +10,11 @@ class ImageEncoder(nn.Module):
     tokens: int = 1
 
     def fit(self, pixels: Tensor) -> None:
-        """Take statistics from some training images, as `forward` is given them."""
+        """Take statistics from some training images, shaped as for `forward`."""
+
+    def foreground(self, images: Tensor) -> Tensor:
+        """What to augment and then encode of (batch, height, width, 3) images, from 0 to 255."""
+        return images
 
     def load_pretrained(self) -> None:
         """Fetch its starting weights, if any. A stored model holds them itself."""

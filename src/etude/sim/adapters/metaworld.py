@@ -94,7 +94,10 @@ class MetaWorld(gymnasium.Env[Any, np.ndarray]):
     ) -> tuple[Observation, dict[str, Any]]:
         if seed is not None:
             self.inner.seed(seed)  # Its own `reset` ignores the argument.
-        return {STATE: self.inner.reset()[0].astype(np.float32)}, {"success": False}
+        state = self.inner.reset()[0]
+        # It moves the goal's marker last, so the first frame would show it in another place.
+        import_extra("mujoco", "metaworld").mj_kinematics(self.inner.model, self.inner.data)
+        return {STATE: state.astype(np.float32)}, {"success": False}
 
     def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         state, reward, _, truncated, info = self.inner.step(action)

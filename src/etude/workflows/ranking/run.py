@@ -40,7 +40,7 @@ from etude.workflows.ranking.replay import (
     success_by_wrong_actions,
     task_length,
 )
-from etude.workflows.ranking.trust import design_warnings, policy_warnings, world_warnings
+from etude.workflows.ranking.trust import policy_warnings, world_warnings
 from etude.workflows.ranking.videos import stills_of, video_of
 
 log = logging.getLogger(__name__)
@@ -108,7 +108,7 @@ def rank(
     log.info("Checking the world model against its baselines")
     # A model that has smeared may call success at once, so the recordings have a say too.
     length = max(min(task_length(replayed), steps), int(np.median(lengths or [0])))
-    warnings = [*world_warnings(model, unseen, length), *warnings, *design_warnings(model, ranked)]
+    warnings = [*world_warnings(model, unseen, length), *warnings]
     if config.last and (share := success_by_wrong_actions(imagination, recorded, steps)) > 0.5:
         warnings.append(f"{share:.0%} of the starts succeed with the wrong actions. Raise --last.")
 

@@ -10,14 +10,12 @@ from etude.families.tokenizer.config import ImageMetrics
 from etude.families.world.labels import Labels
 from etude.families.world.metrics import evaluate
 from etude.families.world.model import WorldModel
-from etude.report.ranking import Ranked, pearson
 from etude.sim.env import Episode
 
 _CLIPS = 64
 _LEAST_GAIN = 0.5
 """In dB. A model that ignores its actions comes within a few tenths of both baselines."""
 _LEAST_AUC = 0.7
-_LEAST_AGREEMENT = 0.8
 _SHORTEST_END = 10
 _MOST_OUT_OF_RANGE = 0.05
 _MOST_ACTION_GAP = 0.5
@@ -67,17 +65,6 @@ def world_warnings(model: WorldModel, corpus: Corpus, length: int) -> Iterator[s
         )
     if not model.judge and scores.get("success_f1", 1) <= scores.get("success_f1_baseline", 0):
         yield "The world model's success head does not beat always saying so. Train it for longer."
-
-
-def design_warnings(model: WorldModel, ranked: Sequence[Ranked]) -> Iterator[str]:
-    """Sprites have passed every other check with a correlation of 0.33, so only one clears them."""
-    pairs = [(each.real.value, each.imagined.value) for each in ranked if each.real]
-    agrees = len(pairs) > 2 and pearson(*zip(*pairs, strict=True)) >= _LEAST_AGREEMENT
-    if not (model.spec.tokenizer or agrees):
-        yield (
-            "Rankings in a world model of sprites have not been shown to agree with real success. "
-            "With a fixed camera, train world-latent --network.recall."
-        )
 
 
 def policy_warnings(folder: str, episodes: Sequence[Episode], gap: float) -> Iterator[str]:

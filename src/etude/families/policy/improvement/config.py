@@ -37,7 +37,8 @@ class ImproveConfig(PolicyConfig):
 
     def unused(self) -> dict[str, str]:
         return super().unused() | {
-            "init_partial": "another preset, since all of --init is improved"
+            "init_partial": "another preset, since all of --init is improved",
+            "augment.repeat_starts": "a preset that only imitates, such as policy-small",
         }
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from etude.families.world.colours import colour_clusters
 from etude.families.world.config import CELL, SpritesConfig
 from etude.families.world.dynamics.sprites.warp import pixel_centres, resized, sample, sources
 from etude.nn.blocks import DenseLayer, NeighbourMixing, plane_waves, zeroed
@@ -50,6 +51,7 @@ class Camera(nn.Module):
         )
         self.masks = zeroed(nn.Conv2d(width, self.count, 1))
         self.heatmaps = nn.Conv2d(width, self.count * (KEYPOINTS - 1), 1)
+        self.behind = zeroed(nn.Conv2d(width, 3 * CELL**2, 1))
         self.colours = nn.Embedding.from_pretrained(torch.zeros(self.count, 4), freeze=False)
         self.painter = Painter(self.grid, 3 * width // 2, condition)
         self.register_buffer("mean", torch.zeros(3, 1, 1))
@@ -64,8 +66,8 @@ class Camera(nn.Module):
         """
         self.mean.copy_(images.mean(dim=(0, 2, 3))[:, None, None])
         self.spread.copy_((images - self.mean).std().clamp_min(0.01))
-        pixels = ((images - self.mean) / self.spread).movedim(1, -1).flatten(0, 2).cpu()
-        centres, shares = _clusters(pixels[torch.randint(len(pixels), (20_000,))], self.count)
+        pixels = ((images - self.mean) / self.spread).movedim(1, -1).flatten(0, 2)
+        centres, shares = colour_clusters(pixels, self.count)
         sharpness = 4 / torch.cdist(centres, centres).square().median().clamp_min(1)
         bias = (shares + 1e-4).log() / 2 - sharpness * centres.square().sum(dim=1)
         weights = torch.cat([2 * sharpness * centres, bias[:, None]], dim=1)
@@ -88,7 +90,9 @@ class Camera(nn.Module):
         alphas = ((1 + _HOLE) * masks / (so_far + _HOLE)).clamp_max(1).unflatten(2, size)
         lowest, others = alphas[:, :, None].split([1, self.count - 1], dim=1)
         sure = masks.detach().square().unflatten(2, size)
-        ground = self._inpainted(images, sure[:, :1])[:, None].lerp(images[:, None], lowest)
+        behind = resized(F.pixel_shuffle(self.behind(hidden), CELL).contiguous(), size)
+        behind = self._inpainted(images, sure[:, :1]) + self.spread * behind
+        ground = behind[:, None].lerp(images[:, None], lowest)
         colours = torch.cat([ground, others * images[:, None]], dim=1)
         rgba = torch.cat([colours, torch.cat([torch.ones_like(lowest), others], dim=1)], dim=2)
 
@@ -174,21 +178,3 @@ def _softmax(logits: Tensor, dim: int) -> Tensor:
     """With a floor, since numbers too small to be normal floats slow a CPU tenfold."""
     weights = (logits - logits.detach().amax(dim, keepdim=True)).clamp_min(-14).exp()
     return weights / weights.sum(dim, keepdim=True)
-
-
-def _clusters(pixels: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The best of some runs of k-means++: centres and their shares, the largest first."""
-
-    def run() -> tuple[float, Tensor, Tensor]:
-        centres = pixels[torch.randint(len(pixels), (1,))]
-        while len(centres) < count:
-            weights = torch.cdist(pixels, centres).amin(dim=1).square() + 1e-9
-            centres = torch.cat([centres, pixels[torch.multinomial(weights, 1)]])
-        for _ in range(8):
-            distances, nearest = torch.cdist(pixels, centres).min(dim=1)
-            members = F.one_hot(nearest, count).float()
-            centres = members.T @ pixels / (members.sum(dim=0)[:, None] + 1e-6)
-        shares, order = members.mean(dim=0).sort(descending=True, stable=True)
-        return distances.square().mean().item(), centres[order], shares
-
-    return min((run() for _ in range(8)), key=lambda result: result[0])[1:]

@@ -25,6 +25,7 @@ _GENERATORS = 0.025 * torch.tensor(
 )
 """A step's homography is the exponential of a weighted sum of these 3×3 matrices."""
 _FASTEST = 0.5
+_ACTION_GAIN = 0.2
 _LARGEST_CHANGE = 8
 """In usual steps. More is a glitch, or an angle that wraps."""
 _FEATURE_NOISE = 0.03
@@ -41,20 +42,22 @@ class Scene(NamedTuple):
     state: Tensor
     """Normalised, (batch, width)."""
     change: Tensor
-    """In the state since the frame before, in usual steps."""
+    """In the state since the frame before, in usual steps. NaN if that was not given."""
 
 
 class Step(NamedTuple):
     scene: Scene
     hidden: Tensor
-    own: Tensor
-    """How each sprite moved besides with its camera, (batch, cameras, sprites, 8)."""
+    speeds: Tensor
+    """Of each camera, and of each of its sprites besides, (batch, cameras, 1 + sprites, 8)."""
 
 
 class Motion(nn.Module):
     usual_step: Tensor
     linear: Tensor
     """The state's change as a linear function, which is most of it under any controller."""
+    steady: Tensor
+    """The same from the actions and the state alone, which stands in for an unknown last change."""
     generators: Tensor
     pairs: Tensor
 
@@ -82,6 +85,7 @@ class Motion(nn.Module):
         self.state = Normalizer(state)
         self.register_buffer("usual_step", torch.ones(state))
         self.register_buffer("linear", torch.zeros(drive + 1, state))
+        self.register_buffer("steady", torch.zeros(actions + state + 1, state))
         self.register_buffer("generators", _GENERATORS.clone(), persistent=False)
         self.register_buffer("pairs", first - second, persistent=False)
 
@@ -93,13 +97,9 @@ class Motion(nn.Module):
         actions, states = actions[known], self.state(states[known])
         self.usual_step.copy_(states.diff(dim=1).square().mean(dim=(0, 1)).sqrt().clamp_min(1e-3))
         before, after = self._in_steps(states.diff(dim=1)).unbind(dim=1)
-        given = F.pad(torch.cat([actions, states[:, 1], before], dim=1), (0, 1), value=1)
-        x, y = given.cpu().double(), after.cpu().double()
-        ridge, weights = 1e-4 * len(x) * torch.eye(x.shape[1]), x.new_ones(len(x), 1)
-        for _ in range(4):  # Reweighted, so that contacts and glitches do not bend it.
-            solution = torch.linalg.solve(x.T @ (x * weights) + ridge, x.T @ (y * weights))
-            weights = (x @ solution - y).square().mean(dim=1, keepdim=True).clamp_min(0.01).rsqrt()
-        self.linear.copy_(solution)
+        given = torch.cat([actions, states[:, 1]], dim=1)
+        self.linear.copy_(_regression(torch.cat([given, before], dim=1), after))
+        self.steady.copy_(_regression(given, after))
 
     def start(self, keypoints: Tensor, log_areas: Tensor, states: Tensor) -> tuple[Scene, Tensor]:
         """The scene, and the state as the sprites suggest it, which stands in where it is NaN.
@@ -109,7 +109,7 @@ class Motion(nn.Module):
         """
         unmoved = torch.eye(3, device=states.device).repeat(*log_areas.shape, 1, 1)
         before, state = self.state(states).unbind(dim=1)
-        change = self._in_steps(state - before).nan_to_num()
+        change = self._in_steps(state - before)
         scene = Scene(F.pad(keypoints, (0, 1), value=1), unmoved, log_areas, state[:, :0], change)
         guess = self.sight(self.describe(scene)[0].detach()) if self.sight else state
         return scene._replace(state=state.where(state.isfinite(), guess.detach())), guess
@@ -130,9 +130,14 @@ class Motion(nn.Module):
         features, centroids = self.describe(scene)
         if self.training:
             features = features + _FEATURE_NOISE * torch.randn_like(features)
-        given = torch.cat([actions, scene.state, scene.change], dim=1)
-        expected = torch.addmm(self.linear[-1], given, self.linear[:-1])
-        drive = torch.cat([actions, expected, scene.change], dim=1)
+        given = torch.cat([actions, scene.state], dim=1)
+        before = _affine(given.detach(), self.steady).where(scene.change.isnan(), scene.change)
+        # Joint limits and walls stop the robot, and so must stop what is drawn of it.
+        limits = self.state(torch.stack([self.state.low, self.state.high]))[:, None]
+        least, most = (limits - scene.state.detach()) / self.usual_step
+        least, most = least.clamp(-_LARGEST_CHANGE, 0), most.clamp(0, _LARGEST_CHANGE)
+        expected = _affine(torch.cat([given, before], dim=1), self.linear).clamp(least, most)
+        drive = torch.cat([actions, expected, before], dim=1)
         hidden = self.embed(torch.cat([features, drive / 2], dim=1))
         for layer in self.layers:
             hidden = layer(hidden)
@@ -146,6 +151,9 @@ class Motion(nn.Module):
         weights, surplus = (self.driven(hidden * self.drive(drive)) + 0.3 * free).split(
             self.outputs, 1
         )
+        change = (expected + 0.3 * surplus).clamp(least, most)
+        # The robot's own sprites follow its state, and not what it was told to do.
+        drive = torch.cat([actions * (_ACTION_GAIN if self.sight else 1), change, before], dim=1)
         weights = (weights + self.direct(drive)).view(len(hidden), -1, len(_GENERATORS))
         weights = weights * self.gains.weight * F.softplus(nearness + 0.5)[..., None]
         ego, own = weights.unflatten(1, self.shape).split([1, count], dim=2)
@@ -157,17 +165,31 @@ class Motion(nn.Module):
         speed = speed.clamp(-_FASTEST, _FASTEST)
         moved = (eye + speed + speed @ speed / 2) @ scene.homographies
         grown = (scene.log_areas + (speed[..., 0, 0] + speed[..., 1, 1]).detach()).clamp(-9, 4)
-        change = (expected + 0.3 * surplus).clamp(-_LARGEST_CHANGE, _LARGEST_CHANGE)
         state = torch.addcmul(scene.state, change, self.usual_step)
         # A homography's scale means nothing, and would overflow in a long rollout.
         moved = moved / moved.detach().abs().amax(dim=(-2, -1), keepdim=True)
-        return Step(Scene(scene.keypoints, moved, grown, state, change), hidden, own - held)
+        speeds = torch.cat([ego, own - held], dim=2)
+        return Step(Scene(scene.keypoints, moved, grown, state, change), hidden, speeds)
 
     def _matrix(self, weights: Tensor) -> Tensor:
         return (weights @ self.generators).unflatten(-1, (3, 3))
 
     def _in_steps(self, change: Tensor) -> Tensor:
         return (change / self.usual_step).clamp(-_LARGEST_CHANGE, _LARGEST_CHANGE)
+
+
+def _regression(inputs: Tensor, outputs: Tensor) -> Tensor:
+    """Weights for `_affine`. It reweights, so that contacts and glitches do not bend the fit."""
+    x, y = F.pad(inputs, (0, 1), value=1).cpu().double(), outputs.cpu().double()
+    ridge, weights = 1e-4 * len(x) * torch.eye(x.shape[1]), x.new_ones(len(x), 1)
+    for _ in range(4):
+        solution = torch.linalg.solve(x.T @ (x * weights) + ridge, x.T @ (y * weights))
+        weights = (x @ solution - y).square().mean(dim=1, keepdim=True).clamp_min(0.01).rsqrt()
+    return solution
+
+
+def _affine(inputs: Tensor, weights: Tensor) -> Tensor:
+    return torch.addmm(weights[-1], inputs, weights[:-1])
 
 
 def _mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:

@@ -1,16 +1,16 @@
 """The sprites as a `Dynamics`: imagining with them, and their losses."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 
 from etude.data.episode import Dataset
 from etude.families.world.actions import ActionFeatures, LastAction
 from etude.families.world.clips import Clips
-from etude.families.world.config import CELL, PROMPT, SpritesConfig, WorldSpec
+from etude.families.world.config import PROMPT, SpritesConfig, WorldSpec
 from etude.families.world.dynamics.base import Dynamics, Memory, Past, Sample
 from etude.families.world.dynamics.sprites.camera import Camera, Sprites
 from etude.families.world.dynamics.sprites.motion import Motion, Scene, Step
@@ -22,8 +22,11 @@ from etude.nn.precision import plain_float32
 _COARSE_FRAMES = 6
 """Of each clip, so many are compared at a quarter of the resolution, which teaches the motion. Half
 of the clips have one compared in full, which teaches the masks and the painter."""
-_WEIGHTS = {"motion": 1, "masks": 0.5, "painting": 0.5, "robot": 0.2, "sight": 0.1, "own": 0.1}
+_WEIGHTS = {"motion": 1, "masks": 0.5, "painting": 0.5, "robot": 0.2, "sight": 0.1, "drift": 0.2}
 _HEAD_WEIGHT = 0.2
+_CREEP = 0.02
+_ONE_FRAME = 0.25
+"""The share of clips that start as a ranking's episodes do, with nothing before the true frame."""
 
 
 class SpriteDynamics(Dynamics):
@@ -36,8 +39,7 @@ class SpriteDynamics(Dynamics):
         self.motion = Motion(config, len(sizes), self.actions.width, state)
         condition = self.motion.features + self.actions.width
         self.cameras: Any = nn.ModuleList(Camera(config, size, condition) for size in sizes)
-        rows, columns = (side // CELL for side in sizes[0])
-        self.summary_width, self.code_shape = config.width, (rows, columns, 3 * CELL**2)
+        self.summary_width, self.code_shape = config.width, (*sizes[0], 3)
 
     @property
     def layers(self) -> nn.ModuleList:  # type: ignore[override]
@@ -52,33 +54,29 @@ class SpriteDynamics(Dynamics):
             self.motion.fit(self.actions(clips.actions[:, :-1]).flatten(0, 1), states.flatten(0, 1))
 
     def encode(self, frames: Sequence[Tensor]) -> Tensor:
-        return self._patches([_planes(camera) for camera in frames])
+        return self._codes([_planes(camera) for camera in frames])
 
     def remembered(self, count: int) -> Sequence[int]:
         return range(count)[-2:]
 
     def start(self, past: Past) -> Memory:
-        states = past.state[:, [max(0, past.state.shape[1] - 2), -1]]
+        states = torch.cat([torch.nan * past.state, past.state], dim=1)[:, -2:]
         sprites, scene, _ = self._start([frames[:, -1] for frames in past.frames], states)
         images = {f"sprites {number}": each.images for number, each in enumerate(sprites)}
         last = [_planes(frames[:, -1]) for frames in past.frames]
         images |= {f"image {number}": image for number, image in enumerate(last)}
-        return (
-            scene._asdict() | images | LastAction.of(past.actions) | {"codes": self._patches(last)}
-        )
+        return scene._asdict() | images | LastAction.of(past.actions) | {"codes": self._codes(last)}
 
     def step(self, memory: Memory, actions: Tensor, sample: Sample, noise: Tensor) -> Tensor:
         features = self.actions(LastAction.joined(memory, actions))[:, 0]
         scene, hidden, _ = self.motion(Scene(*(memory[name] for name in Scene._fields)), features)
-        bounds = self.motion.state(torch.stack([self.motion.state.low, self.motion.state.high]))
-        scene = scene._replace(state=scene.state.clamp(*bounds))
         condition = torch.cat([self.motion.describe(scene)[0], features], dim=1)
         memory |= scene._asdict()
         # Drawn at once, since the success classifier looks at every frame.
         for number, camera in enumerate(self.cameras):
             sprites, moved = memory[f"sprites {number}"], scene.homographies[:, number]
             memory[f"image {number}"] = camera.draw(sprites, moved, condition)[1].clamp(0, 1)
-        memory["codes"] = self._patches([memory[f"image {n}"] for n in range(len(self.cameras))])
+        memory["codes"] = self._codes([memory[f"image {n}"] for n in range(len(self.cameras))])
         return hidden
 
     def draw(self, memory: Memory, rows: Any, sizes: Sequence[Sequence[int]]) -> list[Tensor]:
@@ -94,7 +92,7 @@ class SpriteDynamics(Dynamics):
         self, clips: Clips, heads: Heads, unroll: int, corruption: float
     ) -> dict[str, Tensor]:
         """Logarithms of errors, so that a frame that has gone wrong does not drown the others."""
-        clips = clips.during(0, PROMPT + unroll)
+        clips = _some_from_one_frame(clips.during(0, PROMPT + unroll), self.training)
         with plain_float32(clips.real.device):
             return self._losses(clips, heads)
 
@@ -104,13 +102,15 @@ class SpriteDynamics(Dynamics):
         actions, steps = self.actions(clips.actions[:, :-1]), list[Step]()
         for features in actions.unbind(dim=1):
             steps.append(self.motion(steps[-1].scene if steps else scene, features))
-        scenes, hidden, own = zip(*steps, strict=True)
+        scenes, hidden, speeds = zip(*steps, strict=True)
         path = Scene(*(torch.stack(part, dim=1) for part in zip(*scenes, strict=True)))
 
         real = clips.real[:, PROMPT:]
         terms = self._image_losses(sprites, path, actions, clips)
-        # Otherwise parts of one object slowly drift apart.
-        terms["own"] = torch.stack(own, dim=1).abs().flatten(1).mean(dim=1)
+        # Steep only near 0, so that what rests or is rigid stays exactly so. It grows with the
+        # unroll, by when the sprites that must move have learned to.
+        drift = (torch.stack(speeds, dim=1).abs() / _CREEP).log1p().flatten(1).mean(dim=1)
+        terms["drift"] = drift * min(len(steps) / 16, 1)
         if self.spec.robot_state:
             true = self.motion.state(clips.robot_state[:, PROMPT - 1 :])
             known, true = true.isfinite().all(dim=2), true.nan_to_num(0, 0, 0)
@@ -158,11 +158,20 @@ class SpriteDynamics(Dynamics):
         log_areas = torch.stack([each.log_areas for each in sprites], dim=1)
         return sprites, *self.motion.start(keypoints, log_areas, states)
 
-    def _patches(self, images: Sequence[Tensor]) -> Tensor:
-        """With every camera at the first one's size."""
-        alike = torch.stack([resized(each, self.cameras[0].size) for each in images], dim=-4)
-        pattern = "... rgb (rows y) (columns x) -> ... rows columns (rgb y x)"
-        return rearrange(alike, pattern, y=CELL, x=CELL)
+    def _codes(self, images: Sequence[Tensor]) -> Tensor:
+        """The images themselves, with every camera at the first one's size."""
+        alike = [resized(each, self.cameras[0].size) for each in images]
+        return torch.stack(alike, dim=-4).movedim(-3, -1)
+
+
+def _some_from_one_frame(clips: Clips, at_random: bool) -> Clips:
+    """Those from an episode's first frame too. The first action stands in for the one before."""
+    chosen = torch.rand(len(clips.real), device=clips.real.device) < _ONE_FRAME * at_random
+    chosen |= ~clips.real[:, 0]
+    actions, state = clips.actions.clone(), clips.robot_state.clone()
+    actions[:, 0] = actions[:, 1].where(chosen.view(-1, *[1] * (actions.ndim - 2)), actions[:, 0])
+    state[:, 0].masked_fill_(chosen[:, None], torch.nan)
+    return replace(clips, actions=actions, states=clips.states | {"followed_state": state})
 
 
 def _coarse_error(camera: Camera, sprites: Tensor, homographies: Tensor, true: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Success classifiers. Each has weights of its own, and learns from true frames alone."""
