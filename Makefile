@@ -8,6 +8,8 @@ demo: .venv/core
 	$(BIN)/etude demo
 
 test: .venv/dev
+	@# Many tests start a process, which compiles etude anew where Python writes no bytecode.
+	$(BIN)/python -m compileall -q src tests benchmarks
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The tests that need no extra, with each of pyproject.toml's dependencies at its lower bound.

@@ -4,7 +4,8 @@ python benchmarks/policy_improvement.py ROW... --out FOLDER
 
 The same command again resumes. The two seeds of a row share the first policy, its attempts and the
 world model. Each seed is scored on 200 layouts of its own, those of `eval --seed 100` and `101`.
-The method was chosen on other layouts, with the first policies and attempts that are used here.
+The method was chosen on `push`, with this first policy and these attempts, on the layouts of
+`--seed 7` and on 600 others.
 """
 
 import argparse
@@ -36,6 +37,8 @@ class Setting:
     """The attempts in each recording."""
     state: tuple[str, ...] = ()
     val_fraction: float = 0
+    round: int = 600
+    """The attempts in each round of practice in the simulator."""
 
     @cached_property
     def demonstrations(self) -> Path:
@@ -80,7 +83,8 @@ def improve(setting: Setting, seed: int) -> Path:
 
 
 def in_simulator(setting: Setting, seed: int) -> Path:
-    flags = {"init": setting.first, "env": setting.env, "seed": seed}
+    flags = {"init": setting.first, "env": setting.env, "seed": seed, "episodes": setting.round}
+    flags["rollouts"] = {"count": 1, "workers": 0}  # The script scores it.
     return setting.train(f"env-{seed}", "policy-rl", **flags)
 
 
@@ -123,13 +127,14 @@ def filtered(setting: Setting, seed: int, more: int = 0) -> Path:
 
 
 SETTINGS = {
-    "push": {"env": "push", "demonstrated": 30},
+    "push": {"env": "push", "demonstrated": 25},
     "good": {"env": "push", "demonstrated": 400, "val_fraction": 0.1},
     "metaworld": {
         "env": "metaworld/pick-place",
         "demonstrated": 15,
         "sessions": (100, 100),
         "state": PRESENT,
+        "round": 160,
     },
 }
 ROUTES = {
@@ -138,10 +143,10 @@ ROUTES = {
     "world": in_imagination,
     "shuffled": in_shuffled_world,
     "filtered-200": filtered,
-    "filtered-600": lambda setting, seed: filtered(setting, seed, more=400),
+    "filtered-3600": lambda setting, seed: filtered(setting, seed, more=3400),
 }
 ROWS = [f"push/{route}" for route in ROUTES]
-ROWS += ["good/improve", "good/env", "good/world", "metaworld/improve"]
+ROWS += ["good/improve", "good/env", "good/world", "metaworld/env"]
 
 
 def main() -> None:

@@ -34,6 +34,8 @@ class Simulators:
     seed: int = 0
     noise: float = 0.0
     """Standard deviation of what is added to actions, as a share of their largest size."""
+    tries: int = 1
+    """So many episodes of a task in a row start alike."""
     stride: int = 1
 
     def batches(self) -> Generator[list[Episode], None, None]:
@@ -51,7 +53,7 @@ class Simulators:
 
     def reset(self, episodes: Sequence[Episode], cameras: Cameras) -> None:
         self.slots = {episode: slot for slot, episode in enumerate(episodes)}
-        seeds = [self._seed(episode.task, episode.number) for episode in episodes]
+        seeds = [self._seed(episode.task, episode.number // self.tries) for episode in episodes]
         # A benchmark that has fixed initial states keeps them for scoring.
         options = [{"episode": e.number} if self.purpose == "scoring" else {} for e in episodes]
         starts = [(e.task, cameras, seeds[n], options[n]) for n, e in enumerate(episodes)]

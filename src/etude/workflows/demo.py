@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from etude.engine.checkpoints.record import has_results
+from etude.engine.checkpoints.record import Record, has_results
 from etude.engine.checkpoints.run_folder import check_folder
 from etude.families.family import PresetConfig
 from etude.report.page import REPORT, write_report
@@ -37,20 +37,12 @@ _POLICY: dict[str, Any] = {
     "parent.chunk.length": 8,
 }
 """So short a run that its checkpoints go from hopeless to good."""
-_WORLD = {
-    "steps": 1500,
-    "eval_every": 750,
-    "unroll": 3,
-    "corruption": 0.02,
-    "network.recall": True,
-    "parent.steps": 1200,
-    "parent.eval_every": 0,
-}
-"""Changes to `world-demo`, which leave time for the rest."""
+_WORLD = {"steps": 800, "eval_every": 400, "unroll": 16}
+"""Changes to `world-small`, which leave time for the rest."""
 
 
 def run_demo(
-    out: Path, preset: str = "world-demo", episodes: int = EPISODES, device: str = "auto"
+    out: Path, preset: str = "world-small", episodes: int = EPISODES, device: str = "auto"
 ) -> Path:
     """Record, train and rank, or resume doing so. Returns the report's path.
 
@@ -59,7 +51,8 @@ def run_demo(
         episodes: How many of the noisy expert's to record. All other counts follow from it.
     """
     noisy, shown, tried = out / "data", out / "demonstrations", out / "attempts"
-    changes = _WORLD if preset == "world-demo" else {}
+    preset = begun.config.get("preset", preset) if (begun := Record.of_run(out)) else preset
+    changes = {} if preset.endswith("-tiny") else _WORLD
     world = _config(preset, changes, data=[noisy, shown, tried], out=out, device=device)
     check_folder(world, {})
 

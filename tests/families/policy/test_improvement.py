@@ -12,12 +12,13 @@ from etude.data.recording import Recording, write_lerobot
 from etude.errors import RunError
 from etude.families.policy.agent import PolicyAgent
 from etude.families.policy.examples import examples_of
-from etude.families.policy.improvement.attempts import attempt
+from etude.families.policy.improvement.attempts import Explorer, attempt, windows_from
 from etude.families.policy.improvement.comparison import compared
 from etude.families.policy.improvement.recipe import ImprovementRecipe
 from etude.nn.sampling import Sampler
 from etude.report.evaluation import Evaluation
 from etude.sim.config import SimConfig
+from etude.sim.rollout import rollout
 from etude.sim.simulators import Simulators
 from etude.sim.tasks import find_tasks
 from tests.engine.recipes import rows, weights
@@ -150,7 +151,7 @@ def test_what_is_lacking_is_named(root, cli, command, message, tmp_path, monkeyp
 
 
 def reinforce(init, out, **flags):
-    rounds = {"steps": 7, "collect_every": 3, "episodes": 4, "log_every": 1}
+    rounds = {"steps": 7, "collect_every": 3, "episodes": 4, "tries": 2, "log_every": 1}
     env = {"env": "Reach-v0", "rollouts": {"count": 6, "workers": 0}}
     return etude.train_preset(
         "policy-rl", init=init, out=out, **QUICK | rounds | env | flags
@@ -200,7 +201,7 @@ def test_a_round_gives_the_examples_that_its_recording_would(tmp_path):
     [recorded] = examples_of(Corpus([dataset]), policy.spec, [dataset[0].task]).parts
 
     env = Simulators(find_tasks("Dial-v0"), 3, "recording", SimConfig(workers=0))
-    played = attempt(env, PolicyAgent(policy), None, recorded, "round 1")
+    played = windows_from(attempt(env, PolicyAgent(policy), None, tries=1)[0], recorded, "round 1")
     assert [e.success for e in played.dataset] == [e.success for e in dataset]
     assert len(played) == len(recorded)
     for index in range(len(recorded)):
@@ -208,3 +209,23 @@ def test_a_round_gives_the_examples_that_its_recording_would(tmp_path):
         # Only a video's compression lies between them.
         assert np.abs(ours.pop("frames/0") - theirs.pop("frames/0").astype(int)).mean() < 2
         np.testing.assert_equal(ours, theirs)
+
+
+def test_of_the_tries_at_one_start_the_quickest_success_and_one_failure_are_kept(tmp_path):
+    shown = dial.record(tmp_path / "shown", count=4)
+    agent = Explorer(etude.load(dial.train("policy-tiny", shown, tmp_path / "run", steps=1)), True)
+    agent.act = lambda episodes: [e.rng.uniform(-0.3, 1, (1, 1)) for e in episodes]
+
+    def env():
+        return Simulators(find_tasks("Dial-v0"), 24, "recording", SimConfig(workers=0), tries=6)
+
+    everything = list(rollout(env(), agent, record=True))
+    kept, rate = attempt(env(), agent, None, tries=6)
+    expected = []
+    for tries in (everything[first : first + 6] for first in range(0, 24, 6)):
+        assert len({episode.observations[0][dial.STATE].item() for episode in tries}) == 1
+        lengths = [[len(e.outcomes) for e in tries if e.success == won] for won in (False, True)]
+        expected += [(won, min(each)) for won, each in enumerate(lengths) if each]
+
+    assert [(episode.success, len(episode)) for episode in kept] == expected
+    assert 0 < rate == np.mean([episode.success for episode in everything]) < 1

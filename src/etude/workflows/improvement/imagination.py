@@ -54,17 +54,17 @@ class Dreams:
         recorded = recorded_starts(corpus, model.spec, _MOST_EPISODES)
         return cls(model, recorded, corpus.datasets[0].flip)
 
-    def env(self, episodes: int, seed: int) -> WorldModelEnv:
+    def env(self, episodes: int, seed: int, tries: int = 1) -> WorldModelEnv:
         """Starts lie all along the task, so that short episodes reach every part of it."""
         rng, spec, starts = np.random.default_rng(seed), self.model.spec, []
         # Any later, a failure is mostly stuck.
         latest = int(np.median([len(s.steps) for s in self.recorded if s.succeeds] or [2**31]))
-        for number in rng.integers(len(self.recorded), size=episodes):
+        for number in rng.integers(len(self.recorded), size=-(-episodes // tries)):
             start = self.recorded[number]
             at = int(rng.choice(start.steps[:latest]))
             step = sized(read_step(start.episode, start.keys, spec, at), spec)
-            starts.append(replace(start, observation=step))
-        return WorldModelEnv(self.model, starts, seed=seed, flip=self.flip)
+            starts += [replace(start, observation=step)] * tries
+        return WorldModelEnv(self.model, starts[:episodes], seed=seed, flip=self.flip)
 
     def warnings(self, policy: Policy, horizon: int) -> list[str]:
         """Signs that the policy does not act here as it would in the real world."""
@@ -87,8 +87,8 @@ class Imagination:
     warnings: Sequence[str]
     fingerprints: Mapping[str, str]
 
-    def env(self, episodes: int, seed: int) -> WorldModelEnv:
-        return self.practice.env(episodes, seed)
+    def env(self, episodes: int, seed: int, tries: int) -> WorldModelEnv:
+        return self.practice.env(episodes, seed, tries)
 
     def validate(self, policy: Policy) -> dict[str, float]:
         env = self.validator.env(self.count, seed=0)

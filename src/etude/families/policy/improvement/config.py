@@ -52,10 +52,18 @@ class ReinforceConfig(ImproveConfig):
     """A world model to practise in. It must have learned which episodes succeed."""
     validator: str | None = free(None)
     """Another world model, which chooses best/. By default a smaller one is trained first."""
-    episodes: Positive[int] = 100
+    episodes: Positive[int] = 600
     """Attempts in each round, at each task of --env or in all of --world."""
-    collect_every: Positive[int] = 150
+    tries: Positive[int] = 4
+    """So many of those share a start, and the quickest success among them is cloned."""
+    collect_every: Positive[int] = 200
     """Steps from one round of attempts to the next."""
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        super().migrate(values, version)
+        if version < 4:
+            values["tries"] = 1
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -85,6 +93,6 @@ PRESETS = {
     ),
     "policy-rl": Preset(
         "Improve the policy of --init by practice, in --env or --world.",
-        replace(ReinforceConfig(**_SHARED), steps=900, epochs=None),
+        replace(ReinforceConfig(**_SHARED), steps=1200, epochs=None),
     ),
 }

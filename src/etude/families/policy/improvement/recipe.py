@@ -16,14 +16,13 @@ from etude.data.split import Split
 from etude.engine.recipe import Batch, Phase
 from etude.families.family import Job, Origin
 from etude.families.policy import recipe as imitation
-from etude.families.policy.agent import PolicyAgent
 from etude.families.policy.config import PolicySpec
 from etude.families.policy.examples import Examples
-from etude.families.policy.improvement.attempts import attempt
+from etude.families.policy.improvement.attempts import Explorer, attempt, windows_from
 from etude.families.policy.improvement.comparison import UNMEASURED, in_simulator, on_successes
 from etude.families.policy.improvement.config import ImproveConfig, ReinforceConfig
 from etude.families.policy.improvement.marks import Marks
-from etude.families.policy.improvement.replanning import Shares, at_most_half, examples_from
+from etude.families.policy.improvement.replanning import Shares, at_most, examples_from
 from etude.families.policy.model import Policy
 from etude.families.policy.rollouts import validate
 from etude.report.evaluation import Evaluation
@@ -35,6 +34,9 @@ from etude.storage.media import Video
 
 log = logging.getLogger(__name__)
 
+_RECORDED = 0.2
+"""Recordings give at most so many examples for each one from practice."""
+
 
 class World(Protocol):
     """A world model to practise in, with a second one that only ever scores."""
@@ -45,7 +47,7 @@ class World(Protocol):
     @property
     def fingerprints(self) -> Mapping[str, str]: ...
 
-    def env(self, episodes: int, seed: int) -> BatchEnv: ...
+    def env(self, episodes: int, seed: int, tries: int) -> BatchEnv: ...
 
     def validate(self, policy: Policy) -> Mapping[str, float]: ...
 
@@ -127,19 +129,20 @@ class ReinforcementRecipe(ImprovementRecipe):
     def collect(self, dataset: Any, number: int) -> tuple[Any, Mapping[str, float]]:
         config, world, seed = self.config, self.world, int(np.random.randint(2**31))
         if world:
-            env, limit = world.env(config.episodes, seed), world.horizon
+            env, limit = world.env(config.episodes, seed, config.tries), world.horizon
         else:
             tasks, limit = find_tasks(str(config.env)), None
-            env = Simulators(tasks, config.episodes, "recording", config.rollouts, seed)
+            env = Simulators(
+                tasks, config.episodes, "recording", config.rollouts, seed, tries=config.tries
+            )
         # A simulator's batches follow --rollouts.parallel, which may change on resume.
-        agent = PolicyAgent(self.model, batch_invariant=not world)
-        played = attempt(env, agent, limit, dataset.parts[0], f"round {number + 1}")
-        won = [bool(episode.success) for episode in played.dataset]
-        log.info(f"Round {number + 1}: {sum(won):,} of {len(won):,} attempts succeeded")
-        cloned = list(map(np.full, played.lengths, won))
+        agent = Explorer(self.model, batch_invariant=not world)
+        episodes, rate = attempt(env, agent, limit, config.tries)
+        log.info(f"Round {number + 1}: {rate:.0%} of the attempts succeeded")
+        played = windows_from(episodes, dataset.parts[0], f"round {number + 1}")
+        cloned = list(map(np.full, played.lengths, [e.success for e in played.dataset]))
         practice = examples_from(self.model, {played: len(played)}, [cloned])
-        examples = _mixed(at_most_half(self.recorded(dataset), beside=practice))
-        return examples, {"success_rate": float(np.mean(won))}
+        return _mixed(at_most(_RECORDED, self.recorded(dataset), practice)), {"success_rate": rate}
 
 
 def _mixed(shares: Shares) -> InMemoryDataset:

@@ -42,11 +42,13 @@ def examples_from(
             if len(some := corrected.only(episodes)):
                 group[some] = share * len(some) / len(part)
     # Failures last until the time limit, and most of their steps are stuck in one place.
-    return at_most_half(failures, beside=successes)
+    return at_most(1, failures, beside=successes)
 
 
-def at_most_half(shares: Shares, beside: Shares) -> Shares:
-    factor = min(1, sum(beside.values()) / sum(shares.values())) if shares and beside else 1
+def at_most(ratio: float, shares: Shares, beside: Shares) -> Shares:
+    """Both, with the first scaled down to that multiple of the second."""
+    room = ratio * sum(beside.values())
+    factor = min(1, room / sum(shares.values())) if shares and beside else 1
     return beside | {part: factor * share for part, share in shares.items()}
 
 
