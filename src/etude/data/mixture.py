@@ -57,8 +57,11 @@ class Mixture:
         return f"example {position} of part {number + 1}"
 
     def prepare(self) -> None:
+        prepared = set()  # Parts may share their fields, and would each warn of the same faults.
         for part in self.parts:
-            if hasattr(part, "prepare"):
+            key = id(getattr(part, "fields", part))
+            if hasattr(part, "prepare") and key not in prepared:
+                prepared.add(key)
                 part.prepare()
 
     def _locate(self, index: int) -> tuple[int, int]:

@@ -51,7 +51,8 @@ def run_demo(
         episodes: How many of the noisy expert's to record. All other counts follow from it.
     """
     noisy, shown, tried = out / "data", out / "demonstrations", out / "attempts"
-    preset = begun.config.get("preset", preset) if (begun := Record.of_run(out)) else preset
+    if has_results(out) and (begun := Record.of_run(out)):
+        preset = begun.config.get("preset", preset)
     changes = {} if preset.endswith("-tiny") else _WORLD
     world = _config(preset, changes, data=[noisy, shown, tried], out=out, device=device)
     check_folder(world, {})

@@ -150,6 +150,18 @@ def test_the_first_steps_come_so_many_more_times(tmp_path):
     assert np.bincount(present.astype(int) - 1).tolist() == [12] * 3 + [2] * 12
 
 
+def test_a_policy_that_goes_on_at_another_table_subtracts_that_one(tmp_path):
+    def trained(name, colour, **flags):
+        hand = np.float32(np.arange(6)[:, None])
+        columns = {"top": np.full((6, 16, 16, 3), colour, np.uint8), "action": hand}
+        write_lerobot(tmp_path / name, [Recording("Go.", columns)] * 2, fps=10, robot_type="line")
+        flags |= {"data": tmp_path / name, "out": tmp_path / f"{name}-run", "val_fraction": 0}
+        return etude.train_preset("policy-tiny", steps=1, **flags).folder
+
+    moved = etude.load(trained("white", 200, init=str(trained("black", 20))))
+    assert moved.senses.cameras[0].background.median.mean() == pytest.approx(200, abs=2)
+
+
 def test_a_hand_that_is_off_its_path_is_led_back(tmp_path):
     """Every demonstration goes one way, so chunks relative to the state would run beside it."""
     path = np.float32(np.arange(13)[:, None] * [1, 1])

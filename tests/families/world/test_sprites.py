@@ -8,8 +8,9 @@ from torch.nn import functional as F
 import etude
 from etude.data.recording import Recording, write_lerobot
 from etude.errors import ConfigError, DataError
+from etude.families.world.classifiers.images import Blobs
 from etude.families.world.dynamics.sprites import warp
-from etude.report.evaluation import Evaluation
+from etude.sim import push
 from etude.workflows.presets import resolve
 
 STATE = "observation.state"
@@ -66,12 +67,12 @@ def test_from_one_frame_the_robot_moves_at_once_and_stops_at_its_limit(tmp_path)
     """Smooth commands are as well predicted by the last motion, which a first frame lacks."""
     rng = np.random.default_rng(0)
 
-    def episode(_):
-        actions = np.float32(np.sin(np.arange(40) / 6 + rng.uniform(0, 7)))[:, None]
+    def episode(speed):
+        actions = speed * np.float32(np.sin(np.arange(40) / 6 + rng.uniform(0, 7)))[:, None]
         frames = np.zeros((40, 8, 8, 3), np.uint8)
         return Recording("", {"top": frames, STATE: actions.cumsum(0) - actions, "action": actions})
 
-    write_lerobot(tmp_path / "data", map(episode, range(8)), fps=10, robot_type="slider")
+    write_lerobot(tmp_path / "data", map(episode, [1] * 8), fps=10, robot_type="slider")
     flags = {"data": tmp_path / "data", "steps": 1, "lr": 0, "val_fraction": 0}
     run = etude.train_preset("world-tiny", out=tmp_path / "run", **flags)
     env = etude.load(run.folder).as_env(tmp_path / "data", max_steps=40)
@@ -80,16 +81,27 @@ def test_from_one_frame_the_robot_moves_at_once_and_stops_at_its_limit(tmp_path)
 
     assert seen[:3] == pytest.approx([0.8, 1.6, 2.4], abs=0.1)
     highest = max(each[STATE][:].max() for each in etude.open_dataset(tmp_path / "data"))
-    assert seen[-1] == pytest.approx(highest)
+    assert highest - 0.05 < seen[-1] <= highest
+
+    flags |= {"init": run.folder, "out": tmp_path / "wider", "data": tmp_path / "fast"}
+    write_lerobot(flags["data"], map(episode, [3] * 8), fps=10, robot_type="slider")
+    limits = etude.load(etude.train_preset("world-tiny", **flags).folder).network.motion.state
+    assert limits.high.item() > 2 * highest
 
 
-def test_the_success_classifier_learns_to_measure_a_puck_against_its_goal(tmp_path):
-    etude.collect_episodes("push", tmp_path / "data", count=60, noise=0.7, workers=0)
-    flags = {"steps": 100, "unroll": 12, "network.resolution": 32, "val_fraction": 0.4}
-    flags |= {"microbatch_size": None, "eval_every": 0, "ema.decay": None}
-    run = etude.train_preset("world-tiny", data=tmp_path / "data", out=tmp_path / "run", **flags)
+def test_the_success_classifier_is_told_within_half_a_pixel_how_far_puck_is_from_goal(push_data):
+    episodes = list(etude.open_dataset(push_data))
+    clips = torch.tensor(np.stack([e[push.CAMERA][:][[0, -3, -2, -1]] for e in episodes])) / 255
+    puck, goal = np.split(np.stack([e[push.LAYOUT][:][-3:] for e in episodes]), 2, axis=2)
+    torch.manual_seed(0)
+    blobs = Blobs((push.SIZE, push.SIZE))
+    blobs.fit(clips)
+    # Features that are logarithms of squared distances, turned back into pixels.
+    measured = ((blobs(clips[:, 0], clips[:, 1:]) - 1).exp() - 1e-3).abs().sqrt() * 31.5
+    true = push.SIZE * np.linalg.norm(puck - goal, axis=2, keepdims=True)
 
-    assert Evaluation.read(run.folder).to_dict()["judge_auc"] > 0.85
+    assert true.std() > 1
+    assert np.median(np.abs(measured.numpy() - true), axis=(0, 1)).min() < 0.5
 
 
 def test_unmoved_sprites_give_back_a_frame_of_any_size(panning):

@@ -15,6 +15,8 @@ def augment(images: Tensor, config: AugmentConfig) -> Tensor:
     """From 0 to 255, to floats from 0 to 1."""
     if config.colour:
         return _shifted(_recoloured(images / 255, config.colour), config.shift)
+    if not config.shift:
+        return images / 255
     return _shifted(images.byte(), config.shift).float().div_(255)  # Bytes are quicker to move.
 
 

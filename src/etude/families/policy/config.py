@@ -68,7 +68,7 @@ class AugmentConfig(Settings):
     """Gaussian noise on each feature of the state, in its standard deviations. Small differences
     stay sharper than positions do, so the policy learns to go by them."""
     place_noise: NotNegative[float] = 0.0
-    """The same, but not on the 12 relative positions that vary least. For few demonstrations."""
+    """More such noise, except on the 12 relative positions that vary least. For few episodes."""
     recovery: NotNegative[float] = 0.0
     """Move joints that follow their commands off the path, by up to this many standard deviations,
     and teach a chunk that returns to it."""

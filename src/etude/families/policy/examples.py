@@ -9,7 +9,7 @@ from torch import Tensor
 from etude.data.cached import Actions, CachedField, state_of
 from etude.data.corpus import Corpus
 from etude.data.episode import Dataset
-from etude.data.frames import Frames
+from etude.data.frames import LARGE, Frames
 from etude.data.in_memory import InMemoryDataset
 from etude.data.mixture import Mixture
 from etude.data.shards import Sharded
@@ -80,10 +80,11 @@ def examples_of(
 
 
 def with_starts_repeated(examples: InMemoryDataset, times: int) -> InMemoryDataset:
-    """But not those of shards, each of which would be read whole for a few steps."""
+    """But not where a shard or a video would be read again for those few steps."""
     shares = dict(zip(examples.parts, examples.weights, strict=True))
     for part, share in list(shares.items()):
-        if times and not isinstance(part.dataset, Sharded):
+        is_cached = sum(field.nbytes for field in part.fields.values()) <= LARGE
+        if times and is_cached and not isinstance(part.dataset, Sharded):
             starts = part.first(_START)
             shares[starts] = times * share * len(starts) / len(part)
     return InMemoryDataset(Mixture(list(shares), list(shares.values()))) if times else examples

@@ -68,8 +68,12 @@ class PolicyRecipe(Recipe):
                 )
 
     def inherit(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Make room for new tasks, and for actions beyond the old range. The scales stay."""
+        """Make room for new tasks, and for actions beyond the old range. The scales stay.
+
+        Backgrounds are those of the new data, which may show another table.
+        """
         own = self.model.state_dict()
+        weights = weights | {k: v for k, v in own.items() if k.endswith(".background.median")}
         if self.config.init_partial:
             kept = ("skills.", "novelty.", "demonstrated.", "tasks.texts")
             theirs = {name: value for name, value in weights.items() if not name.startswith(kept)}

@@ -95,7 +95,7 @@ class TokenizerStage(StageConfig):
     decoder_only: bool = False
     """Leave the encoder and the codes of --init as they are, so that its tokens stay valid."""
     patches: Positive[int] | None = 12
-    """Learn from this many patches of each image, mostly those unlike the backdrop. It applies to
+    """Learn from this many patches of each image, mostly those unlike the background. It applies to
     the patch network, when no loss needs whole images."""
     code_noise: NotNegative[float] = 0.02
     """Noise on the codes in training, so that a world model's near misses decode well."""
@@ -107,7 +107,7 @@ class TokenizerStage(StageConfig):
     """Augmentation: train on random squares with this side. For the conv network."""
     move_scene: Share = 0.0
     """Augmentation, with --patches and --network.no-positions: the share of microbatches to shift,
-    mirror and transpose together with the backdrop."""
+    mirror and transpose together with the background."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -293,7 +293,7 @@ _SUMMARIES = {
     "tokenizer-tiny": "Seconds on a CPU, for tests.",
     "tokenizer-gan-tiny": "A VQGAN in seconds on a CPU, for tests.",
     "tokenizer-demo": "Under a minute on a CPU. The parent of world-demo.",
-    "tokenizer-fine": "62 bits a token, in a few minutes on a CPU. The parent of world-small.",
+    "tokenizer-fine": "62 bits a token, in a few minutes on a CPU. The parent of world-latent.",
     "tokenizer-small": "32 bits a token, in ten minutes on a CPU.",
     "tokenizer-compact": "1,024 codes for autoregressive models, in twelve minutes on a CPU.",
     "tokenizer-gan": "Whole images and a discriminator, in a few minutes on a CPU.",

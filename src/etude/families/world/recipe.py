@@ -105,8 +105,13 @@ class WorldRecipe(Recipe):
         """The tokenizer stays the one that was named, which may have a better decoder."""
         others = {k: v for k, v in weights.items() if not k.startswith(("tokenizer.", "judge."))}
         judge = self.model.judge.inherited(weights, "judge.") if self.model.judge else {}
-        own = {k: v for k, v in self.model.state_dict().items() if k.startswith("tokenizer.")}
-        return others | judge | own
+        own = self.model.state_dict()
+        # Sprites keep the robot within the range of the data, which has grown.
+        for name, wider in {"low": torch.minimum, "high": torch.maximum}.items():
+            key = f"network.motion.state.{name}"
+            if key in own and key in others and own[key].shape == others[key].shape:
+                others[key] = wider(others[key], own[key].cpu())
+        return others | judge | {k: v for k, v in own.items() if k.startswith("tokenizer.")}
 
     def report(self, batch: Batch) -> Mapping[str, Video]:
         clips, tokenizer = self.clips(batch), self.model.tokenizer

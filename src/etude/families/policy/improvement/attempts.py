@@ -17,7 +17,6 @@ from etude.sim.env import BatchEnv, Episode
 from etude.sim.keys import take
 from etude.sim.rollout import rollout
 
-
 _NOISE = 0.2
 """In standard deviations of the actions, or of their offsets from the state."""
 

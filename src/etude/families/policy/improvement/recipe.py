@@ -35,7 +35,7 @@ from etude.storage.media import Video
 log = logging.getLogger(__name__)
 
 _RECORDED = 0.2
-"""Recordings give at most so many examples for each one from practice."""
+"""Recorded examples for each one from a round that had any success, at most."""
 
 
 class World(Protocol):
@@ -79,7 +79,8 @@ class ImprovementRecipe(imitation.PolicyRecipe):
         return {"main": Phase([*parts, *(part for part in modules if part is not senses)])}
 
     def inherit(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        familiar = {name: value for name, value in weights.items() if name.startswith("novelty.")}
+        kept = ("novelty.", "senses.cameras.")
+        familiar = {name: value for name, value in weights.items() if name.startswith(kept)}
         weights = super().inherit(weights) | familiar
         self.first.load_state_dict(weights, strict=False)  # The engine names any that is missing.
         return weights
@@ -142,7 +143,8 @@ class ReinforcementRecipe(ImprovementRecipe):
         played = windows_from(episodes, dataset.parts[0], f"round {number + 1}")
         cloned = list(map(np.full, played.lengths, [e.success for e in played.dataset]))
         practice = examples_from(self.model, {played: len(played)}, [cloned])
-        return _mixed(at_most(_RECORDED, self.recorded(dataset), practice)), {"success_rate": rate}
+        recorded = at_most(_RECORDED if rate else 1, self.recorded(dataset), beside=practice)
+        return _mixed(recorded), {"success_rate": rate}
 
 
 def _mixed(shares: Shares) -> InMemoryDataset:

@@ -86,7 +86,7 @@ def _occlusion(replay: Replay, index: int) -> Picture:
 
 
 def _effects(replay: Replay, one: Inputs, camera: int) -> np.ndarray:
-    """The mean change in the chunk when each cell of a grid takes the median colour."""
+    """The mean change in the chunk when each cell of a grid shows only the background."""
 
     def repeated(values: Tensor) -> Tensor:
         return values.expand(1 + _CELLS**2, *values.shape[1:])
@@ -97,7 +97,9 @@ def _effects(replay: Replay, one: Inputs, camera: int) -> np.ndarray:
     )
     cells = torch.arange(-1, _CELLS**2, device=seen.device)[:, None, None]
     covered = (cells == rows[:, None] * _CELLS + columns)[:, None, ..., None]
-    frames[camera] = seen.where(~covered, seen.reshape(-1, 3).median(dim=0).values)
+    background = getattr(replay.policy.senses.cameras[camera], "background", None)
+    cover = background.median.byte() if background else seen.reshape(-1, 3).median(dim=0).values
+    frames[camera] = seen.where(~covered, cover)
     inputs = Inputs(frames, repeated(one.state), repeated(one.task))
     chunks = replay.predict(inputs, repeated(replay.noise(1)))
     return (chunks[1:] - chunks[0]).abs().mean(dim=(1, 2)).view(_CELLS, _CELLS).cpu().numpy()

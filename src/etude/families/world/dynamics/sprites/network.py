@@ -169,7 +169,9 @@ def _some_from_one_frame(clips: Clips, at_random: bool) -> Clips:
     chosen = torch.rand(len(clips.real), device=clips.real.device) < _ONE_FRAME * at_random
     chosen |= ~clips.real[:, 0]
     actions, state = clips.actions.clone(), clips.robot_state.clone()
-    actions[:, 0] = actions[:, 1].where(chosen.view(-1, *[1] * (actions.ndim - 2)), actions[:, 0])
+    actions[:, 0] = actions[:, 1, :1].where(
+        chosen.view(-1, *[1] * (actions.ndim - 2)), actions[:, 0]
+    )
     state[:, 0].masked_fill_(chosen[:, None], torch.nan)
     return replace(clips, actions=actions, states=clips.states | {"followed_state": state})
 
