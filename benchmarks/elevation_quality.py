@@ -19,7 +19,7 @@ from elevation_pybullet import views_of
 from etude.cli.main import main
 from etude.families.elevation.examples import AllViews, Extractor
 from etude.families.elevation.intervals import holds, interval_score
-from etude.families.elevation.scoring import score
+from etude.families.elevation.scoring import score_images
 from etude.workflows.evaluation import evaluation_data
 from etude.workflows.loading import load
 
@@ -64,8 +64,8 @@ def table(model, names, labels, degrees, intervals):
 
 
 def on_data(model, data):
-    """On the run's held-out objects, or else all of `data`, at one look from cached features."""
-    scored = score(
+    """On the run's held-out objects, or else all of `data`, as `predict` answers them."""
+    scored = score_images(
         model, AllViews(evaluation_data(model, data), model, Extractor(model, model.device))
     )
     names = [scored.views.object_of(index).id for index in scored.indices]

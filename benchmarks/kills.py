@@ -16,12 +16,12 @@ from pathlib import Path
 from stand_ins import data_for
 
 from etude.cli.main import main as etude
+from etude.report import page
 
 _PRELOADED = [
     "etude.workflows.training",
     "etude.families.planner.recipe",
     "matplotlib.backends.backend_agg",
-    "matplotlib.backends.backend_svg",
     "matplotlib.figure",
     "tensorboard.summary.writer.record_writer",
     "torch._dynamo",  # The first optimiser imports it.
@@ -37,6 +37,8 @@ class Tally:
 
 
 def train_quietly(arguments, log):
+    # Charts store nothing, and would take a quarter of the time in which a kill can come.
+    page.draw_charts = lambda rows: []
     # Afresh each time, as if the cache had been deleted too.
     with tempfile.TemporaryDirectory(dir=log.parent) as cache, log.open("a") as file:
         os.environ["ETUDE_CACHE"] = cache

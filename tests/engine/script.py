@@ -4,7 +4,10 @@ import json
 import sys
 
 import etude
+from etude.report import page
 from tests.engine.recipes import RECIPES, Points, run
+
+page.draw_charts = lambda rows: []  # Out here, so that it holds in every rank.
 
 if __name__ == "__main__":
     out, recipe, changes = sys.argv[1], RECIPES[sys.argv[2]], json.loads(sys.argv[3])

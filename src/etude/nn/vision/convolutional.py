@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from etude.nn.perceptual import BasicBlock
-from etude.nn.precision import plain_float32
 from etude.nn.vision.background import Background
 from etude.nn.vision.encoder import ImageEncoder
 
@@ -72,7 +71,7 @@ class KeypointEncoder(ImageEncoder):
         filters = first.weight
         if self.whitening is not None:
             filters = torch.einsum("ocyx,cd->odyx", filters, self.whitening)
-        with plain_float32(pixels.device):  # Their difference may be small.
+        with torch.autocast(pixels.device.type, enabled=False):  # Their difference may be small.
             seen, white = (
                 F.conv2d(each, filters.float(), None, 4, first.padding)
                 for each in (pixels, torch.ones_like(pixels[:1]))
