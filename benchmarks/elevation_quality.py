@@ -17,7 +17,7 @@ from elevation_folds import NEAR_IDENTICAL, folds_of
 from elevation_pybullet import views_of
 
 from etude.cli.main import main
-from etude.families.elevation.examples import AllViews, Extractor
+from etude.families.elevation.examples import AllViews
 from etude.families.elevation.intervals import holds, interval_score
 from etude.families.elevation.scoring import score_images
 from etude.workflows.evaluation import evaluation_data
@@ -65,9 +65,7 @@ def table(model, names, labels, degrees, intervals):
 
 def on_data(model, data):
     """On the run's held-out objects, or else all of `data`, as `predict` answers them."""
-    scored = score_images(
-        model, AllViews(evaluation_data(model, data), model, Extractor(model, model.device))
-    )
+    scored = score_images(model, AllViews(evaluation_data(model, data), model, None))
     names = [scored.views.object_of(index).id for index in scored.indices]
     answer = scored.answer
     return table(model, names, scored.labels, answer.degrees, model.calibration(answer))
