@@ -77,7 +77,7 @@ def _print(found: "Inspection") -> None:
     console.print(f"\n{verdict}", style="bold")
     if found.flagged_episodes:
         count = counted(len(found.flagged_episodes), "flagged episode")
-        console.print(f"To see the {count}, add --html audit.html. To train without:")
+        console.print(f"--html FILE shows the {count}. To leave them out, give `etude train`:")
         console.print(_printable(found.exclusion))
 
 

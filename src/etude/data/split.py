@@ -225,6 +225,7 @@ def _picked(dataset: Dataset, pick: PickConfig) -> np.ndarray:
         if unknown := (only | never) - {*ids, *(problem.episode for problem in dataset.problems)}:
             raise ConfigError(
                 f"{dataset.source} has no episode {min(unknown)!r}. Its ids are {a_few(ids, 5)}."
+                + " Separate them by spaces." * ("," in min(unknown))
             )
     if pick.mask is not None and pick.mask not in dataset.masks:
         hint = suggest(pick.mask, dataset.masks) if dataset.masks else "It has no masks."

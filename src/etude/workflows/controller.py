@@ -125,7 +125,10 @@ class Controller:
     def hold(self) -> np.ndarray:
         """The action that stays: the last positions, and no velocity."""
         if (action := self._limiter.hold()) is None:
-            raise EtudeError("No action is known that holds this robot still. Stop it yourself.")
+            raise EtudeError(
+                "No action is known that holds this robot still: some position has not been "
+                "measured or commanded yet, or the kind of action is unknown. Stop it yourself."
+            )
         return action
 
     def named(self, action: np.ndarray) -> dict[str, float]:
