@@ -73,7 +73,7 @@ KINDS = {
     ),
     "stale_state": Kind(
         "{} starts with a stale row",
-        "One row in an episode does little harm. When recording, read the robot anew at each start.",
+        "One such row does little harm. When recording, read the robot anew at each start.",
         habit=0.1,
     ),
     "moved": Kind(

@@ -137,9 +137,9 @@ def _warnings(figures: dict[str, float], replay: Replay) -> list[str]:
     executed, baseline = figures["action_error_executed"], figures["action_error_executed_baseline"]
     if not executed <= baseline:
         warnings.append(
-            f"The actions that it executes have a larger error, {executed:#.3g}, than extrapolating "
-            f"the previous actions has, {baseline:#.3g}. Expect rough or drifting motion. Train "
-            "for longer, or on more demonstrations."
+            f"The actions that it executes have a larger error, {executed:#.3g}, than "
+            f"extrapolating the previous actions has, {baseline:#.3g}. Expect rough or drifting "
+            "motion. Train for longer, or on more demonstrations."
         )
     if (starts := figures["starts_from_rest"]) < _LEAST_STARTS:
         warnings.append(

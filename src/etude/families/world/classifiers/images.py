@@ -7,6 +7,7 @@ does not learn to measure that from a few hundred successes, so it is given the 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +38,7 @@ _NOISE = 0.05
 class Blobs(nn.Module):
     """The image moments of each of a camera's usual colours."""
 
+    width = 6 * _COLOURS + 3 * (math.comb(_COLOURS, 2) + _COLOURS**2)
     logits: Tensor
     powers: Tensor
     pairs: Tensor
@@ -50,7 +52,6 @@ class Blobs(nn.Module):
         self.register_buffer("logits", torch.zeros(_COLOURS, 4))
         self.register_buffer("powers", powers, persistent=False)
         self.register_buffer("pairs", one - other, persistent=False)
-        self.width = 6 * _COLOURS + 3 * len(one)
 
     def fit(self, images: Tensor) -> None:
         centres, _ = colour_clusters(images.flatten(0, -2), _COLOURS)
@@ -81,12 +82,11 @@ class ImageClassifier(SuccessClassifier):
     def __init__(self, spec: WorldSpec, code_shape: tuple[int, int, int]) -> None:
         super().__init__(spec)
         size = code_shape[:2]
-        self.blobs = nn.ModuleList(Blobs(size) for _ in spec.cameras)
-        self.encoders = nn.ModuleList(
+        self.blobs: Any = nn.ModuleList(Blobs(size) for _ in spec.cameras)
+        self.encoders: Any = nn.ModuleList(
             KeypointEncoder(size, 16, 1, _KEYPOINTS) for _ in spec.cameras
         )
-        features = len(spec.cameras) * (self.blobs[0].width + 2 * _KEYPOINTS)
-        self.embed = nn.Linear(features, _WIDTH)
+        self.embed = nn.Linear(len(spec.cameras) * (Blobs.width + 2 * _KEYPOINTS), _WIDTH)
         self.layers = nn.ModuleList(DenseLayer(_WIDTH, condition=_WIDTH) for _ in range(2))
         self.logits = nn.Linear(_WIDTH, 1 + len(_SOON))
 
