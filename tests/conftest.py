@@ -92,6 +92,7 @@ def cli(capsys):
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that neither worker is left with one at the end."""
     longest = ("test_tiny_presets", "test_failures", "test_docs", "test_scaling", "test_devices")
+    longest += ("test_demo", "test_base_presets", "test_ranking", "test_plugin", "test_windows")
     items.sort(key=lambda item: item.path.stem not in longest)
 
 
