@@ -10,9 +10,7 @@ demo: .venv/core
 test: .venv/dev
 	@# Many tests start a process, which compiles etude anew where Python writes no bytecode.
 	$(BIN)/python -m compileall -q src tests benchmarks
-	@# Otherwise glibc gives every large array back to the kernel, and faults it in again.
-	MALLOC_MMAP_THRESHOLD_=268435456 MALLOC_TRIM_THRESHOLD_=536870912 \
-		$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The tests that need no extra, with each of pyproject.toml's dependencies at its lower bound.
 CORE_TESTS := tests/cli tests/data tests/engine tests/nn tests/released tests/report tests/storage \
