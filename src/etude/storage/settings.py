@@ -50,6 +50,8 @@ class Settings:
     __pydantic_config__ = {"extra": "forbid", "coerce_numbers_to_str": True}  # noqa: RUF012
     selector: ClassVar[str] = "architecture"
     """Where a field may hold one of several classes, their `Literal` field that says which."""
+    keeps_shared: ClassVar[bool] = True
+    """Whether choosing this variant keeps the former one's values for fields that they share."""
 
     def __post_init__(self) -> None:
         """Subclasses check here what no `Bound` says, and call `super()`."""
@@ -251,9 +253,10 @@ def _merged(
     for name, change in parts.items():
         part = _variant(hints[name], values[name] | change, prefix + name)
         assert part is not None
-        # Another architecture keeps the settings that it shares with this one.
         shared = {k: v for k, v in values[name].items() if k in part.__dataclass_fields__}
         chosen = {k: v for k, v in change.items() if k == part.selector and k in shared}
+        if not part.keeps_shared and shared | chosen != shared:
+            shared = {}
         values[name] = _merged(part, shared | chosen, change, f"{prefix}{name}.")
     return values
 

@@ -17,7 +17,7 @@ from etude.families.policy.heads.head import Context, Setup, Targets
 from etude.families.policy.observation_encoder import Inputs
 from etude.families.skills.config import ChunkSpec
 from etude.nn.sampling import Sampler
-from etude.nn.vision.config import KeypointConfig
+from etude.nn.vision.config import Dinov2Config, KeypointConfig
 from etude.workflows.presets import family_of, resolve
 from tests.families.policy.reach import train
 
@@ -160,6 +160,11 @@ def test_a_policy_that_goes_on_at_another_table_subtracts_that_one(tmp_path):
 
     moved = etude.load(trained("white", 200, init=str(trained("black", 20))))
     assert moved.senses.cameras[0].background.median.mean() == pytest.approx(200, abs=2)
+
+
+def test_another_encoder_starts_from_its_own_sizes():
+    assert resolve("policy-small", {"senses.encoder": "dinov2"}).senses.encoder == Dinov2Config()
+    assert resolve("policy-large", {"senses.encoder": "keypoints"}).senses.encoder.width == 128
 
 
 def test_a_hand_that_is_off_its_path_is_led_back(tmp_path):

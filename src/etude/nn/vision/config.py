@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderConfig(Settings):
+    keeps_shared = False  # A convolution's width says nothing of a pretrained transformer's.
+
     architecture: str
     """The image encoder. `keypoints` and the smaller `patches` suit a CPU; `resnet`, QueST's, and
     `dinov2` need a GPU."""
