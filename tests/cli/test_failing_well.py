@@ -46,6 +46,7 @@ def full_disk(monkeypatch):
     """The kernel fails a write past this size in the middle of a file, as a full disk does."""
     # The limit holds for every disk. Only the output's is meant, and not that of compiled kernels.
     monkeypatch.setattr("numba.core.caching.Cache.save_overload", lambda *_: None)
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # Python would keep half a .pyc file.
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def attempt(cli, *command):
