@@ -14,6 +14,8 @@ class SimConfig(Settings):
     """Pairs of a keyword and its value, for a Gymnasium environment."""
     env_rename: dict[str, str] = field(default_factory=dict)
     """Pairs of a key that the environment observes and the model's name for it."""
+    max_steps: Positive[int] | None = None
+    """End an episode after so many steps, if that is sooner than the environment's own limit."""
     parallel: Positive[int] = free(8)
     """Episodes that are played side by side. No episode depends on it."""
     workers: NotNegative[int] | None = free(None)
@@ -23,6 +25,8 @@ class SimConfig(Settings):
     def migrate(cls, values: dict[str, Any], version: int) -> None:
         if version < 2:
             values.update(env_args={}, env_rename={})
+        if version < 5:
+            values["max_steps"] = None
 
 
 @dataclass(frozen=True, kw_only=True)

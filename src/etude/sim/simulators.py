@@ -61,7 +61,11 @@ class Simulators:
             episode.fps, episode.frame_skip = fps, max(1, round(fps / _VIDEO_FPS))
 
     def step(self, episodes: Sequence[Episode], actions: Sequence[np.ndarray]) -> list[Outcome]:
-        return self._call("step", episodes, [(action,) for action in actions])
+        outcomes = self._call("step", episodes, [(action,) for action in actions])
+        return [
+            outcome._replace(done=outcome.done or len(e.outcomes) + 1 == self.config.max_steps)
+            for e, outcome in zip(episodes, outcomes, strict=True)
+        ]
 
     def observe(self, episodes: Sequence[Episode]) -> list[Observation]:
         return self._call("observe", episodes, [()] * len(episodes))

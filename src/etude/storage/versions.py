@@ -9,7 +9,7 @@ from etude.errors import RunError
 from etude.storage.text import read_text
 
 KEY = "format_version"
-SETTINGS_VERSION = 4
+SETTINGS_VERSION = 5
 """Of a run's config.yaml and a model's config.json. `Settings.migrate` brings both up to date."""
 RUN_VERSION = 1
 """Of a run's run.json."""

@@ -108,11 +108,8 @@ def test_unmoved_sprites_give_back_a_frame_of_any_size(panning):
     camera = etude.load(panning / "run").network.cameras[0]
     frames = torch.rand(2, 3, 45, 70, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
-        condition = torch.zeros(2, camera.painter.condition.in_features)
-        drawn, _ = camera.draw(
-            camera.cut(frames).images, torch.eye(3).expand(2, 3, 3, 3), condition
-        )
-    assert (drawn - frames).abs().mean() < 0.01
+        drawn = camera.draw(camera.cut(frames).images, torch.eye(3).expand(2, 1, 3, 3, 3))
+    assert (drawn[:, 0, :3] - frames).abs().mean() < 0.01
 
 
 def test_the_state_is_optional_and_checked(panning):

@@ -254,7 +254,7 @@ class PolicyEvaluation(EvaluationOptions, SimConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_video("video")
-        for name in ("video", "env_args", "env_rename"):
+        for name in ("video", "env_args", "env_rename", "max_steps"):
             self.require(
                 name, bool(self.env) or not getattr(self, name), "given together with --env"
             )

@@ -80,11 +80,16 @@ def simulate(policy: ChunkPolicy, options: PolicyEvaluation) -> Evaluation:
         unknown = {"success_rate": None, "success_interval": None}
         details |= unknown | {"tasks": {task: entry | unknown for task, entry in tasks.items()}}
     method = (
-        f"{counted(len(episodes), 'episode')} of {env}, on layouts that no recording or "
-        f"validation uses, executing {counted(agent.execute or 0, 'action')} of each chunk. "
-        "Intervals are Wilson's, at 95%."
+        f"{counted(len(episodes), 'episode')} of {env}{cut_short(options)}, on layouts that no "
+        f"recording or validation uses, executing {counted(agent.execute or 0, 'action')} of each "
+        "chunk. Intervals are Wilson's, at 95%."
     )
     return Evaluation(method, figures, details)
+
+
+def cut_short(config: SimConfig) -> str:
+    """A rate under another time limit is not the benchmark's, so its method says so."""
+    return f", cut at {counted(config.max_steps, 'step')}" if config.max_steps else ""
 
 
 def check_environment(spec: PolicySpec, env: str, config: SimConfig) -> None:

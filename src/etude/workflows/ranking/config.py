@@ -43,4 +43,5 @@ class RankConfig(SimConfig):
         super().__post_init__()
         for name in ("same_starts", "env_args", "env_rename"):
             self.require(name, bool(self.env) or not getattr(self, name), "given with --env")
+        self.require("max_steps", not self.max_steps, "left out, since --steps limits --env too")
         self.require("last", not (self.last and self.env), "left out with --env")

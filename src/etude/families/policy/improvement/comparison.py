@@ -11,7 +11,7 @@ from etude.families.policy.agent import PolicyAgent
 from etude.families.policy.config import PolicyEvaluation
 from etude.families.policy.model import Policy
 from etude.families.policy.offline.metrics import evaluate
-from etude.families.policy.rollouts import play
+from etude.families.policy.rollouts import cut_short, play
 from etude.report.evaluation import Evaluation, Figure
 from etude.report.intervals import paired, wilson
 from etude.sim.config import RolloutConfig
@@ -34,8 +34,8 @@ def in_simulator(before: Policy, after: Policy, env: str, config: RolloutConfig)
         for policy in (before, after)
     )
     method = (
-        f"Before and after, the same {counted(len(new), 'episode')} of {env}, on layouts that no "
-        "recording or validation uses. Intervals are at 95%."
+        f"Before and after, the same {counted(len(new), 'episode')} of {env}{cut_short(config)}, "
+        "on layouts that no recording or validation uses. Intervals are at 95%."
     )
     return compared("success_rate", "Success rate", old, new, method)
 

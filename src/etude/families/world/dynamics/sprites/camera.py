@@ -13,8 +13,9 @@ from torch.nn import functional as F
 
 from etude.families.world.colours import colour_clusters
 from etude.families.world.config import CELL, SpritesConfig
+from etude.families.world.dynamics.sprites.painter import Painter
 from etude.families.world.dynamics.sprites.warp import pixel_centres, resized, sample, sources
-from etude.nn.blocks import DenseLayer, NeighbourMixing, plane_waves, zeroed
+from etude.nn.blocks import zeroed
 
 KEYPOINTS = 3
 """Of each sprite: its centroid, and others that are learned."""
@@ -53,7 +54,7 @@ class Camera(nn.Module):
         self.heatmaps = nn.Conv2d(width, self.count * (KEYPOINTS - 1), 1)
         self.behind = zeroed(nn.Conv2d(width, 3 * CELL**2, 1))
         self.colours = nn.Embedding.from_pretrained(torch.zeros(self.count, 4), freeze=False)
-        self.painter = Painter(self.grid, 3 * width // 2, condition)
+        self.painter = Painter(size, width, condition)
         self.register_buffer("mean", torch.zeros(3, 1, 1))
         self.register_buffer("spread", torch.ones(1))
         self.register_buffer("aspect", torch.tensor(size[::-1]) / max(size), persistent=False)
@@ -124,18 +125,17 @@ class Camera(nn.Module):
             seen = seen + alpha.detach() * ((past_edge == 0).float() - seen)
         return torch.cat([image, seen], dim=1)
 
-    def draw(
-        self, sprites: Tensor, homographies: Tensor, condition: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """One frame of each, in the sprites' size: as composited, and then as painted."""
+    def draw(self, sprites: Tensor, homographies: Tensor) -> Tensor:
+        """As `composite`, in the sprites' size: (batch, time, 4, height, width)."""
         size = sprites.shape[3:]
-        drawn = self.composite(sprites, homographies[:, None], pixel_centres(size, self.aspect))
-        image, seen = drawn.view(-1, 4, *size).split([3, 1], dim=1)
-        # The painter gives no gradient, or it would soon do the sprites' work, as a blur.
-        pixels = (image.detach() - self.mean) / self.spread
-        given = resized(torch.cat([pixels, 2 - 2 * seen.detach()], dim=1), self.size)
-        gain, offset = resized(self.painter(given, condition.detach()), size).split([1, 3], dim=1)
-        return image, image.detach() + self.spread * torch.addcmul(offset, gain, pixels)
+        drawn = self.composite(sprites, homographies, pixel_centres(size, self.aspect))
+        return drawn.transpose(1, 2).unflatten(3, size)
+
+    def paint(self, drawn: Tensor, condition: Tensor) -> Tensor:
+        """The finished images, from (batch, 4, height, width) of `draw`."""
+        images, seen = drawn.split([3, 1], dim=1)
+        painted = self.painter((images - self.mean) / self.spread, seen, condition)
+        return torch.addcmul(self.mean, self.spread, painted)
 
     def _inpainted(self, images: Tensor, weights: Tensor) -> Tensor:
         """Smooth, and made of the nearest pixels that have any weight."""
@@ -143,35 +143,6 @@ class Camera(nn.Module):
         near = resized(torch.cat([images * weights, weights], dim=1), self.grid)
         blurred = near + 0.05 * F.avg_pool2d(F.pad(near, (2, 2, 2, 2)), 5, stride=1)
         return resized(blurred[:, :3] / blurred[:, 3:], images.shape[2:])
-
-
-class Painter(nn.Module):
-    """What no homography gives: exposure, shadows, joints that bend and things that come into view.
-
-    Its work is never fed back, so its errors do not add up.
-    """
-
-    def __init__(self, grid: tuple[int, int], width: int, condition: int) -> None:
-        super().__init__()
-        self.stem = nn.Conv2d(4, width, CELL, stride=CELL)
-        self.condition = nn.Linear(condition, 2 * width)
-        self.position = nn.Embedding.from_pretrained(torch.zeros(math.prod(grid), width), False)
-        self.reach = nn.Embedding.from_pretrained(plane_waves(grid, width), freeze=False)
-        self.neighbours = nn.ModuleList(NeighbourMixing(width) for _ in range(2))
-        self.layers = nn.ModuleList(DenseLayer(width, condition=width) for _ in range(2))
-        self.head = zeroed(nn.Linear(width, 4 + 3 * CELL**2))
-
-    def forward(self, images: Tensor, condition: Tensor) -> Tensor:
-        """A gain, and an offset for each colour, (batch, 4, height, width)."""
-        grid = self.stem(images.contiguous(memory_format=torch.channels_last)).movedim(1, -1)
-        everywhere, painted = self.condition(condition).chunk(2, dim=-1)
-        positions = torch.addcmul(self.position.weight, painted[:, None], self.reach.weight)
-        grid = grid + positions.view(grid.shape)
-        for neighbours, layer in zip(self.neighbours, self.layers, strict=True):
-            grid = layer(grid + neighbours(grid), everywhere[:, None, None])
-        smooth, detail = self.head(grid).movedim(-1, 1).split([4, 3 * CELL**2], dim=1)
-        detail = F.pad(F.pixel_shuffle(detail, CELL), (0, 0, 0, 0, 1, 0))
-        return 0.5 * resized(smooth, images.shape[2:]) + 0.15 * detail
 
 
 def _softmax(logits: Tensor, dim: int) -> Tensor:

@@ -28,7 +28,7 @@ _FASTEST = 0.5
 _ACTION_GAIN = 0.2
 _LARGEST_CHANGE = 8
 """In usual steps. More is a glitch, or an angle that wraps."""
-_FEATURE_NOISE = 0.03
+FEATURE_NOISE = 0.03
 """Keeps the network from telling its few episodes apart by their exact positions."""
 
 
@@ -129,7 +129,7 @@ class Motion(nn.Module):
         """`actions` are features, (batch, width)."""
         features, centroids = self.describe(scene)
         if self.training:
-            features = features + _FEATURE_NOISE * torch.randn_like(features)
+            features = features + FEATURE_NOISE * torch.randn_like(features)
         given = torch.cat([actions, scene.state], dim=1)
         before = _affine(given.detach(), self.steady).where(scene.change.isnan(), scene.change)
         # Joint limits and walls stop the robot, and so must stop what is drawn of it.

@@ -13,15 +13,18 @@ from etude.families.world.clips import Clips
 from etude.families.world.config import PROMPT, SpritesConfig, WorldSpec
 from etude.families.world.dynamics.base import Dynamics, Memory, Past, Sample
 from etude.families.world.dynamics.sprites.camera import Camera, Sprites
-from etude.families.world.dynamics.sprites.motion import Motion, Scene, Step
-from etude.families.world.dynamics.sprites.warp import pixel_centres, resized, sample
+from etude.families.world.dynamics.sprites.losses import coarse_error, painting_error, pixel_error
+from etude.families.world.dynamics.sprites.motion import FEATURE_NOISE, Motion, Scene, Step
+from etude.families.world.dynamics.sprites.warp import resized
 from etude.families.world.heads import Heads
 from etude.families.world.labels import fit_known_states
 from etude.nn.precision import plain_float32
 
 _COARSE_FRAMES = 6
 """Of each clip, so many are compared at a quarter of the resolution, which teaches the motion. Half
-of the clips have one compared in full, which teaches the masks and the painter."""
+of the clips have one compared in full, which teaches the masks."""
+_FRAMES_PER_PAINTING = 12
+"""The painter learns from one in so many."""
 _WEIGHTS = {"motion": 1, "masks": 0.5, "painting": 0.5, "robot": 0.2, "sight": 0.1, "drift": 0.2}
 _HEAD_WEIGHT = 0.2
 _CREEP = 0.02
@@ -37,7 +40,7 @@ class SpriteDynamics(Dynamics):
         self.actions = ActionFeatures(spec.actions, spec.stride)
         state, sizes = sum(spec.robot_state.values()), spec.training_sizes
         self.motion = Motion(config, len(sizes), self.actions.width, state)
-        condition = self.motion.features + self.actions.width
+        condition = self.motion.features + self.actions.width + 2 * len(sizes) * config.sprites
         self.cameras: Any = nn.ModuleList(Camera(config, size, condition) for size in sizes)
         self.summary_width, self.code_shape = config.width, (*sizes[0], 3)
 
@@ -70,12 +73,13 @@ class SpriteDynamics(Dynamics):
     def step(self, memory: Memory, actions: Tensor, sample: Sample, noise: Tensor) -> Tensor:
         features = self.actions(LastAction.joined(memory, actions))[:, 0]
         scene, hidden, _ = self.motion(Scene(*(memory[name] for name in Scene._fields)), features)
-        condition = torch.cat([self.motion.describe(scene)[0], features], dim=1)
+        condition = self._condition(scene, features)
         memory |= scene._asdict()
         # Drawn at once, since the success classifier looks at every frame.
         for number, camera in enumerate(self.cameras):
-            sprites, moved = memory[f"sprites {number}"], scene.homographies[:, number]
-            memory[f"image {number}"] = camera.draw(sprites, moved, condition)[1].clamp(0, 1)
+            sprites, moved = memory[f"sprites {number}"], scene.homographies[:, None, number]
+            image = camera.paint(camera.draw(sprites, moved)[:, 0], condition)
+            memory[f"image {number}"] = image.clamp(0, 1)
         memory["codes"] = self._codes([memory[f"image {n}"] for n in range(len(self.cameras))])
         return hidden
 
@@ -91,7 +95,6 @@ class SpriteDynamics(Dynamics):
     def losses(
         self, clips: Clips, heads: Heads, unroll: int, corruption: float
     ) -> dict[str, Tensor]:
-        """Logarithms of errors, so that a frame that has gone wrong does not drown the others."""
         clips = _some_from_one_frame(clips.during(0, PROMPT + unroll), self.training)
         with plain_float32(clips.real.device):
             return self._losses(clips, heads)
@@ -128,26 +131,40 @@ class SpriteDynamics(Dynamics):
     def _image_losses(
         self, sprites: Sequence[Sprites], path: Scene, actions: Tensor, clips: Clips
     ) -> dict[str, Tensor]:
-        lengths = clips.real[:, PROMPT:].sum(dim=1, keepdim=True)
-        count, device = min(_COARSE_FRAMES, actions.shape[1]), lengths.device
-        rows, half = torch.arange(len(lengths), device=device), -(-len(lengths) // 2)
-        shares = torch.arange(count, device=device) + torch.rand(len(rows), count, device=device)
-        coarse = rows[:, None], (shares / count * lengths).long().clamp_max(actions.shape[1] - 1)
-        full = rows[:half], (torch.rand(half, device=device) ** 1.5 * lengths[:half, 0]).long()
-        condition = self.motion.describe(Scene(*(part[full] for part in path)))[0]
-        condition = torch.cat([condition, actions[full]], dim=1)
+        lengths, unroll = clips.real[:, PROMPT:].sum(dim=1, keepdim=True), actions.shape[1]
+        coarse = _spread_over(lengths, min(_COARSE_FRAMES, unroll))
+        fine = _spread_over(lengths, -(-unroll // _FRAMES_PER_PAINTING))
+        half = -(-len(lengths) // 2)
+        full = _spread_over(lengths[:half], 1, earliness=1.5)
+        # The painter gives no gradient, or it would soon do the sprites' work, as a blur.
+        with torch.no_grad():
+            scenes = Scene(*(part[fine].flatten(0, 1) for part in path))
+            condition = self._condition(scenes, actions[fine].flatten(0, 1))
+            condition += FEATURE_NOISE * self.training * torch.randn_like(condition)
 
         by_camera = []
         for number, camera in enumerate(self.cameras):
             images, moved = sprites[number].images, path.homographies[:, :, number]
             future = clips.frames[number][:, PROMPT:]
-            drawn = torch.stack(camera.draw(images[:half], moved[full], condition))
-            errors = ((drawn - _planes(future[full])).abs().mean(dim=(2, 3, 4)) + 0.003).log()
-            errors = torch.cat([errors, errors[:, : len(rows) - half]], dim=1)
-            motion = _coarse_error(camera, images, moved[coarse], _planes(future[coarse]))
-            by_camera.append(torch.cat([motion[None], errors]))
+            motion = coarse_error(camera, images, moved[coarse], _planes(future[coarse]))
+            drawn = camera.draw(images[:half], moved[full])[:, 0, :3]
+            masks = pixel_error(drawn, _planes(future[full])[:, 0]).repeat(2)[: len(lengths)]
+            with torch.no_grad():
+                drawn = camera.draw(images, moved[fine]).flatten(0, 1)
+            true = _planes(future[fine]).flatten(0, 1)
+            painting = painting_error(camera.paint(drawn, condition), drawn[:, :3], true)
+            by_camera.append(torch.stack([motion, masks, painting.view(len(lengths), -1).mean(1)]))
         means = torch.stack(by_camera).mean(dim=0)
         return dict(zip(("motion", "masks", "painting"), means, strict=True))
+
+    def _condition(self, scene: Scene, actions: Tensor) -> Tensor:
+        """The painter's. How far a sprite has zoomed and moved says how far to trust it."""
+        # The last entry passes through 0 once the camera has gone by a sprite.
+        moved = scene.homographies / scene.homographies[..., 2:, 2:].clamp_min(0.01)
+        area = moved[..., 0, 0] * moved[..., 1, 1] - moved[..., 0, 1] * moved[..., 1, 0]
+        distance = (moved - torch.eye(3, device=moved.device)).norm(dim=(-2, -1))
+        travel = torch.cat([area.clamp(0.02, 50).log(), (4 * distance).log1p()], dim=1)
+        return torch.cat([self.motion.describe(scene)[0], actions, travel.flatten(1)], dim=1)
 
     def _start(
         self, frames: Sequence[Tensor], states: Tensor
@@ -176,20 +193,11 @@ def _some_from_one_frame(clips: Clips, at_random: bool) -> Clips:
     return replace(clips, actions=actions, states=clips.states | {"followed_state": state})
 
 
-def _coarse_error(camera: Camera, sprites: Tensor, homographies: Tensor, true: Tensor) -> Tensor:
-    """Blurred, so that a sprite some pixels off is drawn the right way, (batch,)."""
-    low = [side // 2 for side in camera.size]
-    # Between pixels, so that a whole number of them is no easier a shift than any other.
-    jitter = (2 * torch.rand(2, device=true.device) - 1) / max(low)
-    points = pixel_centres(camera.grid, camera.aspect) + jitter
-    grid = (points / camera.aspect).expand(len(true), 1, -1, 2)
-    true = sample(resized(true, low).flatten(1, 2), grid).view(*true.shape[:3], -1).transpose(1, 2)
-    drawn, seen = camera.composite(resized(sprites, low), homographies, points).split([3, 1], dim=1)
-    # A camera's own exposure is for the painter to follow.
-    exposure = true.mean(dim=3, keepdim=True) / drawn.mean(dim=3, keepdim=True).clamp_min(0.02)
-    squares = (drawn * exposure.detach().clamp(0.75, 1.33) - true).square().sum(dim=1)
-    errors = ((squares + 0.02**2).sqrt() - 0.02) * (0.3 + 0.7 * seen[:, 0].detach())
-    return (errors.mean(dim=2) + 0.005).log().mean(dim=1)
+def _spread_over(lengths: Tensor, count: int, earliness: float = 1) -> tuple[Tensor, Tensor]:
+    """An index of one random frame from each of so many parts of clips of (batch, 1) lengths."""
+    rows, parts = (torch.arange(n, device=lengths.device) for n in (len(lengths), count))
+    shares = (parts + torch.rand(len(rows), count, device=lengths.device)) / count
+    return rows[:, None], (shares**earliness * lengths).long().minimum(lengths - 1).clamp_min(0)
 
 
 def _planes(frames: Tensor) -> Tensor:

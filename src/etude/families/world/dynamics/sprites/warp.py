@@ -19,6 +19,15 @@ def resized(images: Tensor, size: Sequence[int]) -> Tensor:
     return rows @ (images @ columns.T)
 
 
+def enlarged(fields: Tensor, size: Sequence[int]) -> Tensor:
+    """Bicubic, so that their level sets have no corners."""
+    rows, columns = (
+        F.interpolate(torch.eye(old)[None, None], (new, old), mode="bicubic")[0, 0].to(fields)
+        for old, new in zip(fields.shape[-2:], size, strict=True)
+    )
+    return rows @ (fields @ columns.T)
+
+
 def _filter(old: int, new: int, like: Tensor) -> Tensor:
     apart = (_centres(new, like)[:, None] - _centres(old, like)).abs() * min(old, new) / 2
     weights = (1 - apart).clamp_min(0)
