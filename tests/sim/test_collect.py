@@ -34,6 +34,20 @@ def test_replaying_the_recorded_actions_gives_the_recorded_frames(cli, tmp_path)
     assert list(successes) == episode["next.success"][:].ravel().tolist()
 
 
+def test_a_shorter_time_limit_changes_nothing_before_it(tmp_path):
+    etude.collect_episodes("push", tmp_path / "whole", count=6)
+    wholes = etude.open_dataset(tmp_path / "whole")
+    limit = sorted(map(len, wholes))[2]
+    etude.collect_episodes("push", tmp_path / "cut", count=6, max_steps=limit)
+    cuts = etude.open_dataset(tmp_path / "cut")
+
+    assert max(map(len, cuts)) == limit < max(map(len, wholes))
+    for cut, whole in zip(cuts, wholes, strict=True):
+        np.testing.assert_array_equal(cut.actions, whole.actions[:limit])
+        np.testing.assert_array_equal(cut["next.success"][:], whole["next.success"][:limit])
+        assert cut["next.done"][:][-1]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
