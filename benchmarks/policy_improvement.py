@@ -5,7 +5,7 @@ python benchmarks/policy_improvement.py ROW... --out FOLDER
 The same command again resumes. The two seeds of a row share the first policy, its attempts and the
 world model. Each seed is scored on 200 layouts of its own, those of `eval --seed 100` and `101`.
 The method was chosen on `push`, with this first policy and these attempts, on the layouts of
-`--seed 7` and on 600 others.
+`--seed 7` and on 600 others. MetaWorld's task and demonstrations were chosen on `--seed 7` too.
 """
 
 import argparse
@@ -21,7 +21,7 @@ import etude
 from etude.data.recording import Recording, write_lerobot
 from etude.errors import EtudeError
 
-SCORED, SCORING_SEED = 200, 100
+ATTEMPTS, SCORED, SCORING_SEED = 200, 200, 100
 # MetaWorld's state repeats the step before. A policy can lean on that and ignore the objects.
 PRESENT = ("observation.state[0:18]", "observation.state[36:39]")
 
@@ -33,12 +33,12 @@ class Setting:
     folder: Path
     env: str
     demonstrated: int
-    sessions: tuple[int, ...] = (200,)
-    """The attempts in each recording."""
     state: tuple[str, ...] = ()
     val_fraction: float = 0
     round: int = 600
     """The attempts in each round of practice in the simulator."""
+    patience: int | None = None
+    """The steps after which such an attempt has failed. Scoring has the task's own limit."""
 
     @cached_property
     def demonstrations(self) -> Path:
@@ -51,8 +51,7 @@ class Setting:
 
     @cached_property
     def data(self) -> list[Path]:
-        attempts = [self.attempts(count, seed) for seed, count in enumerate(self.sessions, 1)]
-        return [self.demonstrations, *attempts]
+        return [self.demonstrations, self.attempts(ATTEMPTS, seed=1)]
 
     def attempts(self, count: int, seed: int) -> Path:
         return self.record(f"attempts-{seed}", count, seed=seed, policy=self.first)
@@ -84,7 +83,8 @@ def improve(setting: Setting, seed: int) -> Path:
 
 def in_simulator(setting: Setting, seed: int) -> Path:
     flags = {"init": setting.first, "env": setting.env, "seed": seed, "episodes": setting.round}
-    flags["rollouts"] = {"count": 1, "workers": 0}  # The script scores it.
+    # One episode, since the script scores it.
+    flags["rollouts"] = {"count": 1, "workers": 0, "max_steps": setting.patience}
     return setting.train(f"env-{seed}", "policy-rl", **flags)
 
 
@@ -122,7 +122,7 @@ def filtered(setting: Setting, seed: int, more: int = 0) -> Path:
     """As `policy-small` trains, encoder included, and for more steps than any route takes."""
     data = setting.data + ([setting.attempts(more, len(setting.data))] if more else [])
     flags = {"init": setting.first, "data": data, "seed": seed, "steps": 1500, "val_fraction": 0}
-    name = f"filtered-{sum(setting.sessions) + more}-{seed}"
+    name = f"filtered-{ATTEMPTS + more}-{seed}"
     return setting.train(name, "policy-small", pick={"successes": True}, **flags)
 
 
@@ -130,11 +130,11 @@ SETTINGS = {
     "push": {"env": "push", "demonstrated": 25},
     "good": {"env": "push", "demonstrated": 400, "val_fraction": 0.1},
     "metaworld": {
-        "env": "metaworld/pick-place",
-        "demonstrated": 15,
-        "sessions": (100, 100),
+        "env": "metaworld/push",
+        "demonstrated": 10,
         "state": PRESENT,
-        "round": 160,
+        "round": 300,
+        "patience": 100,
     },
 }
 ROUTES = {
