@@ -157,6 +157,19 @@ def test_a_policy_sees_what_imagine_makes_of_its_own_actions(root, tmp_path, pre
             np.testing.assert_allclose(frames, alone[max(2 * plan - 1, 0) : 2 * plan + 1], atol=1)
 
 
+def test_from_a_late_start_the_classifier_still_gets_the_episodes_first_frame(root):
+    """It was trained so, since that frame shows a goal that is covered later."""
+    world, policy = etude.load(root / "world"), etude.load(root / "moody")
+    corpus, firsts, read = Corpus([etude.open_dataset(root / "eager-data")]), [], world.judge.read
+    world.judge.read = lambda first, *others: firsts.append(first) or read(first, *others)
+    [early], [late] = (recorded_starts(corpus, world.spec, 1, last) for last in (None, 1))
+    for start in (early, late):
+        list(rollout(WorldModelEnv(world, [start]), PolicyAgent(policy), max_steps=1))
+
+    assert (early.observation[CAMERA] != late.observation[CAMERA]).any()
+    assert torch.equal(*firsts)
+
+
 def test_a_policy_gets_frames_as_its_camera_gives_them(root):
     """However the world model's data was mirrored as it was read."""
     world, policy = etude.load(root / "world"), etude.load(root / "moody")
@@ -262,10 +275,14 @@ def test_late_starts_rank_the_tasks_end(rank, root):
         recorded_starts(Corpus([data]), world.spec, 3, last=2), data, strict=False
     ):
         np.testing.assert_array_equal(start.observation[CAMERA], episode[CAMERA][:][-2])
+    env = WorldModelEnv(world, recorded_starts(Corpus([data]), world.spec, 16, last=2))
+    too_soon = rollout(env, PolicyAgent(etude.load(root / "eager")), max_steps=1)
+    assert not any(episode.success for episode in too_soon)
 
     flags = ["--clips", 0, "--last", 2, "--data", root / "eager-data"]
     ranking = rank(*flags, policies=["eager/model", "timid/model"])
-    assert [entry["imagined_success"] for entry in ranking["policies"]] == [1, 0]
+    eager, timid = (entry["imagined_success"] for entry in ranking["policies"])
+    assert (eager, timid) == (pytest.approx(1, abs=0.2), 0)  # As near as from first frames.
     assert "only the task's end" in ranking["method"]
     # These recordings turn one way throughout, so their first actions would do as well.
     assert "succeed with the wrong actions" in " ".join(ranking["warnings"])

@@ -25,25 +25,37 @@ _MARGIN = 0.05
 
 
 class ImaginedBatch:
-    """Futures of some first steps, with the state and the success that are read from them."""
+    """Futures of some true steps, with the state and the success that are read from them.
 
+    Args:
+        firsts: The first step of each one's episode, for the success classifier.
+    """
+
+    @torch.no_grad()
     def __init__(
-        self, model: WorldNetworks, first: Sequence[Observation], seeds: Any, sampler: Sampler
+        self,
+        model: WorldNetworks,
+        steps: Sequence[Observation],
+        firsts: Sequence[Observation],
+        seeds: Any,
+        sampler: Sampler,
     ) -> None:
         def joined(widths: Mapping[str, int]) -> np.ndarray:
-            parts = [np.stack([step[key].reshape(-1) for step in first]) for key in widths]
-            return np.concatenate([np.zeros((len(first), 0)), *parts], axis=1).astype(np.float32)
+            parts = [np.stack([step[key].reshape(-1) for step in steps]) for key in widths]
+            return np.concatenate([np.zeros((len(steps), 0)), *parts], axis=1).astype(np.float32)
 
         self.model, spec = model, model.spec
-        frames = [np.stack([step[key][None] for step in first]) for key in spec.cameras]
+        frames = [np.stack([step[key][None] for step in steps]) for key in spec.cameras]
         dtype = np.int64 if spec.actions.discrete else np.float32
-        actions = np.zeros((len(first), 0, spec.stride, *spec.actions.shape), dtype)
+        actions = np.zeros((len(steps), 0, spec.stride, *spec.actions.shape), dtype)
         prompt = Prompt(
             frames, actions, joined(spec.state), seeds, joined(spec.robot_state)[:, None]
         )
         self.imagination = Imagination(model, prompt, sampler)
+        images = (np.stack([step[key] for step in firsts]) for key in spec.cameras)
+        self.first = model.network.encode([torch.tensor(i, device=model.device) for i in images])
         self.state = joined(spec.followed_state)
-        self.probability = np.zeros(len(first))
+        self.probability = np.zeros(len(steps))
         """That any step so far has brought success. Above one half, an episode has succeeded."""
 
     def step(self, actions: np.ndarray) -> Arrays:
@@ -54,7 +66,7 @@ class ImaginedBatch:
         if classifier:
             followed = self.state[:, : sum(classifier.widths.values())]
             given = (torch.tensor(part, device=self.model.device) for part in (actions, followed))
-            answers = classifier.read(self.imagination.first, codes, *given)
+            answers = classifier.read(self.first, codes, *given)
             success, state = (answer.cpu().numpy() for answer in answers)
         if self.model.spec.robot_state:
             state = self.model.network.robot_state(self.imagination.memory).cpu().numpy()
@@ -69,11 +81,12 @@ class ImaginedBatch:
 
     def keep(self, rows: np.ndarray) -> None:
         self.imagination.keep(rows)
-        self.state, self.probability = self.state[rows], self.probability[rows]
+        self.first, self.state = self.first[rows], self.state[rows]
+        self.probability = self.probability[rows]
 
     def replace(self, rows: np.ndarray, other: "ImaginedBatch") -> None:
         self.imagination.replace(rows, other.imagination)
-        self.state[rows], self.probability[rows] = other.state, 0
+        self.first[rows], self.state[rows], self.probability[rows] = other.first, other.state, 0
 
 
 @dataclass
@@ -100,9 +113,10 @@ class WorldModelEnv:
             ]
 
     def reset(self, episodes: Sequence[Episode], cameras: Cameras) -> None:
-        first = [self.starts[episode.index].observation for episode in episodes]
+        starts = [self.starts[episode.index] for episode in episodes]
+        steps, firsts = [s.observation for s in starts], [s.first for s in starts]
         seeds = [(self.seed, episode.index) for episode in episodes]
-        self.batch = ImaginedBatch(self.model, first, seeds, self.sampler)
+        self.batch = ImaginedBatch(self.model, steps, firsts, seeds, self.sampler)
         self.running = list(episodes)
 
     def step(self, episodes: Sequence[Episode], actions: Sequence[np.ndarray]) -> list[Outcome]:

@@ -122,7 +122,7 @@ class ImaginedVectorEnv(VectorEnv):
                 step[key] = resize(step[key], (height, width))
         seeds = self.np_random.integers(2**63, size=len(steps)).tolist()
         first = {key: np.stack([step[key] for step in steps]) for key in steps[0]}
-        return ImaginedBatch(self.model, steps, seeds, self.sampler), first
+        return ImaginedBatch(self.model, steps, steps, seeds, self.sampler), first
 
     def _shown(self, arrays: Arrays) -> Arrays:
         """Under the data's keys, and in its shapes."""

@@ -53,8 +53,7 @@ class Imagination:
         )
         self.memory, self.sizes = network.start(past), [each.shape[2:4] for each in prompt.frames]
         generators = np.array([np.random.default_rng(s) for s in prompt.seeds or [0] * batch])
-        first = network.encode([frames[:, 0] for frames in past.frames])
-        self.own: dict[str, Any] = {"first": first, "generators": generators}
+        self.own: dict[str, Any] = {"generators": generators}
         if prompt.state is not None:
             self.own["state"] = self._tensor(prompt.state)
 
@@ -62,11 +61,6 @@ class Imagination:
     def codes(self) -> Tensor:
         """Of the latest frame, (batch, cameras, rows, columns, channels)."""
         return self.memory["codes"]
-
-    @property
-    def first(self) -> Tensor:
-        """The same of the earliest true frame in memory."""
-        return self.own["first"]
 
     @torch.no_grad()
     def advance(self, actions: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The true first steps from which episodes are imagined: recorded ones, or a simulator's."""
+"""The true steps from which episodes are imagined: recorded ones, or a simulator's."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -31,6 +31,8 @@ _LARGEST_SIDE = 256
 class Start:
     observation: Observation
     """Under the model's keys, as its data was read. The state is NaN where it is unknown."""
+    first: Observation
+    """The same of its episode's first step, with which the success classifier compares."""
     task: Task
 
 
@@ -79,13 +81,14 @@ def recorded_starts(
             labels = Labels(dataset, "success", spec.success, lenient=True)
             won = np.flatnonzero(labels.compute(index, 0, len(episode)) > 0).tolist()
             steps = range(won[0] + 1 if won else len(episode))[-(last or 0) :]
-            step = read_step(episode, keys, spec, steps[0])
+            first = sized(read_step(episode, keys, spec), spec)
+            step = sized(read_step(episode, keys, spec, steps[0]), spec) if steps[0] else first
         except BadSampleError:
             if not corpus.skip_bad:
                 raise
             continue
         task = _imagined(Task("", episode.task), spec)
-        start = RecordedStart(sized(step, spec), task, episode, keys, steps, bool(won))
+        start = RecordedStart(step, first, task, episode, keys, steps, bool(won))
         starts.setdefault((episode.task, *(v.tobytes() for v in start.observation.values())), start)
         if len(starts) == most:
             break
@@ -104,8 +107,8 @@ def simulated_starts(simulators: Simulators, spec: WorldSpec, flip: str) -> list
             for episode, step in zip(batch, simulators.observe(batch), strict=True):
                 task = episode.task
                 sources = keys.match(as_columns(step), task.name, remedy, task.aliases)
-                read = mirrored(take(sources, step), spec.cameras, flip)
-                starts[episode.index] = Start(sized(read, spec), _imagined(task, spec))
+                read = sized(mirrored(take(sources, step), spec.cameras, flip), spec)
+                starts[episode.index] = Start(read, read, _imagined(task, spec))
     return [starts[index] for index in sorted(starts)]
 
 
