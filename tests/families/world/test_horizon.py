@@ -10,7 +10,8 @@ from PIL import Image, ImageFilter
 import etude
 from etude.data.corpus import Corpus
 from etude.families.tokenizer.spec import PatchNetworkConfig, QuantizerConfig, TokenizerSpec
-from etude.families.world.config import PROMPT, ActionSpace, RegressionConfig, WorldSpec
+from etude.families.world.config import PROMPT, ActionSpace, WorldSpec
+from etude.families.world.dynamics.config import RegressionConfig
 from etude.families.world.horizon import Rollouts
 from etude.sim.push import _PUCK
 from tests.families.world.lamp import lit

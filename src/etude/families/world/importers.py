@@ -14,13 +14,8 @@ from etude.errors import ConfigError, RunError
 from etude.families.tokenizer import importers as tokenizers
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.tokenizer.spec import TokenizerSpec
-from etude.families.world.config import (
-    ActionSpace,
-    AutoregressiveConfig,
-    Head,
-    WorldImport,
-    WorldSpec,
-)
+from etude.families.world.config import ActionSpace, Head, WorldImport, WorldSpec
+from etude.families.world.dynamics.config import AutoregressiveConfig
 from etude.families.world.model import WorldModel
 from etude.storage.external import ExternalCheckpoint, count_of
 from etude.storage.models import StoredModel

@@ -21,8 +21,9 @@ from etude.errors import BadSampleError
 from etude.families.family import Job, Origin
 from etude.families.tokenizer.pixels import to_uint8
 from etude.families.world.clips import Clips, clips_of, frame_counts, horizon_of
-from etude.families.world.config import HORIZON, PROMPT, RegressionConfig, WorldConfig, WorldSpec
+from etude.families.world.config import HORIZON, PROMPT, WorldConfig, WorldSpec
 from etude.families.world.dream import comparison
+from etude.families.world.dynamics.config import RegressionConfig
 from etude.families.world.metrics import imagined_frames, pixels_of
 from etude.families.world.model import WorldModel
 from etude.families.world.shapes import fields_from

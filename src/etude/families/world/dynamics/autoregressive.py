@@ -15,8 +15,9 @@ from torch.nn import functional as F
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.world.actions import ActionEmbedding
 from etude.families.world.clips import Clips
-from etude.families.world.config import PROMPT, AutoregressiveConfig, WorldSpec
+from etude.families.world.config import PROMPT, WorldSpec
 from etude.families.world.dynamics.base import Memory, Sample
+from etude.families.world.dynamics.config import AutoregressiveConfig
 from etude.families.world.dynamics.tokens import TokenDynamics
 from etude.families.world.heads import Heads, head
 from etude.nn.sampling import Sampler

@@ -14,8 +14,9 @@ from etude.data.episode import Dataset
 from etude.families.tokenizer.model import Tokenizer
 from etude.families.world.actions import ActionFeatures, LastAction
 from etude.families.world.clips import Clips
-from etude.families.world.config import PROMPT, RegressionConfig, WorldSpec
+from etude.families.world.config import PROMPT, WorldSpec
 from etude.families.world.dynamics.base import Memory, Sample
+from etude.families.world.dynamics.config import RegressionConfig
 from etude.families.world.dynamics.tokens import TokenDynamics
 from etude.families.world.heads import Heads
 from etude.nn.blocks import NeighbourMixing, plane_waves, zeroed

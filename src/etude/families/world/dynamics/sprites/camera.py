@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from etude.families.world.colours import colour_clusters
-from etude.families.world.config import CELL, SpritesConfig
+from etude.families.world.dynamics.config import CELL, SpritesConfig
 from etude.families.world.dynamics.sprites.painter import Painter
 from etude.families.world.dynamics.sprites.warp import pixel_centres, resized, sample, sources
 from etude.nn.blocks import zeroed

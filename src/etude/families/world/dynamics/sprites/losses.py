@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from etude.families.world.config import CELL
+from etude.families.world.dynamics.config import CELL
 from etude.families.world.dynamics.sprites.camera import Camera
 from etude.families.world.dynamics.sprites.warp import pixel_centres, resized, sample
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from etude.data.normalizer import Normalizer
-from etude.families.world.config import SpritesConfig
+from etude.families.world.dynamics.config import SpritesConfig
 from etude.families.world.dynamics.sprites.camera import KEYPOINTS
 from etude.nn.blocks import DenseLayer, zeroed
 

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from etude.data.episode import Dataset
 from etude.families.world.actions import ActionFeatures, LastAction
 from etude.families.world.clips import Clips
-from etude.families.world.config import PROMPT, SpritesConfig, WorldSpec
+from etude.families.world.config import PROMPT, WorldSpec
 from etude.families.world.dynamics.base import Dynamics, Memory, Past, Sample
+from etude.families.world.dynamics.config import SpritesConfig
 from etude.families.world.dynamics.sprites.camera import Camera, Sprites
 from etude.families.world.dynamics.sprites.losses import coarse_error, painting_error, pixel_error
 from etude.families.world.dynamics.sprites.motion import FEATURE_NOISE, Motion, Scene, Step

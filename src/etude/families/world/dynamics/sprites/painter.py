@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from etude.families.world.config import CELL
+from etude.families.world.dynamics.config import CELL
 from etude.families.world.dynamics.sprites.warp import enlarged, resized
 from etude.nn.blocks import plane_waves, zeroed
 
