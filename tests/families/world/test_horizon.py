@@ -12,7 +12,7 @@ from etude.data.corpus import Corpus
 from etude.families.tokenizer.spec import PatchNetworkConfig, QuantizerConfig, TokenizerSpec
 from etude.families.world.config import PROMPT, ActionSpace, WorldSpec
 from etude.families.world.dynamics.config import RegressionConfig
-from etude.families.world.horizon import Rollouts
+from etude.families.world.horizon import Rollouts, frames_shown
 from etude.sim.push import _PUCK
 from tests.families.world.lamp import lit
 from tests.report.test_page import Page
@@ -111,3 +111,11 @@ def test_a_model_scores_by_its_true_actions_alone(cli, either_run, lamp_data):
 def test_the_report_puts_truth_beside_imagination(lamp_run):
     stills = (lamp_run / "media/held-out/horizon.png").read_bytes()
     assert base64.b64encode(stills).decode() in " ".join(Page(lamp_run / "report.html").sources)
+
+
+@pytest.mark.parametrize(
+    ("length", "fps", "frames"),
+    [(150, 10, [0, 10, 20, 50, 100]), (40, 15, [0, 15, 30]), (60, 80, [0, 15, 30, 45, 60])],
+)
+def test_the_report_shows_imagined_frames_however_brief_the_episodes(length, fps, frames):
+    assert frames_shown(length, fps).tolist() == frames

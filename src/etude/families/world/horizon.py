@@ -187,23 +187,30 @@ def horizon_figures(model: WorldNetworks, corpus: Corpus) -> list[Figure]:
 
 
 def truth_beside_imagination(model: WorldNetworks, corpus: Corpus) -> dict[str, Picture]:
-    """Three rollouts, at those of `_SECONDS_SHOWN` that any of them reaches."""
+    """Three rollouts, at the times that `frames_shown` picks."""
     if (rollouts := Rollouts.of(corpus, model.spec, count=3)) is None:
         return {}
     fps = model.frame_rate
-    times = {s: round(s * fps) for s in _SECONDS_SHOWN if round(s * fps) <= rollouts.lengths.max()}
-    ahead, true = np.array([*times.values()]), rollouts.frames[:, PROMPT - 1 :]
+    ahead, true = frames_shown(rollouts.lengths.max(), fps), rollouts.frames[:, PROMPT - 1 :]
     imagined = np.stack(
         [true[:, 0], *islice(rollouts.imagined(model, rollouts.actions), ahead[-1])], 1
     )
     rows = {}
     for number, length in enumerate(rollouts.lengths):
-        shown = ", ".join(str(second) for second, frame in times.items() if frame <= length)
+        shown = ", ".join(f"{frame / fps:.2g}" for frame in ahead[ahead <= length])
         for label, video in {f"True at {shown} s": true, "Imagined": imagined}.items():
             stills = video[number, ahead] * (ahead <= length).reshape(-1, 1, 1, 1, 1)
             rows[f"{number + 1}. {label}"] = np.concatenate(stills.swapaxes(0, 1), axis=1)
     caption = f"The model sees {PROMPT} frames, and then only actions."
     return {"horizon": Picture(labelled_rows(rows), caption)}
+
+
+def frames_shown(length: int, fps: float) -> np.ndarray:
+    """Those at `_SECONDS_SHOWN`, or in a rollout too short for most of them, evenly spaced ones."""
+    frames = np.round(np.multiply(_SECONDS_SHOWN, fps))
+    if (frames <= length).mean() < 0.5:
+        frames = np.linspace(0, length, len(frames)).round()
+    return np.unique(frames[frames <= length]).astype(int)
 
 
 def _moving(frames: np.ndarray) -> np.ndarray:
