@@ -22,6 +22,7 @@ from etude.data.recording import Recording, write_lerobot
 from etude.errors import EtudeError
 
 ATTEMPTS, SCORED, SCORING_SEED = 200, 200, 100
+WORLD_STEPS = 2000
 # MetaWorld's state repeats the step before. A policy can lean on that and ignore the objects.
 PRESENT = ("observation.state[0:18]", "observation.state[36:39]")
 
@@ -89,7 +90,7 @@ def in_simulator(setting: Setting, seed: int) -> Path:
 
 
 def in_imagination(setting: Setting, seed: int) -> Path:
-    world = setting.train("world", "world-small", data=setting.data)
+    world = setting.train("world", "world-small", data=setting.data, steps=WORLD_STEPS)
     flags = {"init": setting.first, "world": world, "seed": seed}
     if seed:
         flags["validator"] = setting.folder / "world-0/validator"
@@ -98,7 +99,7 @@ def in_imagination(setting: Setting, seed: int) -> Path:
 
 def in_shuffled_world(setting: Setting, seed: int) -> Path:
     data = with_shuffled_actions(setting)
-    world = setting.train("shuffled-world", "world-small", data=data)
+    world = setting.train("shuffled-world", "world-small", data=data, steps=WORLD_STEPS)
     flags = {"init": setting.first, "world": world, "seed": seed}
     return setting.train(f"shuffled-{seed}", "policy-rl", **flags)
 

@@ -55,6 +55,8 @@ class Setting:
     noise: float
     recorded: Run
     unseen: dict[str, Run]
+    world: str
+    """A preset and its flags."""
     cameras: tuple[str, ...] = ()
     reading: str = ""
     """Flags for the policies and the world models alike."""
@@ -79,6 +81,7 @@ SETTINGS = {
             "30-demos": (f"policy-skills --steps 400 --seed 3 --pick.per-task 30 {TWO}", (400,)),
             "60-demos": (f"policy-skills --steps 400 --seed 4 --pick.per-task 60 {ONE}", (400,)),
         },
+        world="world-small --steps 2000",
     ),
     "plate-slide": Setting(
         "metaworld/plate-slide",
@@ -92,6 +95,7 @@ SETTINGS = {
             "2-demos": (f"{BRIEFLY} --seed 2 --pick.per-task 2", (200,)),
             "10-demos": (f"{BRIEFLY} --seed 3 --pick.per-task 10", (10, 30, 100)),
         },
+        world="world-latent",
         cameras=("behindGripper",),
         reading="--read.state observation.state[0:4]",
     ),
@@ -169,9 +173,10 @@ def main():
     parser.add_argument("task", choices=SETTINGS)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--worlds", nargs="*", choices=WORLDS, default=list(WORLDS))
-    parser.add_argument("--world", default="world-small", help="A preset and its flags")
+    parser.add_argument("--world", help="A preset and its flags, in place of the task's own")
     options = parser.parse_args()
     setting, out = SETTINGS[options.task], options.out / options.task
+    world = options.world or setting.world
     torch.set_num_threads(1)
 
     expert = f"--count {setting.demonstrations}"
@@ -199,7 +204,7 @@ def main():
     rankings = {
         name: kept(
             out / f"{name}.json",
-            lambda n=name: imagine(setting, out, n, data, policies, layouts, options.world),
+            lambda n=name: imagine(setting, out, n, data, policies, layouts, world),
         )
         for name in options.worlds
     }

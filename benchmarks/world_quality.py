@@ -47,9 +47,9 @@ def distances(model, episodes):
     return torch.cat(rows).mean(dim=0).tolist()
 
 
-def measure(preset, data, run, **flags):
+def measure(preset, data, run):
     began = time.process_time()
-    etude.train_preset(preset, data=data, out=run, threads=1, workers=0, **flags)
+    etude.train_preset(preset, data=data, out=run, threads=1, workers=0)
     minutes, model = (time.process_time() - began) / 60, etude.load(run / "model", "cpu")
     figures = etude.evaluate(model).to_dict()
     held_out = [e for e in etude.open_dataset(data) if e.id in figures["held_out"]]
@@ -65,10 +65,8 @@ if __name__ == "__main__":
     parser.add_argument("data", nargs="+", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--presets", nargs="+", default=["world-small", "world-latent"])
-    parser.add_argument("--steps", type=int, help="In place of each preset's own")
     options = parser.parse_args()
-    flags = {"steps": options.steps, "eval_every": 0} if options.steps else {}
     for data in options.data:
         for preset in options.presets:
-            figures = measure(preset, data, options.out / f"{data.name}-{preset}", **flags)
+            figures = measure(preset, data, options.out / f"{data.name}-{preset}")
             print(data.name, preset, json.dumps(figures), flush=True)

@@ -290,10 +290,10 @@ _DEMO = replace(
     parent=_parent("tokenizer-demo"),
 )
 _SMALL = WorldConfig(
-    steps=2000,
+    steps=6000,
     batch_size=16,
     lr=0.005,
-    eval_every=500,
+    eval_every=1000,
     optimizer=OptimizerConfig(name="muon", betas=(0.9, 0.99), weight_decay=0.1),
     schedule=ScheduleConfig(name="linear", warmup=20),
     validation=ValidationConfig(metric="psnr", mode="max", max_examples=48),
@@ -333,7 +333,7 @@ _BASE = WorldConfig(
 
 PRESETS = {
     "world-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
-    "world-small": Preset("Ten minutes on a CPU, for fixed and wrist cameras.", _SMALL),
+    "world-small": Preset("Half an hour on a CPU, for fixed and wrist cameras.", _SMALL),
     "world-large": Preset("The same, wider and finer, for one GPU.", _LARGE),
     "world-demo": Preset("A few minutes on a CPU. Enough for the push task.", _DEMO),
     "world-latent-tiny": Preset("Seconds on a CPU, tokenizer included, for tests.", _LATENT_TINY),
