@@ -337,7 +337,7 @@ PRESETS = {
     "world-large": Preset("The same, wider and finer, for one GPU.", _LARGE),
     "world-demo": Preset("A few minutes on a CPU. Enough for the push task.", _DEMO),
     "world-latent-tiny": Preset("Seconds on a CPU, tokenizer included, for tests.", _LATENT_TINY),
-    "world-latent": Preset("Latent regression over a tokenizer, for fixed cameras.", _LATENT),
+    "world-latent": Preset("Latent regression, for a scene that hardly varies.", _LATENT),
     "world-tokens-tiny": Preset("Seconds on a CPU, autoregressive, for tests.", _TOKENS_TINY),
     "world-base": Preset("IRIS's transformer over 512 codes, for GPUs.", _BASE),
 }
