@@ -4,6 +4,8 @@ from torch import nn
 from torch.utils.data import default_collate
 
 import etude
+from etude.engine.config import ValidationConfig
+from etude.engine.validation import EarlyStopping
 from tests.engine.recipes import (
     Masked,
     Points,
@@ -67,6 +69,14 @@ def test_early_stopping_counts_validations_and_keeps_the_best(tmp_path, pause):
         run(tmp_path, Scripted, eval_every=1, validation=settings, stop_after=stop_after)
     assert (weights(tmp_path)["steps"], weights(tmp_path, "best")["steps"]) == (7, 5)
     assert rows(tmp_path)[5]["val/score"] is None
+
+
+@pytest.mark.parametrize(("tolerance", "chosen"), [(0, 2), (0.07, 3), (0.12, 4)])
+def test_a_tolerance_counts_from_the_best_score_and_so_never_adds_up(tolerance, chosen):
+    stopping, settings = EarlyStopping(), ValidationConfig(mode="max", tolerance=tolerance)
+    for step, score in enumerate([0.4, 0.6, 0.55, 0.5, 0.45, float("nan")], 1):
+        stopping.update(score, step, settings)
+    assert stopping.best_step == chosen
 
 
 @pytest.mark.parametrize("buffers", [True, False])

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from etude.errors import ConfigError
 from etude.storage.settings import BelowOne, NotNegative, Positive, Settings, Share, free
@@ -114,10 +114,17 @@ class ValidationConfig(Settings):
     """Stop after this many validations in a row without improvement."""
     min_delta: NotNegative[float] = 0.0
     """Smaller improvements do not renew the patience."""
+    tolerance: NotNegative[float] = 0.0
+    """For a noisy metric: `best/` is the latest whose score is less than this short of the best."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require("first", self.first is None or in_steps(self.first, 1) > 0, "above 0")
+
+    @classmethod
+    def migrate(cls, values: dict[str, Any], version: int) -> None:
+        if version < 5:
+            values["tolerance"] = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

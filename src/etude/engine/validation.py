@@ -32,7 +32,7 @@ class EarlyStopping:
     """Validations since then."""
 
     def update(self, score: float, step: int, config: ValidationConfig) -> bool:
-        """Record a score, and say whether it is the best."""
+        """Record a score, and say whether its weights become `best/`."""
 
         def beats(other: float | None, margin: float) -> bool:
             sign = 1 if config.mode == "max" else -1
@@ -41,8 +41,10 @@ class EarlyStopping:
         self.stale += 1
         if beats(self.to_beat, config.min_delta):
             self.to_beat, self.stale = score, 0
+        if beats(self.best, -config.tolerance):
+            self.best_step = step
         if beats(self.best, 0):
-            self.best, self.best_step = score, step
+            self.best = score
         return self.best_step == step
 
 

@@ -39,7 +39,9 @@ class ImprovementFamily(PolicyFamily):
             changes["lr"] = stored["lr"] / (1 if stored["preset"] in PRESETS else 3)
         if given.get("world"):
             changes["eval_every"] = given.get("collect_every", getattr(preset, "collect_every", 0))
-            changes["validation"] = {"metric": "imagined_success", "mode": "max"}
+            # Within the standard error of a difference, more practice is the better guess.
+            noise = {"tolerance": round((0.5 / preset.rollouts.count) ** 0.5, 2)}
+            changes["validation"] = {"metric": "imagined_success", "mode": "max"} | noise
         elif given.get("eval_every") and (given.get("env") or given.get("rollouts.env")):
             changes["validation"] = {"metric": "score", "mode": "max"}
         return changes
