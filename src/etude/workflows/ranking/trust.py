@@ -47,7 +47,7 @@ def world_warnings(model: WorldModel, corpus: Corpus, length: int) -> Iterator[s
         late = f" --last {steps // 2} ranks only the task's end." * (steps >= _SHORTEST_END)
         yield (
             f"Imagined frames stay faithful for {steps} steps, but episodes take {length}. "
-            f"Train the world model for longer, or on more episodes.{late}"
+            f"Train the world model for longer, on more episodes or from another preset.{late}"
         )
     for key, baseline in (
         ("psnr_repeat_last", "repeating the last frame"),
