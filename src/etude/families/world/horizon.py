@@ -207,7 +207,7 @@ def truth_beside_imagination(model: WorldNetworks, corpus: Corpus) -> dict[str, 
 
 def frames_shown(length: int, fps: float) -> np.ndarray:
     """Those at `_SECONDS_SHOWN`, or in a rollout too short for most of them, evenly spaced ones."""
-    frames = np.round(np.multiply(_SECONDS_SHOWN, fps))
+    frames = (fps * np.array(_SECONDS_SHOWN)).round()
     if (frames <= length).mean() < 0.5:
         frames = np.linspace(0, length, len(frames)).round()
     return np.unique(frames[frames <= length]).astype(int)
