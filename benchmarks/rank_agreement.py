@@ -160,6 +160,7 @@ def with_shuffled_actions(data, out):
 
 
 def imagine(setting, out, name, data, policies, layouts, preset):
+    """`out` is this preset's own folder."""
     if name == "shuffled":
         data = [with_shuffled_actions(each, out / "shuffled-data" / each.name) for each in data]
     world = ["--data", *data, "--out", out / name]
@@ -201,10 +202,11 @@ def main():
         return {"rates": [each["success_rate"] for each in scores]}
 
     real = kept(out / "real.json", really)["rates"]
+    (own := out / world.replace(" ", "")).mkdir(exist_ok=True)
     rankings = {
         name: kept(
-            out / f"{name}.json",
-            lambda n=name: imagine(setting, out, n, data, policies, layouts, world),
+            own / f"{name}.json",
+            lambda n=name: imagine(setting, own, n, data, policies, layouts, world),
         )
         for name in options.worlds
     }

@@ -130,7 +130,8 @@ class ReinforcementRecipe(ImprovementRecipe):
     def collect(self, dataset: Any, number: int) -> tuple[Any, Mapping[str, float]]:
         config, world, seed = self.config, self.world, int(np.random.randint(2**31))
         if world:
-            env, limit = world.env(config.episodes, seed, config.tries), world.horizon
+            env = world.env(config.episodes, seed, config.tries)
+            limit = min(world.horizon, config.rollouts.max_steps or world.horizon)
         else:
             tasks, limit = find_tasks(str(config.env)), None
             env = Simulators(
