@@ -43,7 +43,7 @@ def root(tmp_path_factory):
         "parent.quantizer.levels": [31] * 3,
         "batch_size": 16,
     }
-    train("world-latent-tiny", data, root / "world", steps=120, val_fraction=0.3, **settings)
+    train("world-latent-tiny", data, root / "world", steps=240, val_fraction=0.3, **settings)
     for name, actor in ACTORS.items():
         shown = record(root / f"{name}-data", actor, count=16)
         train("policy-skills-tiny", shown, root / name, steps=60, batch_size=32, save_every=30)
@@ -281,8 +281,7 @@ def test_late_starts_rank_the_tasks_end(rank, root):
 
     flags = ["--clips", 0, "--last", 2, "--data", root / "eager-data"]
     ranking = rank(*flags, policies=["eager/model", "timid/model"])
-    eager, timid = (entry["imagined_success"] for entry in ranking["policies"])
-    assert (eager, timid) == (pytest.approx(1, abs=0.2), 0)  # As near as from first frames.
+    assert [entry["imagined_success"] for entry in ranking["policies"]] == [1, 0]
     assert "only the task's end" in ranking["method"]
     # These recordings turn one way throughout, so their first actions would do as well.
     assert "succeed with the wrong actions" in " ".join(ranking["warnings"])

@@ -50,7 +50,7 @@ def dots(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def policy(dots):
-    flags = {"read.state": ["hand"], "augment.shift": 1, "chunk.length": 4, "steps": 200}
+    flags = {"read.state": ["hand"], "augment.shift": 1, "chunk.length": 4, "steps": 400}
     return etude.load(train(dots, dots.with_name("run"), "policy-small", **QUICK, **flags), "cpu")
 
 
