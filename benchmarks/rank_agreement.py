@@ -81,7 +81,7 @@ SETTINGS = {
             "30-demos": (f"policy-skills --steps 400 --seed 3 --pick.per-task 30 {TWO}", (400,)),
             "60-demos": (f"policy-skills --steps 400 --seed 4 --pick.per-task 60 {ONE}", (400,)),
         },
-        world="world-small --steps 2000",
+        world="world-small",
     ),
     "plate-slide": Setting(
         "metaworld/plate-slide",

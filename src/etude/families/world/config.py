@@ -73,9 +73,10 @@ class WorldConfig(PresetConfig):
     keep_detail: bool = True
     """Wherever nothing is predicted to move, show the prompt's own pixels, not decoded ones."""
     unroll: Positive[int] = 4
-    """Frames imagined in a row for each example, so that it meets its own errors."""
+    """Frames imagined in a row for each example, so that it meets its own errors. Sprites go past
+    32 only at every fourth step."""
     grow_unroll: bool = True
-    """Go from one frame to --unroll in equal parts of the budget."""
+    """Go from one frame to --unroll as training goes on."""
     corruption: Share = 0.0
     """Against drift. Regression: noise on the codes that an example starts from. Autoregressive:
     the largest share of input tokens that are replaced at random."""
@@ -290,7 +291,7 @@ _DEMO = replace(
     parent=_parent("tokenizer-demo"),
 )
 _SMALL = WorldConfig(
-    steps=6000,
+    steps=5000,
     batch_size=16,
     lr=0.005,
     eval_every=1000,
@@ -299,17 +300,16 @@ _SMALL = WorldConfig(
     validation=ValidationConfig(metric="psnr", mode="max", max_examples=48),
     network=SpritesConfig(),
     keep_detail=False,
-    unroll=32,
+    unroll=128,
 )
 _LARGE = replace(
     _SMALL,
     steps=40_000,
-    batch_size=64,
+    batch_size=32,
     lr=0.002,
     eval_every=2000,
     validation=replace(_SMALL.validation, max_examples=512),
     network=SpritesConfig(width=384, layers=4, dropout=0.1, sprites=8, channels=96, resolution=128),
-    unroll=48,
 )
 _TINY = replace(
     _LATENT_TINY,

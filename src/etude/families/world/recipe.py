@@ -63,8 +63,10 @@ class WorldRecipe(Recipe):
         model, config, clips = self.model, self.config, self.clips(batch)
         if model.judge and phase == "judge":
             return model.judge.losses(clips, model.network)
+        unroll, pace = model.network.curriculum(config.unroll, step)
         # Early on, a second imagined frame teaches less than a second example would.
-        unroll = 1 + config.unroll * step // self.steps if config.grow_unroll else config.unroll
+        if config.grow_unroll:
+            unroll = min(1 + pace * unroll * step // self.steps, unroll)
         return model.network.losses(clips, model.heads, unroll, config.corruption)
 
     def counts(self, batch: Batch) -> dict[str, Tensor]:
@@ -161,13 +163,15 @@ def job(config: WorldConfig, split: Split, origin: Origin) -> Job:
         model.tokenizer.load_state_dict(parent.state_dict())
 
     horizon = horizon_of(split.val, spec.stride) if split.val else HORIZON
-    length, real = model.network.window(config.unroll, min(frame_counts(split.train, spec.stride)))
+    lengths = frame_counts(split.train, spec.stride)
+    length, real = model.network.window(config.unroll, lengths)
     sizes = [] if parent else spec.training_sizes
     train = clips_of(split.train, spec, length, real=real, tokenizer=parent, sizes=sizes)
     recipe = WorldRecipe(model, config, Timeline(config, len(train)).steps, horizon)
     if not split.val:
         return Job(recipe, train, None)
-    length, real = max(length, _FRAMES_SHOWN), range(PROMPT + horizon)
+    length = max(model.network.window(horizon, lengths)[0], _FRAMES_SHOWN)
+    real = range(PROMPT + horizon)
     val = clips_of(split.val, spec, length, real=real, tokenizer=parent, sizes=spec.sizes)
     return Job(recipe, train, val)
 

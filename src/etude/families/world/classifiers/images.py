@@ -24,8 +24,8 @@ from etude.nn.precision import plain_float32
 from etude.nn.vision.convolutional import KeypointEncoder
 
 _COLOURS, _KEYPOINTS, _WIDTH = 6, 8, 64
-_FRAMES = 6
-"""Of each clip."""
+_FRAMES, _CLIP = 6, 34
+"""So many of a clip's first so many. Further on, most clips have run past their episode's end."""
 _SOON = (2, 4, 12)
 """It also learns whether success comes within so many frames. That is a label for every frame,
 where success itself marks one in a hundred."""
@@ -115,7 +115,7 @@ class ImageClassifier(SuccessClassifier):
         return self.logits(hidden).float()
 
     def losses(self, clips: Clips, network: Dynamics) -> dict[str, Tensor]:
-        clips, weights = _telling_frames(clips)
+        clips, weights = _telling_frames(clips.during(0, _CLIP))
         labels = clips.labels["soon"]
         logits = self(*network.codes_of(clips), clips.actions)
         nll = F.binary_cross_entropy_with_logits(logits, labels.nan_to_num(), reduction="none")

@@ -124,9 +124,9 @@ class Autoregressive(TokenDynamics):
             frames.append(memory["tokens"][:, -1])
         return torch.stack(frames, dim=1)
 
-    def window(self, unroll: int, shortest: int) -> tuple[int, range]:
+    def window(self, unroll: int, lengths: Sequence[int]) -> tuple[int, range]:
         # Without padding, ends and successes would only ever be seen in the last position.
-        return self.context, range(1 if self.spec.trained_heads else min(self.context, shortest))
+        return self.context, range(1 if self.spec.trained_heads else min(self.context, *lengths))
 
     def counts(self, clips: Clips, heads: Heads) -> dict[str, Tensor]:
         clips = clips.during(0, self.context)

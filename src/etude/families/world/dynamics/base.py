@@ -72,12 +72,16 @@ class Dynamics(nn.Module):
         """In the data's units, if the spec has one."""
         raise NotImplementedError
 
-    def window(self, unroll: int, shortest: int) -> tuple[int, range]:
+    def window(self, unroll: int, lengths: Sequence[int]) -> tuple[int, range]:
         """The frames in a training clip, and those that may not be padding.
 
-        `shortest` is the number of frames in the shortest episode.
+        `lengths` are those of the episodes, in frames.
         """
         raise NotImplementedError
+
+    def curriculum(self, unroll: int, step: int) -> tuple[int, int]:
+        """A step's unroll once it has grown, and how many times sooner than the budget it has."""
+        return unroll, 1
 
     def losses(
         self, clips: Clips, heads: Heads, unroll: int, corruption: float

@@ -152,7 +152,7 @@ class LatentRegression(TokenDynamics):
             codes = quantizer.codes(quantizer.tokens(codes))
         return codes[:, 0].unflatten(1, (len(self.spec.cameras), -1)), summary[:, 0]
 
-    def window(self, unroll: int, shortest: int) -> tuple[int, range]:
+    def window(self, unroll: int, lengths: Sequence[int]) -> tuple[int, range]:
         # Every step of an episode, the first and the last too, is some example's first to predict.
         return PROMPT + unroll, range(PROMPT - 1, PROMPT)
 

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from etude.families.world.colours import colour_clusters
 from etude.families.world.dynamics.config import CELL, SpritesConfig
+from etude.families.world.dynamics.sprites.hues import HuePrior
 from etude.families.world.dynamics.sprites.painter import Painter
 from etude.families.world.dynamics.sprites.warp import pixel_centres, resized, sample, sources
 from etude.nn.blocks import zeroed
@@ -24,6 +25,9 @@ _HOLE = 0.05
 _COLOUR_GAIN = 4
 """Makes the colours' weights learn as fast as the convolutions do."""
 
+_BRIGHTNESS = 0.4
+"""Its weight against hue in the colour clusters, since shadows and highlights change it."""
+
 
 class Sprites(NamedTuple):
     images: Tensor
@@ -32,6 +36,8 @@ class Sprites(NamedTuple):
     """(batch, sprites, KEYPOINTS, 2)."""
     log_areas: Tensor
     """Of the share of the frame that each has, (batch, sprites)."""
+    masks: Tensor
+    """The share of each pixel that each has, (batch, sprites, pixels)."""
 
 
 class Camera(nn.Module):
@@ -54,6 +60,7 @@ class Camera(nn.Module):
         self.heatmaps = nn.Conv2d(width, self.count * (KEYPOINTS - 1), 1)
         self.behind = zeroed(nn.Conv2d(width, 3 * CELL**2, 1))
         self.colours = nn.Embedding.from_pretrained(torch.zeros(self.count, 4), freeze=False)
+        self.prior = HuePrior(self.count)
         self.painter = Painter(size, width, condition)
         self.register_buffer("mean", torch.zeros(3, 1, 1))
         self.register_buffer("spread", torch.ones(1))
@@ -68,11 +75,13 @@ class Camera(nn.Module):
         self.mean.copy_(images.mean(dim=(0, 2, 3))[:, None, None])
         self.spread.copy_((images - self.mean).std().clamp_min(0.01))
         pixels = ((images - self.mean) / self.spread).movedim(1, -1).flatten(0, 2)
-        centres, shares = colour_clusters(pixels, self.count)
+        centres, shares = colour_clusters(_scale_brightness(pixels, _BRIGHTNESS), self.count)
+        colours = _scale_brightness(centres, 1 / _BRIGHTNESS)
+        self.prior.fit(colours * self.spread.cpu() + self.mean.flatten().cpu())
         sharpness = 4 / torch.cdist(centres, centres).square().median().clamp_min(1)
         bias = (shares + 1e-4).log() / 2 - sharpness * centres.square().sum(dim=1)
-        weights = torch.cat([2 * sharpness * centres, bias[:, None]], dim=1)
-        self.colours.weight.copy_(weights / _COLOUR_GAIN)
+        weights = 2 * sharpness * _scale_brightness(centres, _BRIGHTNESS)
+        self.colours.weight.copy_(torch.cat([weights, bias[:, None]], dim=1) / _COLOUR_GAIN)
 
     def cut(self, images: Tensor) -> Sprites:
         """Unmoved, the sprites composite to the images."""
@@ -101,7 +110,7 @@ class Camera(nn.Module):
         heatmaps = self.heatmaps(hidden).flatten(2).unflatten(1, (self.count, -1))
         places = _softmax(F.pad(4 * heatmaps, (0, 0, 1, 0)) + cells.log(), dim=3)
         keypoints = places @ pixel_centres(self.grid, self.aspect)
-        return Sprites(rgba, keypoints, (cells.mean(dim=(2, 3)) + 1e-3).log())
+        return Sprites(rgba, keypoints, (cells.mean(dim=(2, 3)) + 1e-3).log(), masks)
 
     def composite(self, sprites: Tensor, homographies: Tensor, points: Tensor) -> Tensor:
         """Red, green, blue, and whether the true frame showed it: (batch, 4, time, points).
@@ -143,6 +152,10 @@ class Camera(nn.Module):
         near = resized(torch.cat([images * weights, weights], dim=1), self.grid)
         blurred = near + 0.05 * F.avg_pool2d(F.pad(near, (2, 2, 2, 2)), 5, stride=1)
         return resized(blurred[:, :3] / blurred[:, 3:], images.shape[2:])
+
+
+def _scale_brightness(colours: Tensor, factor: float) -> Tensor:
+    return colours + (factor - 1) * colours.mean(dim=-1, keepdim=True)
 
 
 def _softmax(logits: Tensor, dim: int) -> Tensor:

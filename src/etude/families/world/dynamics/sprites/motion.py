@@ -52,6 +52,23 @@ class Step(NamedTuple):
     """Of each camera, and of each of its sprites besides, (batch, cameras, 1 + sprites, 8)."""
 
 
+class Walls(nn.Module):
+    """For each sprite, a box that its centroid stays in, as firmly as the data bears out.
+
+    Contact with a wall is too rare for the MLP, whose gradients it hardly shows in.
+    """
+
+    def __init__(self, cameras: int, sprites: int) -> None:
+        super().__init__()
+        self.sides = nn.Embedding.from_pretrained(torch.zeros(cameras * sprites, 6), freeze=False)
+
+    def forward(self, centroids: Tensor) -> Tensor:
+        """How far to move back those of (batch, cameras, sprites, 2) that have gone through."""
+        low, high, firmness = self.sides.weight.view(*centroids.shape[1:3], 3, 2).unbind(dim=2)
+        inside = centroids.clamp(low - 0.75, high + 0.75)
+        return (inside - centroids) * (16 * firmness - 5).sigmoid()
+
+
 class Motion(nn.Module):
     usual_step: Tensor
     linear: Tensor
@@ -81,6 +98,7 @@ class Motion(nn.Module):
             self.direct.weight *= 0.3
         gains = torch.full((*self.shape, len(_GENERATORS)), 0.5).index_fill(1, torch.tensor(0), 1)
         self.gains = nn.Embedding.from_pretrained(gains.flatten(0, 1), freeze=False)
+        self.walls = Walls(cameras, count)
         self.sight = _mlp(self.seen, width, state) if state else None
         self.state = Normalizer(state)
         self.register_buffer("usual_step", torch.ones(state))
@@ -164,6 +182,9 @@ class Motion(nn.Module):
         speed = self._matrix(ego - held) + (eye + pivot) @ self._matrix(own) @ (eye - pivot)
         speed = speed.clamp(-_FASTEST, _FASTEST)
         moved = (eye + speed + speed @ speed / 2) @ scene.homographies
+        flat, depth = (moved @ scene.keypoints[..., 0, :, None])[..., 0].split([2, 1], dim=-1)
+        back = self.walls((flat / depth.clamp_min(1e-3)).clamp(-2, 2))
+        moved = moved + F.pad(back, (0, 1))[..., None] * moved[..., 2:, :]
         grown = (scene.log_areas + (speed[..., 0, 0] + speed[..., 1, 1]).detach()).clamp(-9, 4)
         state = torch.addcmul(scene.state, change, self.usual_step)
         # A homography's scale means nothing, and would overflow in a long rollout.

@@ -26,7 +26,10 @@ _COARSE_FRAMES = 6
 of the clips have one compared in full, which teaches the masks."""
 _FRAMES_PER_PAINTING = 12
 """The painter learns from one in so many."""
-_WEIGHTS = {"motion": 1, "masks": 0.5, "painting": 0.5, "robot": 0.2, "sight": 0.1, "drift": 0.2}
+_SHORT, _LONG_EVERY = 32, 4
+"""Most steps unroll no further, and the painter never does: from later frames it learns to blur."""
+_WEIGHTS = {"motion": 1, "masks": 0.5, "painting": 0.5, "hues": 0.1}
+_WEIGHTS |= {"robot": 0.2, "sight": 0.1, "drift": 0.2}
 _HEAD_WEIGHT = 0.2
 _CREEP = 0.02
 _ONE_FRAME = 0.25
@@ -90,8 +93,12 @@ class SpriteDynamics(Dynamics):
     def robot_state(self, memory: Memory) -> Tensor:
         return self.motion.state.restore(memory["state"], clip=True)
 
-    def window(self, unroll: int, shortest: int) -> tuple[int, range]:
-        return PROMPT + unroll, range(PROMPT - 1, PROMPT)
+    def window(self, unroll: int, lengths: Sequence[int]) -> tuple[int, range]:
+        return PROMPT + min(unroll, max(lengths)), range(PROMPT - 1, PROMPT)
+
+    def curriculum(self, unroll: int, step: int) -> tuple[int, int]:
+        """Only long rollouts hold an approach and its grasp, but short ones teach more a second."""
+        return (min(unroll, _SHORT), 1) if step % _LONG_EVERY else (unroll, 2)
 
     def losses(
         self, clips: Clips, heads: Heads, unroll: int, corruption: float
@@ -134,7 +141,9 @@ class SpriteDynamics(Dynamics):
     ) -> dict[str, Tensor]:
         lengths, unroll = clips.real[:, PROMPT:].sum(dim=1, keepdim=True), actions.shape[1]
         coarse = _spread_over(lengths, min(_COARSE_FRAMES, unroll))
-        fine = _spread_over(lengths, -(-unroll // _FRAMES_PER_PAINTING))
+        fine = _spread_over(
+            lengths.clamp_max(_SHORT), -(-min(unroll, _SHORT) // _FRAMES_PER_PAINTING)
+        )
         half = -(-len(lengths) // 2)
         full = _spread_over(lengths[:half], 1, earliness=1.5)
         # The painter gives no gradient, or it would soon do the sprites' work, as a blur.
@@ -154,9 +163,12 @@ class SpriteDynamics(Dynamics):
                 drawn = camera.draw(images, moved[fine]).flatten(0, 1)
             true = _planes(future[fine]).flatten(0, 1)
             painting = painting_error(camera.paint(drawn, condition), drawn[:, :3], true)
-            by_camera.append(torch.stack([motion, masks, painting.view(len(lengths), -1).mean(1)]))
+            painting = painting.view(len(lengths), -1).mean(dim=1)
+            last = _planes(clips.frames[number][:, PROMPT - 1]).flatten(2)
+            hues = camera.prior(last, sprites[number].masks)
+            by_camera.append(torch.stack([motion, masks, painting, hues]))
         means = torch.stack(by_camera).mean(dim=0)
-        return dict(zip(("motion", "masks", "painting"), means, strict=True))
+        return dict(zip(("motion", "masks", "painting", "hues"), means, strict=True))
 
     def _condition(self, scene: Scene, actions: Tensor) -> Tensor:
         """The painter's. How far a sprite has zoomed and moved says how far to trust it."""
