@@ -10,7 +10,8 @@ demo: .venv/core
 test: .venv/dev
 	@# Many tests start a process, which compiles etude anew where Python writes no bytecode.
 	$(BIN)/python -m compileall -q src tests benchmarks
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	@# Three keep two cores busy, since many tests wait for a process or a socket.
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # The tests that need no extra, with each of pyproject.toml's dependencies at its lower bound.
 CORE_TESTS := tests/cli tests/data tests/engine tests/nn tests/released tests/report tests/storage \

@@ -25,13 +25,16 @@ _VIT_B = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12
 def data_for(preset, root: Path, amount=1):
     """A folder under `root` of the kind of data that a preset reads. `amount` multiplies it."""
     kind = family_of(resolve(preset)).kind
-    folder = root / {"planner": "trajectories", "elevation": "views"}.get(kind, "episodes")
+    names = {"planner": "trajectories", "elevation": "views", "world": "clips"}
+    folder = root / names.get(kind, "episodes")
     if folder.exists():
         return folder
     if kind == "planner":
         collect_trajectories("simple2d", folder, 12 * amount, processes=1)
     elif kind == "elevation":
         write_views(ViewsConfig(out=folder, count=96 * amount, size=64 if amount == 1 else 224))
+    elif kind == "world" and amount == 1:  # Its evaluation imagines every episode to the end.
+        collect_episodes("push", folder, count=8, max_steps=14)
     else:
         collect_episodes("push", folder, count=8 * amount)
     return folder

@@ -27,6 +27,14 @@ def no_charts():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """Only a power cut would show the difference. Processes that tests start still wait."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture
 def charts(monkeypatch):
     from etude.report.curves import draw_charts

@@ -13,8 +13,8 @@ import etude
 from etude.data.corpus import Corpus
 from etude.errors import ConfigError
 from etude.families.policy.agent import PolicyAgent
-from etude.families.world.env import WorldModelEnv
-from etude.families.world.imagination import Imagination
+from etude.families.world.env import ImaginedBatch, WorldModelEnv
+from etude.families.world.imagination import GREEDY, Imagination, Prompt
 from etude.families.world.starts import recorded_starts
 from etude.report.evaluation import Evaluation
 from etude.report.ranking import Ranking, mmrv, pearson
@@ -168,6 +168,22 @@ def test_from_a_late_start_the_classifier_still_gets_the_episodes_first_frame(ro
 
     assert (early.observation[CAMERA] != late.observation[CAMERA]).any()
     assert torch.equal(*firsts)
+
+
+def test_from_a_late_start_a_model_recalls_the_episodes_first_frame(root, tmp_path):
+    flags = {"tokenizer": root / "world/tokenizer", "network.recall": True, "steps": 2}
+    run = etude.train_preset("world-latent-tiny", data=root / "data", out=tmp_path, **flags)
+    world, corpus = etude.load(run.folder), Corpus([etude.open_dataset(root / "eager-data")])
+    [late] = recorded_starts(corpus, world.spec, 1, last=1)
+    batch = ImaginedBatch(world, [late.observation], [late.first], [0], GREEDY)
+    # A frame that is given twice is at rest, as a start is.
+    frames = np.stack([late.first[CAMERA], *[late.observation[CAMERA]] * 2])[None]
+    actions = np.full((1, 3, 1, 1), 0.5, np.float32)
+    told = Imagination(world, Prompt([frames], actions[:, :2]))
+    told.advance(actions[:, 2])
+    batch.step(actions[:, 2])
+
+    assert torch.equal(batch.imagination.codes, told.codes)
 
 
 def test_a_policy_gets_frames_as_its_camera_gives_them(root):

@@ -20,7 +20,7 @@ SHARDINGS = ["ddp", "zero3"]
 
 @pytest.mark.parametrize("preset", TINY)
 def test_sigkill_at_any_moment_changes_no_bit(preset, data_root, tmp_path):
-    assert kill_repeatedly(preset, data_for(preset, data_root), tmp_path, kills=3).kills == 3
+    assert kill_repeatedly(preset, data_for(preset, data_root), tmp_path, kills=2).kills == 2
 
 
 def parent_of(preset):

@@ -9,7 +9,10 @@ import etude
 from etude.data.recording import Recording, write_lerobot
 from etude.errors import ConfigError, DataError
 from etude.families.world.classifiers.images import Blobs
-from etude.families.world.dynamics.sprites import warp
+from etude.families.world.dynamics.sprites import network, warp
+from etude.families.world.dynamics.sprites.hues import HuePrior
+from etude.families.world.dynamics.sprites.motion import Scene
+from etude.families.world.imagination import Imagination, Prompt
 from etude.sim import push
 from etude.workflows.presets import resolve
 
@@ -128,6 +131,54 @@ def test_a_long_rollout_at_full_speed_stays_finite(panning):
     model, episode = etude.load(panning / "run"), etude.open_dataset(panning / "data")[0]
     frames = {key: episode[key][:1] for key in ("wrist", "side")}
     assert model.imagine(frames, np.full((300, 1), 50))["wrist"][-1].any()
+
+
+def test_a_firm_wall_holds_a_sprite_that_would_leave_the_frame(panning):
+    model, episode = etude.load(panning / "run"), etude.open_dataset(panning / "data")[0]
+    motion, frames = model.network.motion, [episode[key][:1][None] for key in ("wrist", "side")]
+    actions = np.full((1, 40, 1, 1), 0.5, np.float32)
+
+    def furthest():
+        imagination = Imagination(model, Prompt(frames, actions[:, :0]))
+        imagination.videos(actions)
+        scene = Scene(*(imagination.memory[name] for name in Scene._fields))
+        return motion.describe(scene)[1].abs().max().item()
+
+    motion.walls.sides.weight.data[:] = torch.tensor([0, 0, 0, 0, -1, -1])
+    assert furthest() > 1
+    motion.walls.sides.weight.data[:] = torch.tensor([0, 0, 0, 0, 2, 2])
+    assert furthest() == pytest.approx(0.75, abs=1e-3)
+
+
+def test_only_an_object_of_its_own_hue_must_keep_its_sprite_and_keep_it_to_itself():
+    table, can, shade, hand = [0.6, 0.5, 0.5], [0.9, 0.7, 0.1], [0.5, 0.4, 0.1], [0.1, 0.1, 0.1]
+    colours, prior = torch.tensor([table, can, shade, hand]), HuePrior(4)
+    prior.fit(colours)
+    image = colours.repeat_interleave(torch.tensor([60, 9, 3, 18]), dim=0).T[None]
+
+    def loss(*sprites):
+        owners = torch.tensor(sprites).repeat_interleave(torch.tensor([60, 9, 3, 18]))
+        return prior(image, F.one_hot(owners, 4).T[None].float()).item()
+
+    assert loss(0, 1, 2, 3) == loss(0, 1, 1, 0) == 0
+    assert loss(0, 0, 0, 3) > loss(0, 1, 1, 1) > 0
+
+
+def test_every_fourth_step_unrolls_far_but_never_past_the_longest_episode(
+    panning, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(network, "_SHORT", 3)
+    unrolled, image_losses = [], network.SpriteDynamics._image_losses
+
+    def noted(self, sprites, path, actions, clips):
+        unrolled.append(actions.shape[1])
+        return image_losses(self, sprites, path, actions, clips)
+
+    monkeypatch.setattr(network.SpriteDynamics, "_image_losses", noted)
+    flags = {"steps": 9, "unroll": 500, "microbatch_size": None, "val_fraction": 0}
+    etude.train_preset("world-tiny", data=panning / "data", out=tmp_path, **flags)
+
+    assert unrolled == [1, 1, 1, 2, 14, 2, 3, 3, 14]
 
 
 def test_gathering_samples_as_grid_sample_does():

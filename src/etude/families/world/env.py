@@ -28,7 +28,7 @@ class ImaginedBatch:
     """Futures of some true steps, with the state and the success that are read from them.
 
     Args:
-        firsts: The first step of each one's episode, for the success classifier.
+        firsts: The first step of each one's episode.
     """
 
     @torch.no_grad()
@@ -54,6 +54,7 @@ class ImaginedBatch:
         self.imagination = Imagination(model, prompt, sampler)
         images = (np.stack([step[key] for step in firsts]) for key in spec.cameras)
         self.first = model.network.encode([torch.tensor(i, device=model.device) for i in images])
+        model.network.began_with(self.imagination.memory, self.first)
         self.state = joined(spec.followed_state)
         self.probability = np.zeros(len(steps))
         """That any step so far has brought success. Above one half, an episode has succeeded."""

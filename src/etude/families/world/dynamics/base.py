@@ -60,6 +60,9 @@ class Dynamics(nn.Module):
     def start(self, past: Past) -> Memory:
         raise NotImplementedError
 
+    def began_with(self, memory: Memory, codes: Tensor) -> None:
+        """Be told each episode's first frame, where the past that `start` got is a later one."""
+
     def step(self, memory: Memory, actions: Tensor, sample: Sample, noise: Tensor) -> Tensor:
         """Update the memory by a frame, and return the summary, without a time axis."""
         raise NotImplementedError
