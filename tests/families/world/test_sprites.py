@@ -144,6 +144,7 @@ def test_a_firm_wall_holds_a_sprite_that_would_leave_the_frame(panning):
         scene = Scene(*(imagination.memory[name] for name in Scene._fields))
         return motion.describe(scene)[1].abs().max().item()
 
+    assert motion.walls.sides.weight.any(), "training moves them"
     motion.walls.sides.weight.data[:] = torch.tensor([0, 0, 0, 0, -1, -1])
     assert furthest() > 1
     motion.walls.sides.weight.data[:] = torch.tensor([0, 0, 0, 0, 2, 2])
@@ -164,7 +165,25 @@ def test_only_an_object_of_its_own_hue_must_keep_its_sprite_and_keep_it_to_itsel
     assert loss(0, 0, 0, 3) > loss(0, 1, 1, 1) > 0
 
 
-def test_every_fourth_step_unrolls_far_but_never_past_the_longest_episode(
+def test_objects_of_like_hues_do_not_claim_each_others_pixels():
+    colours, prior = torch.tensor([[0.5] * 3, [0.9, 0.1, 0.1], [0.9, 0.4, 0.1]]), HuePrior(3)
+    prior.fit(colours)
+    image, masks = (each.repeat_interleave(3, dim=1)[None] for each in (colours.T, torch.eye(3)))
+
+    assert prior.weights.tolist() == [0, 1, 1]
+    assert prior(image, masks).item() == 0
+
+
+def test_training_finds_the_hue_of_pushs_puck(push_data, tmp_path):
+    flags = {"steps": 1, "network.sprites": 5, "network.resolution": 64, "val_fraction": 0}
+    run = etude.train_preset("world-tiny", data=push_data, out=tmp_path, judge=False, **flags)
+    prior = etude.load(run.folder).network.cameras[0].prior
+    orange = torch.tensor([232, 106, 51]) / 255
+
+    assert (prior.hues[prior.weights > 0] - (orange - orange.mean())).norm(dim=1).min() < 0.1
+
+
+def test_every_fourth_step_unrolls_as_many_frames_as_the_longest_episode_has(
     panning, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(network, "_SHORT", 3)

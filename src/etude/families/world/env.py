@@ -54,7 +54,7 @@ class ImaginedBatch:
         self.imagination = Imagination(model, prompt, sampler)
         images = (np.stack([step[key] for step in firsts]) for key in spec.cameras)
         self.first = model.network.encode([torch.tensor(i, device=model.device) for i in images])
-        model.network.began_with(self.imagination.memory, self.first)
+        model.network.remember_first(self.imagination.memory, self.first)
         self.state = joined(spec.followed_state)
         self.probability = np.zeros(len(steps))
         """That any step so far has brought success. Above one half, an episode has succeeded."""

@@ -24,8 +24,10 @@ from etude.nn.precision import plain_float32
 from etude.nn.vision.convolutional import KeypointEncoder
 
 _COLOURS, _KEYPOINTS, _WIDTH = 6, 8, 64
-_FRAMES, _CLIP = 6, 34
-"""So many of a clip's first so many. Further on, most clips have run past their episode's end."""
+_FRAMES = 6
+"""Of each clip."""
+_CLIP = 34
+"""Longer clips are cut to this, or padding would dilute their successes."""
 _SOON = (2, 4, 12)
 """It also learns whether success comes within so many frames. That is a label for every frame,
 where success itself marks one in a hundred."""

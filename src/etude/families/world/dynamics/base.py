@@ -60,8 +60,8 @@ class Dynamics(nn.Module):
     def start(self, past: Past) -> Memory:
         raise NotImplementedError
 
-    def began_with(self, memory: Memory, codes: Tensor) -> None:
-        """Be told each episode's first frame, where the past that `start` got is a later one."""
+    def remember_first(self, memory: Memory, codes: Tensor) -> None:
+        """Note each episode's first frame, since `start` may have been given a later one."""
 
     def step(self, memory: Memory, actions: Tensor, sample: Sample, noise: Tensor) -> Tensor:
         """Update the memory by a frame, and return the summary, without a time axis."""
@@ -83,7 +83,7 @@ class Dynamics(nn.Module):
         raise NotImplementedError
 
     def curriculum(self, unroll: int, step: int) -> tuple[int, int]:
-        """A step's unroll once it has grown, and how many times sooner than the budget it has."""
+        """This step's full unroll, and its pace of growth: at 2 it is full by half the budget."""
         return unroll, 1
 
     def losses(

@@ -141,7 +141,7 @@ class LatentRegression(TokenDynamics):
         recent = codes[:, [max(0, count - 2), -1]]
         return {"first": codes[:, 0].clone(), "recent": recent} | LastAction.of(actions)
 
-    def began_with(self, memory: Memory, codes: Tensor) -> None:
+    def remember_first(self, memory: Memory, codes: Tensor) -> None:
         memory["first"] = codes.flatten(1, 2).clone()
 
     def advance(

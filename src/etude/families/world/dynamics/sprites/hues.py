@@ -40,7 +40,8 @@ class HuePrior(nn.Module):
         images, masks = images[..., ::3], masks[..., ::3]
         hues = images - images.mean(dim=1, keepdim=True)
         squares = (hues[:, None] - self.hues[..., None]).square().sum(dim=2)
-        own = (squares < self.radii[:, None].square()).float()
+        nearest = squares.where(self.weights[:, None] > 0, torch.inf).amin(dim=1, keepdim=True)
+        own = ((squares < self.radii[:, None].square()) & (squares <= nearest)).float()
         both = (own * masks).mean(dim=2)
         overlap = (both + 1e-3) / ((own + masks).mean(dim=2) - both + 1e-3)
         return -((overlap + 0.05) / (_ENOUGH + 0.05)).clamp_max(1).log() @ self.weights

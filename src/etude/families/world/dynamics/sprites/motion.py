@@ -28,6 +28,10 @@ _FASTEST = 0.5
 _ACTION_GAIN = 0.2
 _LARGEST_CHANGE = 8
 """In usual steps. More is a glitch, or an angle that wraps."""
+_FIRST_WALL = 0.75
+"""From the centre, where the longer side ends at 1. Walls start in view, to get any gradient."""
+_SOFT, _FIRMNESS_GAIN = -5, 16
+"""The logit of an untrained wall, which holds next to nothing, and how fast it learns."""
 FEATURE_NOISE = 0.03
 """Keeps the network from telling its few episodes apart by their exact positions."""
 
@@ -55,7 +59,7 @@ class Step(NamedTuple):
 class Walls(nn.Module):
     """For each sprite, a box that its centroid stays in, as firmly as the data bears out.
 
-    Contact with a wall is too rare for the MLP, whose gradients it hardly shows in.
+    The MLP does not learn walls, since contact with them is too rare to show in its gradients.
     """
 
     def __init__(self, cameras: int, sprites: int) -> None:
@@ -65,8 +69,8 @@ class Walls(nn.Module):
     def forward(self, centroids: Tensor) -> Tensor:
         """How far to move back those of (batch, cameras, sprites, 2) that have gone through."""
         low, high, firmness = self.sides.weight.view(*centroids.shape[1:3], 3, 2).unbind(dim=2)
-        inside = centroids.clamp(low - 0.75, high + 0.75)
-        return (inside - centroids) * (16 * firmness - 5).sigmoid()
+        inside = centroids.clamp(low - _FIRST_WALL, high + _FIRST_WALL)
+        return (inside - centroids) * (_FIRMNESS_GAIN * firmness + _SOFT).sigmoid()
 
 
 class Motion(nn.Module):

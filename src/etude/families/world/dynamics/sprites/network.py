@@ -97,7 +97,7 @@ class SpriteDynamics(Dynamics):
         return PROMPT + min(unroll, max(lengths)), range(PROMPT - 1, PROMPT)
 
     def curriculum(self, unroll: int, step: int) -> tuple[int, int]:
-        """Only long rollouts hold an approach and its grasp, but short ones teach more a second."""
+        """Only long rollouts hold an approach and its grasp, but short ones are far cheaper."""
         return (min(unroll, _SHORT), 1) if step % _LONG_EVERY else (unroll, 2)
 
     def losses(
