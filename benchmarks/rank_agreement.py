@@ -6,7 +6,7 @@ Ten policies play the same 100 layouts, in the simulator and in each of three wo
 those differ in their seed, and the third learns from shuffled actions. Five policies lend episodes
 to the world models' data, and five, from other runs, lend none. The same command again resumes.
 
-The layouts are those of `eval --seed 0`. world-small was tuned on push's data, with four of its
+The layouts are those of `eval --seed 0`. world-small was tuned on push's data, with eight of its
 policies on 64 layouts of `--seed 7`. The checkpoints for plate-slide were picked, to span 50
 points, on 16 layouts of `--seed 7`.
 """
