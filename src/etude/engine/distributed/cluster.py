@@ -1,6 +1,7 @@
 """The processes of a run, and the little that they say to each other. One process is a cluster."""
 
 import atexit
+import gc
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import timedelta
@@ -9,6 +10,9 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+
+# Imported after a process group has started, it would keep that for good, in default arguments.
+import torch.distributed.nn.functional
 from torch import Tensor
 
 from etude.engine.distributed.rendezvous import TIMEOUT, Ranks, find_ranks, open_store
@@ -16,14 +20,13 @@ from etude.errors import EtudeError
 
 T = TypeVar("T")
 
+_groups: dict[str, Any] = {}
+"""Process groups: "waiting" never times out, for waiting on another process's work, and "step" is
+for what the hosts tell each other at every step. Nothing else keeps them, so `_leave` ends them."""
+
 
 @dataclass(frozen=True)
 class Cluster(Ranks):
-    waiting_group: Any = None
-    """A process group that never times out, for waiting on another process's work."""
-    step_group: Any = None
-    """One that does, for what the hosts tell each other at every step."""
-
     @property
     def is_rank_zero(self) -> bool:
         return self.rank == 0
@@ -33,7 +36,7 @@ class Cluster(Ranks):
         if self.world_size == 1:
             return work()
         outcome = [_attempt(work) if self.is_rank_zero else None]
-        dist.broadcast_object_list(outcome, src=0, group=self.waiting_group)
+        dist.broadcast_object_list(outcome, src=0, group=_groups["waiting"])
         return _unless_failed(outcome)[0]
 
     def once_per_host(self, work: Callable[[], Any]) -> None:
@@ -47,7 +50,7 @@ class Cluster(Ranks):
         if self.world_size == 1:
             return [value]
         values: list[Any] = [None] * self.world_size
-        dist.all_gather_object(values, value, group=self.waiting_group)
+        dist.all_gather_object(values, value, group=_groups["waiting"])
         return values
 
     def all_reduce_max(self, number: int) -> int:
@@ -55,7 +58,7 @@ class Cluster(Ranks):
         if self.world_size == 1:
             return number
         shared = torch.tensor(number)
-        dist.all_reduce(shared, dist.ReduceOp.MAX, group=self.step_group)
+        dist.all_reduce(shared, dist.ReduceOp.MAX, group=_groups["step"])
         return int(shared)
 
     def all_reduce_sum(self, tensor: Tensor) -> Tensor:
@@ -91,9 +94,9 @@ def join() -> Cluster:
     if ranks.world_size == 1:
         return Cluster()
     start_process_group(ranks)
-    waiting_group = dist.new_group(backend="gloo", timeout=timedelta(days=365))
-    step_group = dist.new_group(backend="gloo", timeout=TIMEOUT)
-    return Cluster(**asdict(ranks), waiting_group=waiting_group, step_group=step_group)
+    _groups["waiting"] = dist.new_group(backend="gloo", timeout=timedelta(days=365))
+    _groups["step"] = dist.new_group(backend="gloo", timeout=TIMEOUT)
+    return Cluster(**asdict(ranks))
 
 
 def start_process_group(ranks: Ranks) -> None:
@@ -103,4 +106,15 @@ def start_process_group(ranks: Ranks) -> None:
         dist.init_process_group(
             backend, store=store, rank=ranks.rank, world_size=ranks.world_size, timeout=TIMEOUT
         )
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        atexit.register(_leave)
+
+
+def _leave() -> None:
+    """Join gloo's threads, which only freeing a group does.
+
+    One that drops its last tensor while Python shuts down aborts the process, finished or not.
+    """
+    _groups.clear()
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    gc.collect()

@@ -1,5 +1,6 @@
 """`--processes N`: start the ranks on this machine, and leave none behind."""
 
+import faulthandler
 import multiprocessing
 import os
 import signal
@@ -84,10 +85,9 @@ def _receive(pipe: Connection) -> Any:
 
 def _describe_death(rank: int, code: int) -> str:
     if code < 0:
-        return (
-            f"Process {rank} was killed by {signal.Signals(-code).name}, perhaps for lack of "
-            "memory. Run the same command to resume."
-        )
+        name = signal.Signals(-code).name
+        cause = ", perhaps for lack of memory" if name == "SIGKILL" else ""
+        return f"Process {rank} was killed by {name}{cause}. Run the same command to resume."
     return (
         f"Process {rank} exited with status {code}. Each process imports the main script, so a "
         'script must call etude.train under `if __name__ == "__main__":`.'
@@ -102,6 +102,8 @@ def _run_rank(
     args: tuple[Any, ...],
 ) -> None:
     die_with(launcher)
+    # A crash in native code would otherwise leave no trace of where it was.
+    faulthandler.enable()
     os.environ.update(environ)
     # Otherwise data workers would hold the pipe open, and hide this process's death.
     if hasattr(os, "register_at_fork"):
