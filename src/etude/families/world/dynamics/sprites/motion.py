@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from etude.data.normalizer import Normalizer
 from etude.families.world.dynamics.config import SpritesConfig
 from etude.families.world.dynamics.sprites.camera import KEYPOINTS
+from etude.families.world.dynamics.sprites.contacts import Contacts
 from etude.nn.blocks import DenseLayer, zeroed
 
 _GENERATORS = 0.025 * torch.tensor(
@@ -28,10 +29,6 @@ _FASTEST = 0.5
 _ACTION_GAIN = 0.2
 _LARGEST_CHANGE = 8
 """In usual steps. More is a glitch, or an angle that wraps."""
-_FIRST_WALL = 0.75
-"""From the centre, where the longer side ends at 1. Walls start in view, to get any gradient."""
-_SOFT, _FIRMNESS_GAIN = -5, 16
-"""The logit of an untrained wall, which holds next to nothing, and how fast it learns."""
 FEATURE_NOISE = 0.03
 """Keeps the network from telling its few episodes apart by their exact positions."""
 
@@ -54,23 +51,6 @@ class Step(NamedTuple):
     hidden: Tensor
     speeds: Tensor
     """Of each camera, and of each of its sprites besides, (batch, cameras, 1 + sprites, 8)."""
-
-
-class Walls(nn.Module):
-    """For each sprite, a box that its centroid stays in, as firmly as the data bears out.
-
-    The MLP does not learn walls, since contact with them is too rare to show in its gradients.
-    """
-
-    def __init__(self, cameras: int, sprites: int) -> None:
-        super().__init__()
-        self.sides = nn.Embedding.from_pretrained(torch.zeros(cameras * sprites, 6), freeze=False)
-
-    def forward(self, centroids: Tensor) -> Tensor:
-        """How far to move back those of (batch, cameras, sprites, 2) that have gone through."""
-        low, high, firmness = self.sides.weight.view(*centroids.shape[1:3], 3, 2).unbind(dim=2)
-        inside = centroids.clamp(low - _FIRST_WALL, high + _FIRST_WALL)
-        return (inside - centroids) * (_FIRMNESS_GAIN * firmness + _SOFT).sigmoid()
 
 
 class Motion(nn.Module):
@@ -102,7 +82,7 @@ class Motion(nn.Module):
             self.direct.weight *= 0.3
         gains = torch.full((*self.shape, len(_GENERATORS)), 0.5).index_fill(1, torch.tensor(0), 1)
         self.gains = nn.Embedding.from_pretrained(gains.flatten(0, 1), freeze=False)
-        self.walls = Walls(cameras, count)
+        self.contacts = Contacts(cameras, count, state)
         self.sight = _mlp(self.seen, width, state) if state else None
         self.state = Normalizer(state)
         self.register_buffer("usual_step", torch.ones(state))
@@ -145,7 +125,7 @@ class Motion(nn.Module):
         squared = apart.square().sum(dim=-1, keepdim=True) + 0.01
         parts = [2 * points, scene.log_areas / 2 + 1, 1.5 * apart * squared.rsqrt()]
         parts += [0.75 * (squared.log() + 1), scene.state]
-        return torch.cat([part.flatten(1) for part in parts], dim=1), points[..., 0, :].detach()
+        return torch.cat([part.flatten(1) for part in parts], dim=1), points[..., 0, :]
 
     def forward(self, scene: Scene, actions: Tensor) -> Step:
         """`actions` are features, (batch, width)."""
@@ -181,13 +161,15 @@ class Motion(nn.Module):
         ego, own = weights.unflatten(1, self.shape).split([1, count], dim=2)
 
         # A sprite zooms and turns about its centroid, and follows the camera unless it is held.
-        eye, pivot = torch.eye(3, device=hidden.device), F.pad(centroids[..., None], (2, 0, 0, 1))
+        eye = torch.eye(3, device=hidden.device)
+        pivot = F.pad(centroids.detach()[..., None], (2, 0, 0, 1))
         held = ego * release.view(-1, cameras, count, 1)
         speed = self._matrix(ego - held) + (eye + pivot) @ self._matrix(own) @ (eye - pivot)
         speed = speed.clamp(-_FASTEST, _FASTEST)
         moved = (eye + speed + speed @ speed / 2) @ scene.homographies
         flat, depth = (moved @ scene.keypoints[..., 0, :, None])[..., 0].split([2, 1], dim=-1)
-        back = self.walls((flat / depth.clamp_min(1e-3)).clamp(-2, 2))
+        after = (flat / depth.clamp_min(1e-3)).clamp(-2, 2)
+        back, change = self.contacts(centroids, after, scene.log_areas, change)
         moved = moved + F.pad(back, (0, 1))[..., None] * moved[..., 2:, :]
         grown = (scene.log_areas + (speed[..., 0, 0] + speed[..., 1, 1]).detach()).clamp(-9, 4)
         state = torch.addcmul(scene.state, change, self.usual_step)

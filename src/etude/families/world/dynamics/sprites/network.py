@@ -120,13 +120,13 @@ class SpriteDynamics(Dynamics):
         terms = self._image_losses(sprites, path, actions, clips)
         # Steep only near 0, so that what rests or is rigid stays exactly so. It grows with the
         # unroll, by when the sprites that must move have learned to.
-        drift = (torch.stack(speeds, dim=1).abs() / _CREEP).log1p().flatten(1).mean(dim=1)
-        terms["drift"] = drift * min(len(steps) / 16, 1)
+        drift = (torch.stack(speeds, dim=1).abs() / _CREEP).log1p().flatten(2).mean(dim=2)
+        terms["drift"] = _mean(drift, real) * min(len(steps) / 16, 1)
         if self.spec.robot_state:
             true = self.motion.state(clips.robot_state[:, PROMPT - 1 :])
             known, true = true.isfinite().all(dim=2), true.nan_to_num(0, 0, 0)
             error = ((path.state - true[:, 1:]) / self.motion.usual_step).square().mean(dim=2)
-            terms["robot"] = ((error + 0.01).log() / 2 * (real & known[:, 1:])).mean(dim=1)
+            terms["robot"] = _mean((error + 0.01).log() / 2, real & known[:, 1:])
             terms["sight"] = (guess - true[:, 0]).abs().mean(dim=1) * known[:, 0]
         loss = torch.stack([_WEIGHTS[name] * term for name, term in terms.items()]).sum(dim=0)
         by_step = heads.losses(torch.stack(hidden, dim=1), clips.during(PROMPT - 1, -1))
@@ -204,6 +204,11 @@ def _some_from_one_frame(clips: Clips, at_random: bool) -> Clips:
     )
     state[:, 0].masked_fill_(chosen[:, None], torch.nan)
     return replace(clips, actions=actions, states=clips.states | {"followed_state": state})
+
+
+def _mean(values: Tensor, counted: Tensor) -> Tensor:
+    """Over time, which is the second of two dimensions."""
+    return (values * counted).sum(dim=1) / counted.sum(dim=1).clamp_min(1)
 
 
 def _spread_over(lengths: Tensor, count: int, earliness: float = 1) -> tuple[Tensor, Tensor]:
