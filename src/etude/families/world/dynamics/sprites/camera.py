@@ -15,7 +15,7 @@ from etude.families.world.colours import colour_clusters
 from etude.families.world.dynamics.config import CELL, SpritesConfig
 from etude.families.world.dynamics.sprites.hues import HuePrior
 from etude.families.world.dynamics.sprites.painter import Painter
-from etude.families.world.dynamics.sprites.warp import pixel_centres, resized, sample, sources
+from etude.families.world.dynamics.sprites.warp import pixel_centres, resized, sample, sources, spread_out
 from etude.nn.blocks import zeroed
 
 KEYPOINTS = 3
@@ -58,7 +58,6 @@ class Camera(nn.Module):
         )
         self.masks = zeroed(nn.Conv2d(width, self.count, 1))
         self.heatmaps = nn.Conv2d(width, self.count * (KEYPOINTS - 1), 1)
-        self.behind = zeroed(nn.Conv2d(width, 3 * CELL**2, 1))
         self.colours = nn.Embedding.from_pretrained(torch.zeros(self.count, 4), freeze=False)
         self.prior = HuePrior(self.count)
         self.painter = Painter(size, width, condition)
@@ -97,15 +96,12 @@ class Camera(nn.Module):
 
         # A pixel's alpha is its share among the sprites so far, so that compositing restores it.
         so_far = masks.new_ones(self.count, self.count).tril() @ masks
-        alphas = ((1 + _HOLE) * masks / (so_far + _HOLE)).clamp_max(1).unflatten(2, size)
-        lowest, others = alphas[:, :, None].split([1, self.count - 1], dim=1)
-        sure = masks.detach().square().unflatten(2, size)
-        behind = resized(F.pixel_shuffle(self.behind(hidden), CELL).contiguous(), size)
-        behind = self._inpainted(images, sure[:, :1]) + self.spread * behind
-        ground = behind[:, None].lerp(images[:, None], lowest)
-        colours = torch.cat([ground, others * images[:, None]], dim=1)
-        rgba = torch.cat([colours, torch.cat([torch.ones_like(lowest), others], dim=1)], dim=2)
+        shares, so_far = (each.unflatten(2, size)[:, :, None] for each in (masks, so_far))
+        opaque, scale = F.pad(images, (0, 0, 0, 0, 0, 1), value=1)[:, None], (1 + _HOLE) / (so_far + _HOLE)
+        hidden_parts = self._inpainted(opaque, shares.detach(), so_far.detach())
+        rgba = torch.addcmul(scale * shares * opaque, 1 - scale * so_far, hidden_parts)
 
+        sure = masks.detach().square().unflatten(2, size)
         cells = resized(sure, self.grid).flatten(2)[:, :, None] + 1e-4
         heatmaps = self.heatmaps(hidden).flatten(2).unflatten(1, (self.count, -1))
         places = _softmax(F.pad(4 * heatmaps, (0, 0, 1, 0)) + cells.log(), dim=3)
@@ -146,12 +142,17 @@ class Camera(nn.Module):
         painted = self.painter((images - self.mean) / self.spread, seen, condition)
         return torch.addcmul(self.mean, self.spread, painted)
 
-    def _inpainted(self, images: Tensor, weights: Tensor) -> Tensor:
-        """Smooth, and made of the nearest pixels that have any weight."""
-        weights = weights + 1e-4
-        near = resized(torch.cat([images * weights, weights], dim=1), self.grid)
-        blurred = near + 0.05 * F.avg_pool2d(F.pad(near, (2, 2, 2, 2)), 5, stride=1)
-        return resized(blurred[:, :3] / blurred[:, 3:], images.shape[2:])
+    def _inpainted(self, images: Tensor, shares: Tensor, so_far: Tensor) -> Tensor:
+        """Each sprite as it may go on behind those above it, from the nearest pixels in view."""
+        weights = so_far.square() + 1e-9
+        near, known = (
+            spread_out(resized(each, self.grid))
+            for each in (images * (shares * so_far + 1e-9), weights)
+        )
+        colours, alphas = (near[:, :, :3] / near[:, :, 3:], near[:, :, 3:] / known)
+        # Cut at a half, or every sprite would leave a faint copy of itself behind its neighbours.
+        alphas = (3 * resized(alphas, images.shape[3:]) - 1).clamp(0, 1)
+        return torch.cat([alphas * resized(colours, images.shape[3:]), alphas], dim=2)
 
 
 def _scale_brightness(colours: Tensor, factor: float) -> Tensor:

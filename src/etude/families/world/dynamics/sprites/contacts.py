@@ -7,6 +7,8 @@ learn pushing, but a few percent off, and pushing is unstable enough for that to
 import torch
 from torch import Tensor, nn
 
+from etude.families.world.dynamics.sprites.layers import table
+
 _FIRST_WALL = 0.75
 """From the centre, where the longer side ends at 1. Walls start in view, to get any gradient."""
 _SOFT, _FIRMNESS_GAIN = -5, 16
@@ -20,9 +22,9 @@ class Contacts(nn.Module):
 
     def __init__(self, cameras: int, sprites: int, state: int) -> None:
         super().__init__()
-        self.joints = _zeros(cameras * sprites, 1 + 2 * state)
-        self.pairs = _zeros(cameras * sprites * sprites, 3)
-        self.walls = _zeros(cameras * sprites, 6)
+        self.joints = table(torch.zeros(cameras * sprites, 1 + 2 * state))
+        self.pairs = table(torch.zeros(cameras * sprites * sprites, 3))
+        self.walls = table(torch.zeros(cameras * sprites, 6))
 
     def forward(
         self, before: Tensor, after: Tensor, log_areas: Tensor, change: Tensor
@@ -68,7 +70,3 @@ def _between(points: Tensor) -> Tensor:
 
 def _firm(weights: Tensor) -> Tensor:
     return (_FIRMNESS_GAIN * weights + _SOFT).sigmoid()
-
-
-def _zeros(rows: int, width: int) -> nn.Embedding:
-    return nn.Embedding.from_pretrained(torch.zeros(rows, width), freeze=False)

@@ -10,6 +10,8 @@ from etude.data.normalizer import Normalizer
 from etude.families.world.dynamics.config import SpritesConfig
 from etude.families.world.dynamics.sprites.camera import KEYPOINTS
 from etude.families.world.dynamics.sprites.contacts import Contacts
+from etude.families.world.dynamics.sprites.egomotion import EgoMotion
+from etude.families.world.dynamics.sprites.layers import mlp, table
 from etude.nn.blocks import DenseLayer, zeroed
 
 _GENERATORS = 0.025 * torch.tensor(
@@ -34,12 +36,14 @@ FEATURE_NOISE = 0.03
 
 
 class Scene(NamedTuple):
-    """The first three start with (batch, cameras, sprites)."""
+    """The first four start with (batch, cameras, sprites)."""
 
     keypoints: Tensor
     """In the true frame, homogeneous, (..., KEYPOINTS, 3)."""
     homographies: Tensor
     log_areas: Tensor
+    planes: Tensor
+    """As in `EgoMotion`."""
     state: Tensor
     """Normalised, (batch, width)."""
     change: Tensor
@@ -50,7 +54,7 @@ class Step(NamedTuple):
     scene: Scene
     hidden: Tensor
     speeds: Tensor
-    """Of each camera, and of each of its sprites besides, (batch, cameras, 1 + sprites, 8)."""
+    """Of each camera, and of each sprite against what is at rest, (batch, width)."""
 
 
 class Motion(nn.Module):
@@ -68,22 +72,22 @@ class Motion(nn.Module):
         first, second = torch.eye(count)[torch.triu_indices(count, count, 1)]
         self.seen = cameras * (count * (2 * KEYPOINTS + 1) + 3 * len(first))
         self.features = self.seen + state
-        self.shape = cameras, 1 + count
-        self.outputs = [cameras * (1 + count) * len(_GENERATORS), state]
+        self.shape = cameras, count
+        self.outputs = [cameras * count * len(_GENERATORS), state]
         self.embed = nn.Linear(self.features + drive, width)
         self.layers = nn.ModuleList(DenseLayer(width, config.dropout) for _ in range(config.layers))
         self.norm = nn.LayerNorm(width)
         self.drive = nn.Linear(drive, width, bias=False)
         self.driven = nn.Linear(width, sum(self.outputs), bias=False)
         self.direct = nn.Linear(drive, self.outputs[0], bias=False)
-        self.free = zeroed(nn.Linear(width, sum(self.outputs) + cameras * (1 + 2 * count)))
+        self.free = zeroed(nn.Linear(width, sum(self.outputs) + 2 * cameras * count))
         with torch.no_grad():
             self.driven.weight *= 0.1
             self.direct.weight *= 0.3
-        gains = torch.full((*self.shape, len(_GENERATORS)), 0.5).index_fill(1, torch.tensor(0), 1)
-        self.gains = nn.Embedding.from_pretrained(gains.flatten(0, 1), freeze=False)
+        self.gains = table(torch.full((cameras * count, len(_GENERATORS)), 0.5))
+        self.ego = EgoMotion(self.shape, width, self.features, state, state or actions)
         self.contacts = Contacts(cameras, count, state)
-        self.sight = _mlp(self.seen, width, state) if state else None
+        self.sight = mlp(self.seen, width, state) if state else None
         self.state = Normalizer(state)
         self.register_buffer("usual_step", torch.ones(state))
         self.register_buffer("linear", torch.zeros(drive + 1, state))
@@ -112,9 +116,12 @@ class Motion(nn.Module):
         unmoved = torch.eye(3, device=states.device).repeat(*log_areas.shape, 1, 1)
         before, state = self.state(states).unbind(dim=1)
         change = self._in_steps(state - before)
-        scene = Scene(F.pad(keypoints, (0, 1), value=1), unmoved, log_areas, state[:, :0], change)
+        keypoints, planes = F.pad(keypoints, (0, 1), value=1), unmoved[..., 2]
+        scene = Scene(keypoints, unmoved, log_areas, planes, state[:, :0], change)
         guess = self.sight(self.describe(scene)[0].detach()) if self.sight else state
-        return scene._replace(state=state.where(state.isfinite(), guess.detach())), guess
+        scene = scene._replace(state=state.where(state.isfinite(), guess.detach()))
+        planes = self.ego.planes(self._noisy(self.describe(scene)[0]), scene.state)
+        return scene._replace(planes=planes), guess
 
     def describe(self, scene: Scene) -> tuple[Tensor, Tensor]:
         """(batch, features), and where each sprite's centroid is now."""
@@ -130,8 +137,6 @@ class Motion(nn.Module):
     def forward(self, scene: Scene, actions: Tensor) -> Step:
         """`actions` are features, (batch, width)."""
         features, centroids = self.describe(scene)
-        if self.training:
-            features = features + FEATURE_NOISE * torch.randn_like(features)
         given = torch.cat([actions, scene.state], dim=1)
         before = _affine(given.detach(), self.steady).where(scene.change.isnan(), scene.change)
         # Joint limits and walls stop the robot, and so must stop what is drawn of it.
@@ -140,16 +145,14 @@ class Motion(nn.Module):
         least, most = least.clamp(-_LARGEST_CHANGE, 0), most.clamp(0, _LARGEST_CHANGE)
         expected = _affine(torch.cat([given, before], dim=1), self.linear).clamp(least, most)
         drive = torch.cat([actions, expected, before], dim=1)
-        hidden = self.embed(torch.cat([features, drive / 2], dim=1))
+        hidden = self.embed(torch.cat([self._noisy(features), drive / 2], dim=1))
         for layer in self.layers:
             hidden = layer(hidden)
         hidden = self.norm(hidden)
 
         # Motion is a Jacobian times the robot's own, so most of it is a product with `drive`.
-        cameras, count = self.shape[0], self.shape[1] - 1
-        free, nearness, release = self.free(hidden).split(
-            [sum(self.outputs), cameras * (1 + count), cameras * count], dim=1
-        )
+        count = self.shape[0] * self.shape[1]
+        free, nearness, grip = self.free(hidden).split([sum(self.outputs), count, count], dim=1)
         weights, surplus = (self.driven(hidden * self.drive(drive)) + 0.3 * free).split(
             self.outputs, 1
         )
@@ -158,14 +161,18 @@ class Motion(nn.Module):
         drive = torch.cat([actions * (_ACTION_GAIN if self.sight else 1), change, before], dim=1)
         weights = (weights + self.direct(drive)).view(len(hidden), -1, len(_GENERATORS))
         weights = weights * self.gains.weight * F.softplus(nearness + 0.5)[..., None]
-        ego, own = weights.unflatten(1, self.shape).split([1, count], dim=2)
 
-        # A sprite zooms and turns about its centroid, and follows the camera unless it is held.
+        # A sprite follows the camera unless it is held, and zooms and turns about its centroid.
+        drives = (change, before) if self.sight else (actions, actions)
+        ego, twists = self.ego(scene.planes, scene.state, *drives)
+        grip = grip.view(-1, *self.shape, 1)
+        ego = (ego * (1 - grip[..., None])).clamp(-_FASTEST, _FASTEST)
+        planes = scene.planes[..., None, :]
+        planes = (planes - (planes - planes @ ego / 2) @ ego)[..., 0, :].clamp(-30, 30)
         eye = torch.eye(3, device=hidden.device)
         pivot = F.pad(centroids.detach()[..., None], (2, 0, 0, 1))
-        held = ego * release.view(-1, cameras, count, 1)
-        speed = self._matrix(ego - held) + (eye + pivot) @ self._matrix(own) @ (eye - pivot)
-        speed = speed.clamp(-_FASTEST, _FASTEST)
+        own = (weights @ self.generators).view_as(ego)
+        speed = (ego + (eye + pivot) @ own @ (eye - pivot)).clamp(-_FASTEST, _FASTEST)
         moved = (eye + speed + speed @ speed / 2) @ scene.homographies
         flat, depth = (moved @ scene.keypoints[..., 0, :, None])[..., 0].split([2, 1], dim=-1)
         after = (flat / depth.clamp_min(1e-3)).clamp(-2, 2)
@@ -175,11 +182,12 @@ class Motion(nn.Module):
         state = torch.addcmul(scene.state, change, self.usual_step)
         # A homography's scale means nothing, and would overflow in a long rollout.
         moved = moved / moved.detach().abs().amax(dim=(-2, -1), keepdim=True)
-        speeds = torch.cat([ego, own - held], dim=2)
-        return Step(Scene(scene.keypoints, moved, grown, state, change), hidden, speeds)
+        speeds = [each.flatten(1) for each in (twists, twists[:, :, None] * grip, weights)]
+        scene = Scene(scene.keypoints, moved, grown, planes, state, change)
+        return Step(scene, hidden, torch.cat(speeds, dim=1))
 
-    def _matrix(self, weights: Tensor) -> Tensor:
-        return (weights @ self.generators).unflatten(-1, (3, 3))
+    def _noisy(self, features: Tensor) -> Tensor:
+        return features + FEATURE_NOISE * torch.randn_like(features) if self.training else features
 
     def _in_steps(self, change: Tensor) -> Tensor:
         return (change / self.usual_step).clamp(-_LARGEST_CHANGE, _LARGEST_CHANGE)
@@ -197,7 +205,3 @@ def _regression(inputs: Tensor, outputs: Tensor) -> Tensor:
 
 def _affine(inputs: Tensor, weights: Tensor) -> Tensor:
     return torch.addmm(weights[-1], inputs, weights[:-1])
-
-
-def _mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, width), nn.GELU(), nn.Linear(width, outputs))

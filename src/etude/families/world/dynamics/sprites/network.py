@@ -29,7 +29,7 @@ _FRAMES_PER_PAINTING = 12
 _SHORT, _LONG_EVERY = 32, 4
 """Most steps unroll no further, and the painter never does: from later frames it learns to blur."""
 _WEIGHTS = {"motion": 1, "masks": 0.5, "painting": 0.5, "hues": 0.1}
-_WEIGHTS |= {"robot": 0.2, "sight": 0.1, "drift": 0.2}
+_WEIGHTS |= {"robot": 0.2, "sight": 0.1, "drift": 0.3}
 _HEAD_WEIGHT = 0.2
 _CREEP = 0.02
 _ONE_FRAME = 0.25

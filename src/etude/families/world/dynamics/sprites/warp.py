@@ -28,6 +28,13 @@ def enlarged(fields: Tensor, size: Sequence[int]) -> Tensor:
     return rows @ (fields @ columns.T)
 
 
+def spread_out(cells: Tensor) -> Tensor:
+    """A blur that reaches every cell, and falls by a factor of e with each."""
+    rows, columns = (torch.arange(side).to(cells) for side in cells.shape[-2:])
+    rows, columns = ((-(at[:, None] - at).abs().clamp_max(16)).exp() for at in (rows, columns))
+    return rows @ (cells @ columns)
+
+
 def _filter(old: int, new: int, like: Tensor) -> Tensor:
     apart = (_centres(new, like)[:, None] - _centres(old, like)).abs() * min(old, new) / 2
     weights = (1 - apart).clamp_min(0)
