@@ -15,7 +15,13 @@ from etude.families.world.colours import colour_clusters
 from etude.families.world.dynamics.config import CELL, SpritesConfig
 from etude.families.world.dynamics.sprites.hues import HuePrior
 from etude.families.world.dynamics.sprites.painter import Painter
-from etude.families.world.dynamics.sprites.warp import pixel_centres, resized, sample, sources, spread_out
+from etude.families.world.dynamics.sprites.warp import (
+    pixel_centres,
+    resized,
+    sample,
+    sources,
+    spread_out,
+)
 from etude.nn.blocks import zeroed
 
 KEYPOINTS = 3
@@ -97,7 +103,10 @@ class Camera(nn.Module):
         # A pixel's alpha is its share among the sprites so far, so that compositing restores it.
         so_far = masks.new_ones(self.count, self.count).tril() @ masks
         shares, so_far = (each.unflatten(2, size)[:, :, None] for each in (masks, so_far))
-        opaque, scale = F.pad(images, (0, 0, 0, 0, 0, 1), value=1)[:, None], (1 + _HOLE) / (so_far + _HOLE)
+        opaque, scale = (
+            F.pad(images, (0, 0, 0, 0, 0, 1), value=1)[:, None],
+            (1 + _HOLE) / (so_far + _HOLE),
+        )
         hidden_parts = self._inpainted(opaque, shares.detach(), so_far.detach())
         rgba = torch.addcmul(scale * shares * opaque, 1 - scale * so_far, hidden_parts)
 

@@ -1,8 +1,11 @@
-"""Sprites as solid things, which push each other and stop at walls, as firmly as the data bears out.
+"""Sprites as solid things, which push each other and stop at walls, as far as the data bears out.
 
 The MLP does not learn walls, since contact with them is too rare to show in its gradients. It does
-learn pushing, but a few percent off, and pushing is unstable enough for that to decide a task.
+learn pushing, but a few percent off, and pushing is unstable enough for that to decide a task. Its
+own motion is penalised and contact is free, so it leaves to contact whatever contact explains.
 """
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,57 +18,83 @@ _SOFT, _FIRMNESS_GAIN = -5, 16
 """The logit of an untrained contact, which holds next to nothing, and how fast it learns."""
 _STRIDE = 0.1
 """The scale of how far a sprite that is part of the robot moves in one usual step."""
+_AT_REST = 0.005
+"""A sprite that the robot moves by less than this is no part of it."""
 
 
-class Contacts(nn.Module):
+class Solids(NamedTuple):
     """One pass of position-based dynamics (Müller et al. 2007), with each sprite as a disc."""
 
-    def __init__(self, cameras: int, sprites: int, state: int) -> None:
-        super().__init__()
-        self.joints = table(torch.zeros(cameras * sprites, 1 + 2 * state))
-        self.pairs = table(torch.zeros(cameras * sprites * sprites, 3))
-        self.walls = table(torch.zeros(cameras * sprites, 6))
+    jacobian: Tensor
+    """From the state's change to that of all centroids, (state, cameras × sprites × 2)."""
+    inverse: Tensor
+    firmness: Tensor
+    """Of each sprite's yielding to each other, (cameras, sprites, sprites, 1), as the next two."""
+    reach: Tensor
+    friction: Tensor
+    low: Tensor
+    """The box that each centroid stays in, and how firmly, (cameras, sprites, 2)."""
+    high: Tensor
+    hardness: Tensor
 
-    def forward(
+    def move(
         self, before: Tensor, after: Tensor, log_areas: Tensor, change: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """How much further each centroid moves, and the state's change once the robot has recoiled.
+        """How much further each centroid goes, and the state's change once the robot has recoiled.
 
         Args:
             before: Centroids, (batch, cameras, sprites, 2).
-            after: Where the MLP takes them.
-            change: In usual steps, (batch, width).
+            after: Where the camera and the MLP take them.
+            change: In usual steps, (batch, state).
         """
-        firmness, jacobian = self.joints.weight[:, :1], self.joints.weight[:, 1:]
-        jacobian = (_STRIDE * _firm(firmness) * jacobian).unflatten(1, (2, -1))
-        carried = (change @ jacobian.flatten(0, 1).T).view_as(after)
-        moved = self._collide(before, after + carried, log_areas)
-        inverse = jacobian / (jacobian.square().sum(dim=(1, 2), keepdim=True) / 2 + 0.005**2)
-        return carried + moved, change + moved.flatten(1) @ inverse.detach().flatten(0, 1)
+        carried = (change @ self.jacobian).view_as(after)
+        moved = self._collide(before, after + carried, (log_areas.detach() / 2).exp())
+        return carried + moved, torch.addmm(change, moved.flatten(1), self.inverse)
 
-    def _collide(self, before: Tensor, after: Tensor, log_areas: Tensor) -> Tensor:
-        shape = log_areas.shape[1:]
-        firmness, reach, friction = self.pairs.weight.view(*shape, -1, 3).unbind(dim=-1)
-        radii = (log_areas.detach() / 2).exp()
-        apart, was = _between(after), _between(before)
-        distance = (apart.square().sum(dim=-1) + 1e-6).sqrt()
-        depth = ((radii[..., None] + radii[..., None, :]) * reach.exp() - distance).relu()
+    def _collide(self, before: Tensor, after: Tensor, radii: Tensor) -> Tensor:
+        apart, touching = _between(after), (radii[..., None] + radii[..., None, :])[..., None]
+        depth = (touching * self.reach - _length(apart)).relu()
         # Friction drags a thing along with what pushes it.
-        normal = apart.lerp(was, friction[..., None])
-        normal = normal * (normal.square().sum(dim=-1, keepdim=True) + 1e-6).rsqrt()
-        firm = _firm(firmness)[..., None] * normal
-        pushed = (depth[..., None] * firm).sum(dim=-2)
+        normal = apart.lerp(_between(before), self.friction)
+        normal = normal / _length(normal)
+        yielding = self.firmness * normal
+        pushed = (depth * yielding).sum(dim=-2)
 
-        low, high, hardness = self.walls.weight.view(*shape, 3, 2).unbind(dim=2)
-        centroids = after + pushed
-        held = (centroids.clamp(low - _FIRST_WALL, high + _FIRST_WALL) - centroids) * _firm(hardness)
-        resisted = (held[..., None, :] * normal).sum(dim=-1).clamp_max(0).maximum(-depth)
-        blocked = (resisted[..., None] * firm).sum(dim=-3)
-        return pushed + held + blocked
+        after = after + pushed
+        held = (after.clamp(self.low, self.high) - after) * self.hardness
+        # What a wall holds stops whatever pushed it.
+        resisted = (held[..., None, :] * normal).sum(dim=-1, keepdim=True).clamp_max(0)
+        return pushed + held + (resisted.maximum(-depth) * yielding).sum(dim=-3)
+
+
+class Contacts(nn.Module):
+    def __init__(self, shape: tuple[int, int], state: int) -> None:
+        super().__init__()
+        self.shape, count = shape, shape[0] * shape[1]
+        self.joints = table(torch.zeros(count, 1 + 2 * state))
+        self.pairs = table(torch.zeros(count * shape[1], 3))
+        self.walls = table(torch.zeros(count, 6))
+
+    def forward(self) -> Solids:
+        bond, jacobian = self.joints.weight[:, :1], self.joints.weight[:, 1:]
+        jacobian = _STRIDE * _firm(bond) * jacobian
+        inverse = jacobian / (jacobian.square().sum(dim=1, keepdim=True) / 2 + _AT_REST**2)
+        rows = (2 * len(bond), jacobian.shape[1] // 2)
+        firmness, reach, friction = self.pairs.weight.view(*self.shape, -1, 3).split(1, dim=-1)
+        low, high, hardness = self.walls.weight.view(*self.shape, 3, 2).unbind(dim=2)
+        return Solids(
+            *(jacobian.reshape(rows).T, inverse.detach().reshape(rows)),
+            *(_firm(firmness), reach.exp(), friction),
+            *(low - _FIRST_WALL, high + _FIRST_WALL, _firm(hardness)),
+        )
 
 
 def _between(points: Tensor) -> Tensor:
     return points[..., None, :] - points[..., None, :, :]
+
+
+def _length(vectors: Tensor) -> Tensor:
+    return (vectors.square().sum(dim=-1, keepdim=True) + 1e-6).sqrt()
 
 
 def _firm(weights: Tensor) -> Tensor:

@@ -57,9 +57,17 @@ class EgoMotion(nn.Module):
             drive: What moves the camera in this step, (batch, width).
             before: The same a step earlier, since a camera's frames are often late.
         """
-        jacobians = self.jacobian(F.pad(state, (0, 1), value=1)).unflatten(1, (self.shape[0], 6, -1))
+        jacobians = self.jacobian(F.pad(state, (0, 1), value=1)).unflatten(
+            1, (self.shape[0], 6, -1)
+        )
         drive = drive[:, None].lerp(before[:, None], 2 * self.lags.weight)
         twists = (jacobians * drive[:, :, None]).sum(dim=3) * self.gains.weight
         moves, turns = (_UNIT * twists[..., None]).chunk(2, dim=2)
         turns = (turns * self.turns.weight.view(-1, 3, 9)).sum(dim=2).view(len(state), -1, 1, 3, 3)
         return torch.addcmul(turns, moves[:, :, None], planes[..., None, :]), twists
+
+
+def carried(planes: Tensor, speeds: Tensor) -> Tensor:
+    """(..., 3) planes, once their points have moved by the exponentials of (..., 3, 3) `speeds`."""
+    planes = planes[..., None, :]
+    return (planes - planes.sub(planes @ speeds, alpha=0.5) @ speeds)[..., 0, :].clamp(-30, 30)

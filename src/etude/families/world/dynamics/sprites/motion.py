@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from etude.data.normalizer import Normalizer
 from etude.families.world.dynamics.config import SpritesConfig
 from etude.families.world.dynamics.sprites.camera import KEYPOINTS
-from etude.families.world.dynamics.sprites.contacts import Contacts
-from etude.families.world.dynamics.sprites.egomotion import EgoMotion
+from etude.families.world.dynamics.sprites.contacts import Contacts, Solids
+from etude.families.world.dynamics.sprites.egomotion import EgoMotion, carried
 from etude.families.world.dynamics.sprites.layers import mlp, table
 from etude.nn.blocks import DenseLayer, zeroed
 
@@ -86,7 +86,7 @@ class Motion(nn.Module):
             self.direct.weight *= 0.3
         self.gains = table(torch.full((cameras * count, len(_GENERATORS)), 0.5))
         self.ego = EgoMotion(self.shape, width, self.features, state, state or actions)
-        self.contacts = Contacts(cameras, count, state)
+        self.contacts = Contacts(self.shape, state)
         self.sight = mlp(self.seen, width, state) if state else None
         self.state = Normalizer(state)
         self.register_buffer("usual_step", torch.ones(state))
@@ -125,8 +125,7 @@ class Motion(nn.Module):
 
     def describe(self, scene: Scene) -> tuple[Tensor, Tensor]:
         """(batch, features), and where each sprite's centroid is now."""
-        flat, depth = (scene.keypoints @ scene.homographies.mT).split([2, 1], dim=-1)
-        points = (flat / depth.clamp_min(1e-3)).clamp(-2, 2)
+        points = _projected(scene.keypoints, scene.homographies)
         # Contact depends on the direction and the distance from one sprite to another.
         apart = self.pairs @ points[..., 0, :]
         squared = apart.square().sum(dim=-1, keepdim=True) + 0.01
@@ -134,17 +133,52 @@ class Motion(nn.Module):
         parts += [0.75 * (squared.log() + 1), scene.state]
         return torch.cat([part.flatten(1) for part in parts], dim=1), points[..., 0, :]
 
-    def forward(self, scene: Scene, actions: Tensor) -> Step:
-        """`actions` are features, (batch, width)."""
-        features, centroids = self.describe(scene)
-        given = torch.cat([actions, scene.state], dim=1)
-        before = _affine(given.detach(), self.steady).where(scene.change.isnan(), scene.change)
-        # Joint limits and walls stop the robot, and so must stop what is drawn of it.
+    def forward(self, scene: Scene, actions: Tensor) -> list[Step]:
+        """A step for each of the actions, which are features, (batch, time, width)."""
+        steady = _affine(torch.cat([actions[:, 0], scene.state.detach()], dim=1), self.steady)
+        scene = scene._replace(change=steady.where(scene.change.isnan(), scene.change))
         limits = self.state(torch.stack([self.state.low, self.state.high]))[:, None]
+        solids, steps = self.contacts(), list[Step]()
+        for action in actions.unbind(dim=1):
+            steps.append(self._step(steps[-1].scene if steps else scene, action, limits, solids))
+        return steps
+
+    def _step(self, scene: Scene, actions: Tensor, limits: Tensor, solids: Solids) -> Step:
+        features, centroids = self.describe(scene)
+        hidden, change, own, grip = self._predict(scene, features, actions, limits)
+
+        # A sprite follows the camera unless it is held, and zooms and turns about its centroid.
+        drives = (change, scene.change) if self.sight else (actions, actions)
+        ego, twists = self.ego(scene.planes, scene.state, *drives)
+        ego = (ego * (1 - grip[..., None])).clamp(-_FASTEST, _FASTEST)
+        eye = torch.eye(3, device=hidden.device)
+        pivot = F.pad(centroids.detach()[..., None], (2, 0, 0, 1))
+        speed = ego + (eye + pivot) @ (own @ self.generators).view_as(ego) @ (eye - pivot)
+        speed = speed.clamp(-_FASTEST, _FASTEST)
+        moved = (eye + speed + speed @ speed / 2) @ scene.homographies
+
+        after = _projected(scene.keypoints[..., :1, :], moved)[..., 0, :]
+        further, change = solids.move(centroids, after, scene.log_areas, change)
+        moved = torch.addcmul(moved, F.pad(further, (0, 1))[..., None], moved[..., 2:, :])
+        # A homography's scale means nothing, and would overflow in a long rollout.
+        moved = moved / moved.detach().abs().amax(dim=(-2, -1), keepdim=True)
+        speed = speed.detach()
+        grown = (scene.log_areas + speed[..., 0, 0] + speed[..., 1, 1]).clamp(-9, 4)
+        state = torch.addcmul(scene.state, change, self.usual_step)
+        scene = Scene(scene.keypoints, moved, grown, carried(scene.planes, ego), state, change)
+        speeds = [each.flatten(1) for each in (twists, twists[:, :, None] * grip, own)]
+        return Step(scene, hidden, torch.cat(speeds, dim=1))
+
+    def _predict(
+        self, scene: Scene, features: Tensor, actions: Tensor, limits: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The MLP's last layer, the state's change, and each sprite's own speed and its grip."""
+        # Joint limits and walls stop the robot, and so must stop what is drawn of it.
         least, most = (limits - scene.state.detach()) / self.usual_step
         least, most = least.clamp(-_LARGEST_CHANGE, 0), most.clamp(0, _LARGEST_CHANGE)
-        expected = _affine(torch.cat([given, before], dim=1), self.linear).clamp(least, most)
-        drive = torch.cat([actions, expected, before], dim=1)
+        given = torch.cat([actions, scene.state, scene.change], dim=1)
+        expected = _affine(given, self.linear).clamp(least, most)
+        drive = torch.cat([actions, expected, scene.change], dim=1)
         hidden = self.embed(torch.cat([self._noisy(features), drive / 2], dim=1))
         for layer in self.layers:
             hidden = layer(hidden)
@@ -153,44 +187,26 @@ class Motion(nn.Module):
         # Motion is a Jacobian times the robot's own, so most of it is a product with `drive`.
         count = self.shape[0] * self.shape[1]
         free, nearness, grip = self.free(hidden).split([sum(self.outputs), count, count], dim=1)
-        weights, surplus = (self.driven(hidden * self.drive(drive)) + 0.3 * free).split(
-            self.outputs, 1
-        )
-        change = (expected + 0.3 * surplus).clamp(least, most)
+        driven = self.driven(hidden * self.drive(drive))
+        own, surplus = driven.add(free, alpha=0.3).split(self.outputs, dim=1)
+        change = expected.add(surplus, alpha=0.3).clamp(least, most)
         # The robot's own sprites follow its state, and not what it was told to do.
-        drive = torch.cat([actions * (_ACTION_GAIN if self.sight else 1), change, before], dim=1)
-        weights = (weights + self.direct(drive)).view(len(hidden), -1, len(_GENERATORS))
-        weights = weights * self.gains.weight * F.softplus(nearness + 0.5)[..., None]
-
-        # A sprite follows the camera unless it is held, and zooms and turns about its centroid.
-        drives = (change, before) if self.sight else (actions, actions)
-        ego, twists = self.ego(scene.planes, scene.state, *drives)
-        grip = grip.view(-1, *self.shape, 1)
-        ego = (ego * (1 - grip[..., None])).clamp(-_FASTEST, _FASTEST)
-        planes = scene.planes[..., None, :]
-        planes = (planes - (planes - planes @ ego / 2) @ ego)[..., 0, :].clamp(-30, 30)
-        eye = torch.eye(3, device=hidden.device)
-        pivot = F.pad(centroids.detach()[..., None], (2, 0, 0, 1))
-        own = (weights @ self.generators).view_as(ego)
-        speed = (ego + (eye + pivot) @ own @ (eye - pivot)).clamp(-_FASTEST, _FASTEST)
-        moved = (eye + speed + speed @ speed / 2) @ scene.homographies
-        flat, depth = (moved @ scene.keypoints[..., 0, :, None])[..., 0].split([2, 1], dim=-1)
-        after = (flat / depth.clamp_min(1e-3)).clamp(-2, 2)
-        back, change = self.contacts(centroids, after, scene.log_areas, change)
-        moved = moved + F.pad(back, (0, 1))[..., None] * moved[..., 2:, :]
-        grown = (scene.log_areas + (speed[..., 0, 0] + speed[..., 1, 1]).detach()).clamp(-9, 4)
-        state = torch.addcmul(scene.state, change, self.usual_step)
-        # A homography's scale means nothing, and would overflow in a long rollout.
-        moved = moved / moved.detach().abs().amax(dim=(-2, -1), keepdim=True)
-        speeds = [each.flatten(1) for each in (twists, twists[:, :, None] * grip, weights)]
-        scene = Scene(scene.keypoints, moved, grown, planes, state, change)
-        return Step(scene, hidden, torch.cat(speeds, dim=1))
+        told = actions * (_ACTION_GAIN if self.sight else 1)
+        own = own + self.direct(torch.cat([told, change, scene.change], dim=1))
+        own = own.view(len(own), count, -1) * self.gains.weight
+        own = own * F.softplus(nearness + 0.5)[..., None]
+        return hidden, change, own, grip.view(-1, *self.shape, 1)
 
     def _noisy(self, features: Tensor) -> Tensor:
         return features + FEATURE_NOISE * torch.randn_like(features) if self.training else features
 
     def _in_steps(self, change: Tensor) -> Tensor:
         return (change / self.usual_step).clamp(-_LARGEST_CHANGE, _LARGEST_CHANGE)
+
+
+def _projected(points: Tensor, homographies: Tensor) -> Tensor:
+    flat, depth = (points @ homographies.mT).split([2, 1], dim=-1)
+    return (flat / depth.clamp_min(1e-3)).clamp(-2, 2)
 
 
 def _regression(inputs: Tensor, outputs: Tensor) -> Tensor:

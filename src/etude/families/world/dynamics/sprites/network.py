@@ -15,7 +15,7 @@ from etude.families.world.dynamics.base import Dynamics, Memory, Past, Sample
 from etude.families.world.dynamics.config import SpritesConfig
 from etude.families.world.dynamics.sprites.camera import Camera, Sprites
 from etude.families.world.dynamics.sprites.losses import coarse_error, painting_error, pixel_error
-from etude.families.world.dynamics.sprites.motion import FEATURE_NOISE, Motion, Scene, Step
+from etude.families.world.dynamics.sprites.motion import FEATURE_NOISE, Motion, Scene
 from etude.families.world.dynamics.sprites.warp import resized
 from etude.families.world.heads import Heads
 from etude.families.world.labels import fit_known_states
@@ -75,9 +75,10 @@ class SpriteDynamics(Dynamics):
         return scene._asdict() | images | LastAction.of(past.actions) | {"codes": self._codes(last)}
 
     def step(self, memory: Memory, actions: Tensor, sample: Sample, noise: Tensor) -> Tensor:
-        features = self.actions(LastAction.joined(memory, actions))[:, 0]
-        scene, hidden, _ = self.motion(Scene(*(memory[name] for name in Scene._fields)), features)
-        condition = self._condition(scene, features)
+        features = self.actions(LastAction.joined(memory, actions))
+        scene = Scene(*(memory[name] for name in Scene._fields))
+        scene, hidden, _ = self.motion(scene, features)[0]
+        condition = self._condition(scene, features[:, 0])
         memory |= scene._asdict()
         # Drawn at once, since the success classifier looks at every frame.
         for number, camera in enumerate(self.cameras):
@@ -110,10 +111,8 @@ class SpriteDynamics(Dynamics):
     def _losses(self, clips: Clips, heads: Heads) -> dict[str, Tensor]:
         last = [frames[:, PROMPT - 1] for frames in clips.frames]
         sprites, scene, guess = self._start(last, clips.robot_state[:, :PROMPT])
-        actions, steps = self.actions(clips.actions[:, :-1]), list[Step]()
-        for features in actions.unbind(dim=1):
-            steps.append(self.motion(steps[-1].scene if steps else scene, features))
-        scenes, hidden, speeds = zip(*steps, strict=True)
+        actions = self.actions(clips.actions[:, :-1])
+        scenes, hidden, speeds = zip(*self.motion(scene, actions), strict=True)
         path = Scene(*(torch.stack(part, dim=1) for part in zip(*scenes, strict=True)))
 
         real = clips.real[:, PROMPT:]
@@ -121,7 +120,7 @@ class SpriteDynamics(Dynamics):
         # Steep only near 0, so that what rests or is rigid stays exactly so. It grows with the
         # unroll, by when the sprites that must move have learned to.
         drift = (torch.stack(speeds, dim=1).abs() / _CREEP).log1p().flatten(2).mean(dim=2)
-        terms["drift"] = _mean(drift, real) * min(len(steps) / 16, 1)
+        terms["drift"] = _mean(drift, real) * min(len(scenes) / 16, 1)
         if self.spec.robot_state:
             true = self.motion.state(clips.robot_state[:, PROMPT - 1 :])
             known, true = true.isfinite().all(dim=2), true.nan_to_num(0, 0, 0)
