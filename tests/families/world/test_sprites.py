@@ -9,10 +9,12 @@ import etude
 from etude.data.recording import Recording, write_lerobot
 from etude.errors import ConfigError, DataError
 from etude.families.world.classifiers.images import Blobs
+from etude.families.world.dynamics.config import SpritesConfig
 from etude.families.world.dynamics.sprites import network, warp
+from etude.families.world.dynamics.sprites.camera import Camera
+from etude.families.world.dynamics.sprites.contacts import Contacts
+from etude.families.world.dynamics.sprites.egomotion import EgoMotion, carried
 from etude.families.world.dynamics.sprites.hues import HuePrior
-from etude.families.world.dynamics.sprites.motion import Scene
-from etude.families.world.imagination import Imagination, Prompt
 from etude.sim import push
 from etude.workflows.presets import resolve
 
@@ -133,22 +135,83 @@ def test_a_long_rollout_at_full_speed_stays_finite(panning):
     assert model.imagine(frames, np.full((300, 1), 50))["wrist"][-1].any()
 
 
-def test_a_firm_wall_holds_a_sprite_that_would_leave_the_frame(panning):
-    model, episode = etude.load(panning / "run"), etude.open_dataset(panning / "data")[0]
-    motion, frames = model.network.motion, [episode[key][:1][None] for key in ("wrist", "side")]
-    actions = np.full((1, 40, 1, 1), 0.5, np.float32)
+def test_a_wrist_camera_moves_despite_its_gripper_and_a_fixed_one_rests_despite_the_arm():
+    torch.manual_seed(0)
+    first, other = torch.rand(2, 16, 3, 24, 32)
+    wrist, fixed = other.clone(), first.clone()
+    wrist[..., 16:, :], fixed[..., 16:, :] = first[..., 16:, :], other[..., 16:, :]
+    ego = EgoMotion((2, 1), 8, features=1, state=0, drive=1)
+    ego.fit(0, first, wrist)
+    ego.fit(1, first, fixed)
+    speeds, _ = ego(torch.ones(1, 2, 1, 3), torch.zeros(1, 0), *torch.ones(2, 1, 1))
+    assert speeds[0].flatten(1).any(dim=1).tolist() == [True, False]
 
-    def furthest():
-        imagination = Imagination(model, Prompt(frames, actions[:, :0]))
-        imagination.videos(actions)
-        scene = Scene(*(imagination.memory[name] for name in Scene._fields))
-        return motion.describe(scene)[1].abs().max().item()
 
-    assert motion.walls.sides.weight.any(), "training moves them"
-    motion.walls.sides.weight.data[:] = torch.tensor([0, 0, 0, 0, -1, -1])
-    assert furthest() > 1
-    motion.walls.sides.weight.data[:] = torch.tensor([0, 0, 0, 0, 2, 2])
-    assert furthest() == pytest.approx(0.75, abs=1e-3)
+def test_a_camera_that_nears_a_plane_sees_its_points_where_a_pinhole_would():
+    ego, state = EgoMotion((1, 1), 8, features=1, state=0, drive=6), torch.zeros(1, 0)
+    with torch.no_grad():
+        ego.jacobian[-1].weight.zero_()
+        ego.jacobian[-1].bias.copy_(torch.eye(6).flatten())
+    twist, plane = torch.tensor([[0.1, -0.2, -0.7, 0.3, 0.2, 0.5]]), torch.tensor([0.2, -0.1, 1])
+    rays = torch.tensor([[-0.1, 0.1, 1], [0.2, 0.1, 1], [0, -0.2, 1]])
+    in_space = F.pad(rays / (rays @ plane)[:, None], (0, 1), value=1)
+    motion = torch.zeros(4, 4)
+    motion[:3, :3] = ego(torch.zeros(1, 1, 1, 3), state, twist, twist)[0]
+    motion[:3, 3] = 0.025 * twist[0, :3]
+    in_space = in_space @ torch.linalg.matrix_exp(40 * motion).T
+
+    planes, seen = plane.view(1, 1, 1, 3), rays
+    for _ in range(40):
+        speed = ego(planes, state, twist, twist)[0]
+        planes, seen = carried(planes, speed), seen @ torch.linalg.matrix_exp(speed[0, 0, 0]).T
+
+    assert in_space[:, 2].max() < 0.4, "it has come much nearer"
+    true = in_space[:, :2] / in_space[:, 2:3]
+    torch.testing.assert_close(seen[:, :2] / seen[:, 2:], true, atol=0.03, rtol=0.03)
+
+
+def test_contact_with_the_right_constants_is_the_physics_of_push_against_a_wall_too():
+    contacts, wall = Contacts((1, 2), state=2), 1 - 2 * push.PUCK_RADIUS - 0.75
+    contacts.joints.weight.data = torch.tensor([[-1, 0, 0, 0, 0], [1, 0.7, 0, 0, 0.7]])
+    contacts.pairs.weight.data = torch.tensor([[-1, 0, 0], [1, 0, 1 / 3], [-1, 0, 0], [-1, 0, 0]])
+    contacts.walls.weight.data = torch.tensor(
+        [[-wall, -wall, wall, wall, 1, 1], [0] * 4 + [-1] * 2]
+    )
+    log_areas = 2 * (2 * torch.tensor([[[push.PUCK_RADIUS, push.PUSHER_RADIUS]]])).log()
+    env, rng, errors, blocked = push.PushEnv(), np.random.default_rng(0), [], 0
+
+    def centroids():
+        return 2 * torch.view_as_real(torch.tensor([[[env.puck, env.pusher]]]).cfloat()) - 1
+
+    for _ in range(800):
+        towards = np.exp(2j * np.pi * rng.random())
+        env.puck = complex(rng.choice([0.5, 1 - push.PUCK_RADIUS]), 0.5)
+        env.pusher = env.puck - push.CONTACT * towards
+        if towards.real < 0.2:
+            continue
+        before, action = centroids(), towards * np.exp(1j * rng.uniform(-1, 1))
+        env.step(action := np.float32([action.real, action.imag]))
+        moved, change = contacts().move(before, before, log_areas, torch.tensor(action)[None])
+        errors.append((before + moved - centroids()).norm(dim=3).max().item() * push.SIZE / 2)
+        assert change[0].tolist() == pytest.approx((moved[0, 0, 1] / 0.07).tolist(), abs=0.01)
+        blocked += change.norm() < 0.5
+
+    assert blocked > 10
+    assert np.median(errors) < 0.03
+    assert max(errors) < 0.6
+
+
+def test_what_a_sprite_hid_is_filled_in_from_around_it_and_keeps_none_of_its_colour():
+    image = torch.tensor([0.2, 0.2, 0.3])[None, :, None, None].repeat(1, 1, 48, 64)
+    image[..., 8:40, 24:56] = torch.tensor([0.9, 0.8, 0.1])[:, None, None]
+    camera = Camera(SpritesConfig(sprites=2), (48, 64), condition=1)
+    camera.fit(image)
+    camera.colours.weight.data *= 3
+    away = torch.eye(3).repeat(1, 1, 2, 1, 1)
+    away[..., 1, 0, 2] = 3
+    with torch.no_grad():
+        drawn = camera.draw(camera.cut(image).images, away)[:, 0, :3]
+    assert (drawn - image[..., :1, :1]).abs().max() < 0.02
 
 
 def test_only_an_object_of_its_own_hue_must_keep_its_sprite_and_keep_it_to_itself():

@@ -103,12 +103,10 @@ class Camera(nn.Module):
         # A pixel's alpha is its share among the sprites so far, so that compositing restores it.
         so_far = masks.new_ones(self.count, self.count).tril() @ masks
         shares, so_far = (each.unflatten(2, size)[:, :, None] for each in (masks, so_far))
-        opaque, scale = (
-            F.pad(images, (0, 0, 0, 0, 0, 1), value=1)[:, None],
-            (1 + _HOLE) / (so_far + _HOLE),
-        )
-        hidden_parts = self._inpainted(opaque, shares.detach(), so_far.detach())
-        rgba = torch.addcmul(scale * shares * opaque, 1 - scale * so_far, hidden_parts)
+        opaque = F.pad(images, (0, 0, 0, 0, 0, 1), value=1)[:, None]
+        behind = self._inpainted(opaque, shares.detach(), so_far.detach())
+        scale = (1 + _HOLE) / (so_far + _HOLE)
+        rgba = torch.addcmul(scale * shares * opaque, 1 - scale * so_far, behind)
 
         sure = masks.detach().square().unflatten(2, size)
         cells = resized(sure, self.grid).flatten(2)[:, :, None] + 1e-4
@@ -153,12 +151,9 @@ class Camera(nn.Module):
 
     def _inpainted(self, images: Tensor, shares: Tensor, so_far: Tensor) -> Tensor:
         """Each sprite as it may go on behind those above it, from the nearest pixels in view."""
-        weights = so_far.square() + 1e-9
-        near, known = (
-            spread_out(resized(each, self.grid))
-            for each in (images * (shares * so_far + 1e-9), weights)
-        )
-        colours, alphas = (near[:, :, :3] / near[:, :, 3:], near[:, :, 3:] / known)
+        own = spread_out(resized(images * (shares * so_far + 1e-9), self.grid))
+        known = spread_out(resized(so_far.square() + 1e-9, self.grid))
+        colours, alphas = own[:, :, :3] / own[:, :, 3:], own[:, :, 3:] / known
         # Cut at a half, or every sprite would leave a faint copy of itself behind its neighbours.
         alphas = (3 * resized(alphas, images.shape[3:]) - 1).clamp(0, 1)
         return torch.cat([alphas * resized(colours, images.shape[3:]), alphas], dim=2)

@@ -21,10 +21,15 @@ _TURNS = torch.tensor(
 )
 """Ω about each axis, for a field of view of about 65°. Training fits them to the lens."""
 _UNIT = 0.025
+_FIXED = 0.25
+"""A correlation of edges. A wrist camera had 0.03, and a fixed one, half full of arms, 0.5."""
 
 
 class EgoMotion(nn.Module):
     """Twists come from the robot alone. With the sprites too, they would tell episodes apart."""
+
+    moving: Tensor
+    """1 or 0 for each camera. A fixed one would take the arm's twist, and the table would creep."""
 
     def __init__(
         self, shape: tuple[int, int], width: int, features: int, state: int, drive: int
@@ -36,10 +41,24 @@ class EgoMotion(nn.Module):
         self.heights = mlp(features, width, cameras * shape[1])
         with torch.no_grad():
             self.jacobian[-1].weight *= 0.3
-        zeroed(self.ground[-1]), zeroed(self.heights[-1])
+        for network in (self.ground, self.heights):
+            zeroed(network[-1])
         self.gains = table(torch.ones(cameras, 6))
         self.lags = table(torch.full((cameras, 1), 0.25))
         self.turns = table(_TURNS.flatten().repeat(cameras, 1))
+        self.register_buffer("moving", torch.ones(cameras, 1))
+
+    def fit(self, camera: int, first: Tensor, last: Tensor) -> None:
+        """From the two ends of some clips, (clips, 3, height, width).
+
+        A camera counts as fixed if the edges stay about where they were in most of its view. What
+        little it does move is left to each sprite's own motion.
+        """
+        first, last = (
+            torch.cat([each.diff(dim=2)[..., 1:], each.diff(dim=3)[..., 1:, :]]).flatten(0, 1)
+            for each in (first, last)
+        )
+        self.moving[camera] = F.cosine_similarity(first, last, dim=0).median() < _FIXED
 
     def planes(self, features: Tensor, state: Tensor) -> Tensor:
         """In the true frame, (batch, cameras, sprites, 3). They are parallel, as on a table."""
@@ -61,7 +80,7 @@ class EgoMotion(nn.Module):
             1, (self.shape[0], 6, -1)
         )
         drive = drive[:, None].lerp(before[:, None], 2 * self.lags.weight)
-        twists = (jacobians * drive[:, :, None]).sum(dim=3) * self.gains.weight
+        twists = (jacobians * drive[:, :, None]).sum(dim=3) * (self.gains.weight * self.moving)
         moves, turns = (_UNIT * twists[..., None]).chunk(2, dim=2)
         turns = (turns * self.turns.weight.view(-1, 3, 9)).sum(dim=2).view(len(state), -1, 1, 3, 3)
         return torch.addcmul(turns, moves[:, :, None], planes[..., None, :]), twists

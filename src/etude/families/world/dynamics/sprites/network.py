@@ -53,8 +53,10 @@ class SpriteDynamics(Dynamics):
         return self.motion.layers
 
     def fit(self, clips: Clips, datasets: Sequence[Dataset]) -> None:
-        for camera, frames in zip(self.cameras, clips.frames, strict=True):
-            camera.fit(_planes(frames[:, PROMPT - 1]))
+        for number, frames in enumerate(clips.frames):
+            first, last = _planes(frames[:, PROMPT - 1]), _planes(frames[:, -1])
+            self.cameras[number].fit(first)
+            self.motion.ego.fit(number, first, last)
         if self.spec.robot_state:
             fit_known_states(self.motion.state, datasets, self.spec.robot_state)
             states = clips.robot_state.where(clips.real[..., None], torch.nan).unfold(1, 3, 1).mT
