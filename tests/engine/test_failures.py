@@ -88,7 +88,7 @@ def test_two_hosts_reach_the_same_result_even_if_torchrun_loses_a_rank(tmp_path,
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     # One that outlives Python can abort a process that has finished.
-    assert done.stdout.count("0 threads of gloo's are left") == 2
+    assert done.stdout.splitlines().count("0 threads of gloo's are left") == 2
     log = (out / "log.txt").read_text()
     assert "2 processes" in log
     assert ("Resuming from step" in log) == (launcher == "torchrun")

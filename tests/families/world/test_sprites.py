@@ -94,6 +94,23 @@ def test_from_one_frame_the_robot_moves_at_once_and_stops_at_its_limit(tmp_path)
     assert limits.high.item() > 2 * highest
 
 
+def test_a_start_from_a_fixed_camera_lets_the_new_one_move(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def trained(name, views, **flags):
+        def episode(_):
+            frames = np.broadcast_to(rng.integers(256, size=(views, 8, 8, 3)), (14, 8, 8, 3))
+            return Recording("", {"top": np.uint8(frames), "action": rng.random((14, 1), "f")})
+
+        write_lerobot(tmp_path / name, map(episode, range(2)), fps=10, robot_type="slider")
+        flags |= {"data": tmp_path / name, "steps": 1, "val_fraction": 0}
+        run = etude.train_preset("world-tiny", out=tmp_path / f"{name}-run", **flags)
+        return etude.load(run.folder).network.motion.ego.moving.item()
+
+    assert not trained("fixed", 1)
+    assert trained("wrist", 14, init=tmp_path / "fixed-run")
+
+
 def test_the_success_classifier_is_told_within_half_a_pixel_how_far_puck_is_from_goal(push_data):
     episodes = list(etude.open_dataset(push_data))
     clips = torch.tensor(np.stack([e[push.CAMERA][:][[0, -3, -2, -1]] for e in episodes])) / 255
@@ -140,6 +157,7 @@ def test_a_wrist_camera_moves_despite_its_gripper_and_a_fixed_one_rests_despite_
     first, other = torch.rand(2, 16, 3, 24, 32)
     wrist, fixed = other.clone(), first.clone()
     wrist[..., 16:, :], fixed[..., 16:, :] = first[..., 16:, :], other[..., 16:, :]
+    wrist[:7] = first[:7]
     ego = EgoMotion((2, 1), 8, features=1, state=0, drive=1)
     ego.fit(0, first, wrist)
     ego.fit(1, first, fixed)
@@ -199,6 +217,15 @@ def test_contact_with_the_right_constants_is_the_physics_of_push_against_a_wall_
     assert blocked > 10
     assert np.median(errors) < 0.03
     assert max(errors) < 0.6
+
+
+def test_a_wall_that_two_cameras_see_stops_the_robot_and_does_not_throw_it_back():
+    contacts, at_wall = Contacts((2, 1), state=1), torch.tensor([0.75, 0]).expand(1, 2, 1, 2)
+    contacts.joints.weight.data[:] = torch.tensor([1, 1, 0])
+    contacts.walls.weight.data[:, 4:] = 1
+    moved, change = contacts().move(at_wall, at_wall, torch.zeros(1, 2, 1), torch.ones(1, 1))
+    assert moved.abs().max() < 1e-3
+    assert change.item() == pytest.approx(0, abs=0.01)
 
 
 def test_what_a_sprite_hid_is_filled_in_from_around_it_and_keeps_none_of_its_colour():

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 _groups: dict[str, Any] = {}
 """Process groups: "waiting" never times out, for waiting on another process's work, and "step" is
-for what the hosts tell each other at every step. Nothing else keeps them, so `_leave` ends them."""
+for what the hosts tell each other at every step. Nothing else keeps them, so they end at exit."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,7 @@ def join() -> Cluster:
     start_process_group(ranks)
     _groups["waiting"] = dist.new_group(backend="gloo", timeout=timedelta(days=365))
     _groups["step"] = dist.new_group(backend="gloo", timeout=TIMEOUT)
+    atexit.register(_groups.clear)
     return Cluster(**asdict(ranks))
 
 
@@ -113,8 +114,8 @@ def _leave() -> None:
     """Join gloo's threads, which only freeing a group does.
 
     One that drops its last tensor while Python shuts down aborts the process, finished or not.
+    FSDP's caches keep the default group, but a run's last word is always in another.
     """
-    _groups.clear()
     if dist.is_initialized():
         dist.destroy_process_group()
     gc.collect()

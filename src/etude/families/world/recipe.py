@@ -109,9 +109,10 @@ class WorldRecipe(Recipe):
         others = {k: v for k, v in weights.items() if not k.startswith(("tokenizer.", "judge."))}
         judge = self.model.judge.inherited(weights, "judge.") if self.model.judge else {}
         own = self.model.state_dict()
-        # Sprites keep the robot within the range of the data, which has grown.
-        for name, wider in {"low": torch.minimum, "high": torch.maximum}.items():
-            key = f"network.motion.state.{name}"
+        # Sprites keep the robot, and fixed cameras, within the range of the data, which has grown.
+        widening = {"state.low": torch.minimum, "state.high": torch.maximum}
+        for name, wider in (widening | {"ego.moving": torch.maximum}).items():
+            key = f"network.motion.{name}"
             if key in own and key in others and own[key].shape == others[key].shape:
                 others[key] = wider(others[key], own[key].cpu())
         return others | judge | {k: v for k, v in own.items() if k.startswith("tokenizer.")}

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from etude.families.world.dynamics.sprites.layers import table
+from etude.nn.precision import plain_float32
 
 _FIRST_WALL = 0.75
 """From the centre, where the longer side ends at 1. Walls start in view, to get any gradient."""
 _SOFT, _FIRMNESS_GAIN = -5, 16
-"""The logit of an untrained contact, which holds next to nothing, and how fast it learns."""
-_STRIDE = 0.1
+"""The logit of an untrained contact, just firm enough to get a gradient, and how fast it learns."""
+_TRAVEL = 0.1
 """The scale of how far a sprite that is part of the robot moves in one usual step."""
 _AT_REST = 0.005
 """A sprite that the robot moves by less than this is no part of it."""
@@ -47,9 +48,9 @@ class Solids(NamedTuple):
             after: Where the camera and the MLP take them.
             change: In usual steps, (batch, state).
         """
-        carried = (change @ self.jacobian).view_as(after)
-        moved = self._collide(before, after + carried, (log_areas.detach() / 2).exp())
-        return carried + moved, torch.addmm(change, moved.flatten(1), self.inverse)
+        driven = (change @ self.jacobian).view_as(after)
+        moved = self._collide(before, after + driven, (log_areas.detach() / 2).exp())
+        return driven + moved, torch.addmm(change, moved.flatten(1), self.inverse)
 
     def _collide(self, before: Tensor, after: Tensor, radii: Tensor) -> Tensor:
         apart, touching = _between(after), (radii[..., None] + radii[..., None, :])[..., None]
@@ -76,17 +77,16 @@ class Contacts(nn.Module):
         self.walls = table(torch.zeros(count, 6))
 
     def forward(self) -> Solids:
-        bond, jacobian = self.joints.weight[:, :1], self.joints.weight[:, 1:]
-        jacobian = _STRIDE * _firm(bond) * jacobian
-        inverse = jacobian / (jacobian.square().sum(dim=1, keepdim=True) / 2 + _AT_REST**2)
-        rows = (2 * len(bond), jacobian.shape[1] // 2)
+        firmness, jacobian = self.joints.weight[:, :1], self.joints.weight[:, 1:]
+        state = jacobian.shape[1] // 2
+        jacobian = (_TRAVEL * _firm(firmness) * jacobian).view(2 * len(firmness), state).T
+        with torch.no_grad(), plain_float32(jacobian.device):
+            ridge = _AT_REST**2 * torch.eye(state, device=jacobian.device)
+            inverse = torch.linalg.solve_ex(jacobian @ jacobian.T + ridge, jacobian).result.T
         firmness, reach, friction = self.pairs.weight.view(*self.shape, -1, 3).split(1, dim=-1)
         low, high, hardness = self.walls.weight.view(*self.shape, 3, 2).unbind(dim=2)
-        return Solids(
-            *(jacobian.reshape(rows).T, inverse.detach().reshape(rows)),
-            *(_firm(firmness), reach.exp(), friction),
-            *(low - _FIRST_WALL, high + _FIRST_WALL, _firm(hardness)),
-        )
+        box = low - _FIRST_WALL, high + _FIRST_WALL, _firm(hardness)
+        return Solids(jacobian, inverse, _firm(firmness), reach.exp(), friction, *box)
 
 
 def _between(points: Tensor) -> Tensor:

@@ -21,8 +21,8 @@ _TURNS = torch.tensor(
 )
 """Ω about each axis, for a field of view of about 65°. Training fits them to the lens."""
 _UNIT = 0.025
-_FIXED = 0.25
-"""A correlation of edges. A wrist camera had 0.03, and a fixed one, half full of arms, 0.5."""
+_FIXED = 0.2
+"""A correlation of edges. A wrist camera had 0.0, and a fixed one, half full of arms, 0.36."""
 
 
 class EgoMotion(nn.Module):
@@ -54,9 +54,11 @@ class EgoMotion(nn.Module):
         A camera counts as fixed if the edges stay about where they were in most of its view. What
         little it does move is left to each sprite's own motion.
         """
+        # A robot at rest makes any camera look fixed.
+        lively = (last - first).square().sum(dim=(1, 2, 3)).argsort()[len(first) // 2 :]
         first, last = (
             torch.cat([each.diff(dim=2)[..., 1:], each.diff(dim=3)[..., 1:, :]]).flatten(0, 1)
-            for each in (first, last)
+            for each in (first[lively], last[lively])
         )
         self.moving[camera] = F.cosine_similarity(first, last, dim=0).median() < _FIXED
 

@@ -145,7 +145,10 @@ class Motion(nn.Module):
 
     def _step(self, scene: Scene, actions: Tensor, limits: Tensor, solids: Solids) -> Step:
         features, centroids = self.describe(scene)
-        hidden, change, own, grip = self._predict(scene, features, actions, limits)
+        # Joint limits and walls stop the robot, and so must stop what is drawn of it.
+        least, most = (limits - scene.state.detach()) / self.usual_step
+        least, most = least.clamp(-_LARGEST_CHANGE, 0), most.clamp(0, _LARGEST_CHANGE)
+        hidden, change, own, grip = self._predict(scene, features, actions, least, most)
 
         # A sprite follows the camera unless it is held, and zooms and turns about its centroid.
         drives = (change, scene.change) if self.sight else (actions, actions)
@@ -159,6 +162,7 @@ class Motion(nn.Module):
 
         after = _projected(scene.keypoints[..., :1, :], moved)[..., 0, :]
         further, change = solids.move(centroids, after, scene.log_areas, change)
+        change = change.clamp(least, most)
         moved = torch.addcmul(moved, F.pad(further, (0, 1))[..., None], moved[..., 2:, :])
         # A homography's scale means nothing, and would overflow in a long rollout.
         moved = moved / moved.detach().abs().amax(dim=(-2, -1), keepdim=True)
@@ -170,12 +174,9 @@ class Motion(nn.Module):
         return Step(scene, hidden, torch.cat(speeds, dim=1))
 
     def _predict(
-        self, scene: Scene, features: Tensor, actions: Tensor, limits: Tensor
+        self, scene: Scene, features: Tensor, actions: Tensor, least: Tensor, most: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The MLP's last layer, the state's change, and each sprite's own speed and its grip."""
-        # Joint limits and walls stop the robot, and so must stop what is drawn of it.
-        least, most = (limits - scene.state.detach()) / self.usual_step
-        least, most = least.clamp(-_LARGEST_CHANGE, 0), most.clamp(0, _LARGEST_CHANGE)
         given = torch.cat([actions, scene.state, scene.change], dim=1)
         expected = _affine(given, self.linear).clamp(least, most)
         drive = torch.cat([actions, expected, scene.change], dim=1)
