@@ -40,7 +40,7 @@ class EgoMotion(nn.Module):
         self.ground = mlp(state + 1, width, cameras * 3)
         self.heights = mlp(features, width, cameras * shape[1])
         with torch.no_grad():
-            self.jacobian[-1].weight *= 0.3
+            self.jacobian[-1].get_parameter("weight").mul_(0.3)
         for network in (self.ground, self.heights):
             zeroed(network[-1])
         self.gains = table(torch.ones(cameras, 6))
