@@ -44,6 +44,8 @@ class Sprites(NamedTuple):
     """Of the share of the frame that each has, (batch, sprites)."""
     masks: Tensor
     """The share of each pixel that each has, (batch, sprites, pixels)."""
+    saturation: Tensor
+    """A loss, (batch,). Saturated masks get no gradient, and so wander until a sprite is lost."""
 
 
 class Camera(nn.Module):
@@ -97,7 +99,8 @@ class Camera(nn.Module):
             hidden = hidden + layer(hidden.relu())
         hidden = hidden.relu()
         weights, bias = (_COLOUR_GAIN * self.colours.weight).split([3, 1], dim=1)
-        logits = resized(self.masks(hidden).contiguous() + bias[..., None], size)
+        context = self.masks(hidden).contiguous()
+        logits = resized(context + bias[..., None], size)
         masks = _softmax(logits.flatten(2) + weights @ pixels.flatten(2), dim=1)
 
         # A pixel's alpha is its share among the sprites so far, so that compositing restores it.
@@ -113,7 +116,8 @@ class Camera(nn.Module):
         heatmaps = self.heatmaps(hidden).flatten(2).unflatten(1, (self.count, -1))
         places = _softmax(F.pad(4 * heatmaps, (0, 0, 1, 0)) + cells.log(), dim=3)
         keypoints = places @ pixel_centres(self.grid, self.aspect)
-        return Sprites(rgba, keypoints, (cells.mean(dim=(2, 3)) + 1e-3).log(), masks)
+        log_areas = (cells.mean(dim=(2, 3)) + 1e-3).log()
+        return Sprites(rgba, keypoints, log_areas, masks, context.square().mean(dim=(1, 2, 3)))
 
     def composite(self, sprites: Tensor, homographies: Tensor, points: Tensor) -> Tensor:
         """Red, green, blue, and whether the true frame showed it: (batch, 4, time, points).

@@ -28,7 +28,7 @@ _FRAMES_PER_PAINTING = 12
 """The painter learns from one in so many."""
 _SHORT, _LONG_EVERY = 32, 4
 """Most steps unroll no further, and the painter never does: from later frames it learns to blur."""
-_WEIGHTS = {"motion": 1, "masks": 0.5, "painting": 0.5, "hues": 0.1}
+_WEIGHTS = {"motion": 1, "masks": 0.5, "painting": 0.5, "hues": 0.1, "saturation": 1e-3}
 _WEIGHTS |= {"robot": 0.2, "sight": 0.1, "drift": 0.3}
 _HEAD_WEIGHT = 0.2
 _CREEP = 0.02
@@ -167,9 +167,10 @@ class SpriteDynamics(Dynamics):
             painting = painting.view(len(lengths), -1).mean(dim=1)
             last = _planes(clips.frames[number][:, PROMPT - 1]).flatten(2)
             hues = camera.prior(last, sprites[number].masks)
-            by_camera.append(torch.stack([motion, masks, painting, hues]))
+            saturation = sprites[number].saturation
+            by_camera.append(torch.stack([motion, masks, painting, hues, saturation]))
         means = torch.stack(by_camera).mean(dim=0)
-        return dict(zip(("motion", "masks", "painting", "hues"), means, strict=True))
+        return dict(zip(("motion", "masks", "painting", "hues", "saturation"), means, strict=True))
 
     def _condition(self, scene: Scene, actions: Tensor) -> Tensor:
         """The painter's. How far a sprite has zoomed and moved says how far to trust it."""
