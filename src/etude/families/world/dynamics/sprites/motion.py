@@ -133,12 +133,12 @@ class Motion(nn.Module):
         parts += [0.75 * (squared.log() + 1), scene.state]
         return torch.cat([part.flatten(1) for part in parts], dim=1), points[..., 0, :]
 
-    def forward(self, scene: Scene, actions: Tensor) -> list[Step]:
+    def forward(self, scene: Scene, actions: Tensor, solids: Solids) -> list[Step]:
         """A step for each of the actions, which are features, (batch, time, width)."""
         steady = _affine(torch.cat([actions[:, 0], scene.state.detach()], dim=1), self.steady)
         scene = scene._replace(change=steady.where(scene.change.isnan(), scene.change))
         limits = self.state(torch.stack([self.state.low, self.state.high]))[:, None]
-        solids, steps = self.contacts(), list[Step]()
+        steps: list[Step] = []
         for action in actions.unbind(dim=1):
             steps.append(self._step(steps[-1].scene if steps else scene, action, limits, solids))
         return steps

@@ -28,7 +28,7 @@ _FRAMES_PER_PAINTING = 12
 """The painter learns from one in so many."""
 _SHORT, _LONG_EVERY = 32, 4
 """Most steps unroll no further, and the painter never does: from later frames it learns to blur."""
-_WEIGHTS = {"motion": 1, "masks": 0.5, "painting": 0.5, "hues": 0.1, "saturation": 1e-3}
+_WEIGHTS = {"motion": 1, "masks": 0.5, "painting": 0.5, "hues": 0.5, "saturation": 1e-3}
 _WEIGHTS |= {"robot": 0.2, "sight": 0.1, "drift": 0.3}
 _HEAD_WEIGHT = 0.2
 _CREEP = 0.02
@@ -70,7 +70,8 @@ class SpriteDynamics(Dynamics):
 
     def start(self, past: Past) -> Memory:
         states = torch.cat([torch.nan * past.state, past.state], dim=1)[:, -2:]
-        sprites, scene, _ = self._start([frames[:, -1] for frames in past.frames], states)
+        sprites = self._cut([frames[:, -1] for frames in past.frames])
+        scene, _ = self._start(sprites, states)
         images = {f"sprites {number}": each.images for number, each in enumerate(sprites)}
         last = [_planes(frames[:, -1]) for frames in past.frames]
         images |= {f"image {number}": image for number, image in enumerate(last)}
@@ -79,7 +80,7 @@ class SpriteDynamics(Dynamics):
     def step(self, memory: Memory, actions: Tensor, sample: Sample, noise: Tensor) -> Tensor:
         features = self.actions(LastAction.joined(memory, actions))
         scene = Scene(*(memory[name] for name in Scene._fields))
-        scene, hidden, _ = self.motion(scene, features)[0]
+        scene, hidden, _ = self.motion(scene, features, self.motion.contacts())[0]
         condition = self._condition(scene, features[:, 0])
         memory |= scene._asdict()
         # Drawn at once, since the success classifier looks at every frame.
@@ -112,9 +113,13 @@ class SpriteDynamics(Dynamics):
 
     def _losses(self, clips: Clips, heads: Heads) -> dict[str, Tensor]:
         last = [frames[:, PROMPT - 1] for frames in clips.frames]
-        sprites, scene, guess = self._start(last, clips.robot_state[:, :PROMPT])
         actions = self.actions(clips.actions[:, :-1])
-        scenes, hidden, speeds = zip(*self.motion(scene, actions), strict=True)
+        # Replayed for long, a push slips off, since it lacks the demonstrator's corrections. Masks
+        # and contact are not to make up for that by gluing the object to the robot.
+        with torch.set_grad_enabled(torch.is_grad_enabled() and actions.shape[1] <= _SHORT):
+            sprites, solids = self._cut(last), self.motion.contacts()
+        scene, guess = self._start(sprites, clips.robot_state[:, :PROMPT])
+        scenes, hidden, speeds = zip(*self.motion(scene, actions, solids), strict=True)
         path = Scene(*(torch.stack(part, dim=1) for part in zip(*scenes, strict=True)))
 
         real = clips.real[:, PROMPT:]
@@ -181,14 +186,14 @@ class SpriteDynamics(Dynamics):
         travel = torch.cat([area.clamp(0.02, 50).log(), (4 * distance).log1p()], dim=1)
         return torch.cat([self.motion.describe(scene)[0], actions, travel.flatten(1)], dim=1)
 
-    def _start(
-        self, frames: Sequence[Tensor], states: Tensor
-    ) -> tuple[list[Sprites], Scene, Tensor]:
+    def _cut(self, frames: Sequence[Tensor]) -> list[Sprites]:
         pairs = zip(self.cameras, frames, strict=True)
-        sprites = [camera.cut(_planes(frame)) for camera, frame in pairs]
+        return [camera.cut(_planes(frame)) for camera, frame in pairs]
+
+    def _start(self, sprites: Sequence[Sprites], states: Tensor) -> tuple[Scene, Tensor]:
         keypoints = torch.stack([each.keypoints for each in sprites], dim=1)
         log_areas = torch.stack([each.log_areas for each in sprites], dim=1)
-        return sprites, *self.motion.start(keypoints, log_areas, states)
+        return self.motion.start(keypoints, log_areas, states)
 
     def _codes(self, images: Sequence[Tensor]) -> Tensor:
         """The images themselves, with every camera at the first one's size."""
