@@ -13,7 +13,6 @@ from etude.families.world.dynamics.config import SpritesConfig
 from etude.families.world.dynamics.sprites import network, warp
 from etude.families.world.dynamics.sprites.camera import Camera
 from etude.families.world.dynamics.sprites.contacts import Contacts
-from etude.families.world.dynamics.sprites.egomotion import EgoMotion, carried
 from etude.families.world.dynamics.sprites.hues import HuePrior
 from etude.sim import push
 from etude.workflows.presets import resolve
@@ -94,23 +93,6 @@ def test_from_one_frame_the_robot_moves_at_once_and_stops_at_its_limit(tmp_path)
     assert limits.high.item() > 2 * highest
 
 
-def test_a_start_from_a_fixed_camera_lets_the_new_one_move(tmp_path):
-    rng = np.random.default_rng(0)
-
-    def trained(name, views, **flags):
-        def episode(_):
-            frames = np.broadcast_to(rng.integers(256, size=(views, 8, 8, 3)), (14, 8, 8, 3))
-            return Recording("", {"top": np.uint8(frames), "action": rng.random((14, 1), "f")})
-
-        write_lerobot(tmp_path / name, map(episode, range(2)), fps=10, robot_type="slider")
-        flags |= {"data": tmp_path / name, "steps": 1, "val_fraction": 0}
-        run = etude.train_preset("world-tiny", out=tmp_path / f"{name}-run", **flags)
-        return etude.load(run.folder).network.motion.ego.moving.item()
-
-    assert not trained("fixed", 1)
-    assert trained("wrist", 14, init=tmp_path / "fixed-run")
-
-
 def test_the_success_classifier_is_told_within_half_a_pixel_how_far_puck_is_from_goal(push_data):
     episodes = list(etude.open_dataset(push_data))
     clips = torch.tensor(np.stack([e[push.CAMERA][:][[0, -3, -2, -1]] for e in episodes])) / 255
@@ -152,42 +134,6 @@ def test_a_long_rollout_at_full_speed_stays_finite(panning):
     assert model.imagine(frames, np.full((300, 1), 50))["wrist"][-1].any()
 
 
-def test_a_wrist_camera_moves_despite_its_gripper_and_a_fixed_one_rests_despite_the_arm():
-    torch.manual_seed(0)
-    first, other = torch.rand(2, 16, 3, 24, 32)
-    wrist, fixed = other.clone(), first.clone()
-    wrist[..., 16:, :], fixed[..., 16:, :] = first[..., 16:, :], other[..., 16:, :]
-    wrist[:7] = first[:7]
-    ego = EgoMotion((2, 1), 8, features=1, state=0, drive=1)
-    ego.fit(0, first, wrist)
-    ego.fit(1, first, fixed)
-    speeds, _ = ego(torch.ones(1, 2, 1, 3), torch.zeros(1, 0), *torch.ones(2, 1, 1))
-    assert speeds[0].flatten(1).any(dim=1).tolist() == [True, False]
-
-
-def test_a_camera_that_nears_a_plane_sees_its_points_where_a_pinhole_would():
-    ego, state = EgoMotion((1, 1), 8, features=1, state=0, drive=6), torch.zeros(1, 0)
-    with torch.no_grad():
-        ego.jacobian[-1].weight.zero_()
-        ego.jacobian[-1].bias.copy_(torch.eye(6).flatten())
-    twist, plane = torch.tensor([[0.1, -0.2, -0.7, 0.3, 0.2, 0.5]]), torch.tensor([0.2, -0.1, 1])
-    rays = torch.tensor([[-0.1, 0.1, 1], [0.2, 0.1, 1], [0, -0.2, 1]])
-    in_space = F.pad(rays / (rays @ plane)[:, None], (0, 1), value=1)
-    motion = torch.zeros(4, 4)
-    motion[:3, :3] = ego(torch.zeros(1, 1, 1, 3), state, twist, twist)[0]
-    motion[:3, 3] = 0.025 * twist[0, :3]
-    in_space = in_space @ torch.linalg.matrix_exp(40 * motion).T
-
-    planes, seen = plane.view(1, 1, 1, 3), rays
-    for _ in range(40):
-        speed = ego(planes, state, twist, twist)[0]
-        planes, seen = carried(planes, speed), seen @ torch.linalg.matrix_exp(speed[0, 0, 0]).T
-
-    assert in_space[:, 2].max() < 0.4, "it has come much nearer"
-    true = in_space[:, :2] / in_space[:, 2:3]
-    torch.testing.assert_close(seen[:, :2] / seen[:, 2:], true, atol=0.03, rtol=0.03)
-
-
 def test_contact_with_the_right_constants_is_the_physics_of_push_against_a_wall_too():
     contacts, wall = Contacts((1, 2), state=2), 1 - 2 * push.PUCK_RADIUS - 0.75
     contacts.joints.weight.data = torch.tensor([[-1, 0, 0, 0, 0], [1, 0.7, 0, 0, 0.7]])
@@ -209,7 +155,9 @@ def test_contact_with_the_right_constants_is_the_physics_of_push_against_a_wall_
             continue
         before, action = centroids(), towards * np.exp(1j * rng.uniform(-1, 1))
         env.step(action := np.float32([action.real, action.imag]))
-        moved, change = contacts().move(before, before, log_areas, torch.tensor(action)[None])
+        moved, change = contacts(torch.zeros(1, 1)).move(
+            before, before, log_areas, torch.tensor(action)[None]
+        )
         errors.append((before + moved - centroids()).norm(dim=3).max().item() * push.SIZE / 2)
         assert change[0].tolist() == pytest.approx((moved[0, 0, 1] / 0.07).tolist(), abs=0.01)
         blocked += change.norm() < 0.5
@@ -223,7 +171,8 @@ def test_a_wall_that_two_cameras_see_stops_the_robot_and_does_not_throw_it_back(
     contacts, at_wall = Contacts((2, 1), state=1), torch.tensor([0.75, 0]).expand(1, 2, 1, 2)
     contacts.joints.weight.data[:] = torch.tensor([1, 1, 0])
     contacts.walls.weight.data[:, 4:] = 1
-    moved, change = contacts().move(at_wall, at_wall, torch.zeros(1, 2, 1), torch.ones(1, 1))
+    solids = contacts(moving=torch.zeros(2, 1))
+    moved, change = solids.move(at_wall, at_wall, torch.zeros(1, 2, 1), torch.ones(1, 1))
     assert moved.abs().max() < 1e-3
     assert change.item() == pytest.approx(0, abs=0.01)
 

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from etude.families.world.colours import colour_clusters
 from etude.families.world.dynamics.config import CELL, SpritesConfig
+from etude.families.world.dynamics.sprites.backdrop import Backdrop
 from etude.families.world.dynamics.sprites.hues import HuePrior
 from etude.families.world.dynamics.sprites.painter import Painter
 from etude.families.world.dynamics.sprites.warp import (
@@ -68,6 +69,7 @@ class Camera(nn.Module):
         self.heatmaps = nn.Conv2d(width, self.count * (KEYPOINTS - 1), 1)
         self.colours = nn.Embedding.from_pretrained(torch.zeros(self.count, 4), freeze=False)
         self.prior = HuePrior(self.count)
+        self.backdrop = Backdrop(max(size))
         self.painter = Painter(size, width, condition)
         self.register_buffer("mean", torch.zeros(3, 1, 1))
         self.register_buffer("spread", torch.ones(1))
@@ -80,6 +82,7 @@ class Camera(nn.Module):
         From random masks, one sprite takes the robot and paints over the objects, for good.
         """
         self.mean.copy_(images.mean(dim=(0, 2, 3))[:, None, None])
+        self.backdrop.fit(images)
         self.spread.copy_((images - self.mean).std().clamp_min(0.01))
         pixels = ((images - self.mean) / self.spread).movedim(1, -1).flatten(0, 2)
         centres, shares = colour_clusters(_scale_brightness(pixels, _BRIGHTNESS), self.count)
@@ -147,10 +150,11 @@ class Camera(nn.Module):
         drawn = self.composite(sprites, homographies, pixel_centres(size, self.aspect))
         return drawn.transpose(1, 2).unflatten(3, size)
 
-    def paint(self, drawn: Tensor, condition: Tensor) -> Tensor:
-        """The finished images, from (batch, 4, height, width) of `draw`."""
+    def paint(self, drawn: Tensor, backdrop: Tensor | None, condition: Tensor) -> Tensor:
+        """The finished images, from (batch, 4, height, width) of `draw`, and any of `Backdrop`."""
         images, seen = drawn.split([3, 1], dim=1)
-        painted = self.painter((images - self.mean) / self.spread, seen, condition)
+        behind = None if backdrop is None else (backdrop.detach() - self.mean) / self.spread
+        painted = self.painter((images - self.mean) / self.spread, seen, behind, condition)
         return torch.addcmul(self.mean, self.spread, painted)
 
     def _inpainted(self, images: Tensor, shares: Tensor, so_far: Tensor) -> Tensor:

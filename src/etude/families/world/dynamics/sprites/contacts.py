@@ -76,17 +76,22 @@ class Contacts(nn.Module):
         self.pairs = table(torch.zeros(count * shape[1], 3))
         self.walls = table(torch.zeros(count, 6))
 
-    def forward(self) -> Solids:
-        firmness, jacobian = self.joints.weight[:, :1], self.joints.weight[:, 1:]
-        state = jacobian.shape[1] // 2
-        jacobian = (_TRAVEL * _firm(firmness) * jacobian).view(2 * len(firmness), state).T
+    def forward(self, moving: Tensor) -> Solids:
+        """A `moving` camera's sprites get none. Its image is no place for walls, and joints that
+        drove its sprites would stand in for its kinematics."""
+        fixed = 1 - moving[..., None]
+        firmness, jacobian = self.joints.weight.view(*self.shape, -1).tensor_split([1], dim=2)
+        state = jacobian.shape[2] // 2
+        jacobian = _TRAVEL * fixed * _firm(firmness) * jacobian
+        jacobian = jacobian.view(2 * firmness.numel(), state).T
         with torch.no_grad(), plain_float32(jacobian.device):
             ridge = _AT_REST**2 * torch.eye(state, device=jacobian.device)
             inverse = torch.linalg.solve_ex(jacobian @ jacobian.T + ridge, jacobian).result.T
         firmness, reach, friction = self.pairs.weight.view(*self.shape, -1, 3).split(1, dim=-1)
         low, high, hardness = self.walls.weight.view(*self.shape, 3, 2).unbind(dim=2)
-        box = low - _FIRST_WALL, high + _FIRST_WALL, _firm(hardness)
-        return Solids(jacobian, inverse, _firm(firmness), reach.exp(), friction, *box)
+        box = low - _FIRST_WALL, high + _FIRST_WALL, fixed * _firm(hardness)
+        firmness = fixed[..., None] * _firm(firmness)
+        return Solids(jacobian, inverse, firmness, reach.exp(), friction, *box)
 
 
 def _between(points: Tensor) -> Tensor:

@@ -9,43 +9,32 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from etude.families.world.dynamics.sprites.kinematics import Chain, Kinematics
 from etude.families.world.dynamics.sprites.layers import mlp, table
 from etude.nn.blocks import zeroed
 
-_TURNS = torch.tensor(
-    [
-        [0, 0, 0, 0, 0, 0.5, 0, -0.2, 0],
-        [0, 0, 0.5, 0, 0, 0, -0.2, 0, 0],
-        [0, -1, 0, 1, 0, 0, 0, 0, 0],
-    ]
-)
-"""Ω about each axis, for a field of view of about 65°. Training fits them to the lens."""
-_UNIT = 0.025
 _FIXED = 0.2
 """A correlation of edges. A wrist camera had 0.0, and a fixed one, half full of arms, 0.36."""
 
 
 class EgoMotion(nn.Module):
-    """Twists come from the robot alone. With the sprites too, they would tell episodes apart."""
+    """It follows the robot alone. With the sprites too, it would tell episodes apart."""
 
     moving: Tensor
-    """1 or 0 for each camera. A fixed one would take the arm's twist, and the table would creep."""
+    """1 or 0 for each camera. A fixed one would follow the arm, and the table would creep."""
 
     def __init__(
-        self, shape: tuple[int, int], width: int, features: int, state: int, drive: int
+        self, shape: tuple[int, int], width: int, features: int, state: int, actions: int
     ) -> None:
         super().__init__()
         self.shape, cameras = shape, shape[0]
-        self.jacobian = mlp(state + 1, width, cameras * 6 * drive)
-        self.ground = mlp(state + 1, width, cameras * 3)
-        self.heights = mlp(features, width, cameras * shape[1])
-        with torch.no_grad():
-            self.jacobian[-1].get_parameter("weight").mul_(0.3)
-        for network in (self.ground, self.heights):
-            zeroed(network[-1])
-        self.gains = table(torch.ones(cameras, 6))
+        self.kinematics = Kinematics(cameras, state or actions)
+        self.heights = table(torch.zeros(shape))
+        self.nearness = mlp(features, width, cameras * shape[1])
+        zeroed(self.nearness[-1])
+        self.by_sight = 0.06 if state else 0.3
+        """How far a plane's distance is judged from the sprites, and not from the pose."""
         self.lags = table(torch.full((cameras, 1), 0.25))
-        self.turns = table(_TURNS.flatten().repeat(cameras, 1))
         self.register_buffer("moving", torch.ones(cameras, 1))
 
     def fit(self, camera: int, first: Tensor, last: Tensor) -> None:
@@ -62,30 +51,26 @@ class EgoMotion(nn.Module):
         )
         self.moving[camera] = F.cosine_similarity(first, last, dim=0).median() < _FIXED
 
-    def planes(self, features: Tensor, state: Tensor) -> Tensor:
+    def chain(self) -> Chain:
+        return self.kinematics(self.moving, 2 * self.lags.weight)
+
+    def planes(self, features: Tensor, state: Tensor, change: Tensor) -> Tensor:
         """In the true frame, (batch, cameras, sprites, 3). They are parallel, as on a table."""
-        ground = self.ground(F.pad(state, (0, 1), value=1)).view(len(state), -1, 1, 3)
-        tilt, nearness = ground.split([2, 1], dim=-1)
-        nearness = nearness + 0.3 * self.heights(features).view(-1, *self.shape, 1)
-        return F.pad(0.3 * tilt, (0, 1), value=1) * nearness.clamp(-3, 3).exp()
-
-    def forward(
-        self, planes: Tensor, state: Tensor, drive: Tensor, before: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Each plane's Ω + v pᵀ, and the twists, (batch, cameras, 6).
-
-        Args:
-            drive: What moves the camera in this step, (batch, width).
-            before: The same a step earlier, since a camera's frames are often late.
-        """
-        jacobians = self.jacobian(F.pad(state, (0, 1), value=1)).unflatten(
-            1, (self.shape[0], 6, -1)
+        nearness = self.by_sight * self.nearness(features).view(-1, *self.shape, 1)
+        planes = self.kinematics.planes(
+            self.chain().views(state, change), 0.3 * self.heights.weight
         )
-        drive = drive[:, None].lerp(before[:, None], 2 * self.lags.weight)
-        twists = (jacobians * drive[:, :, None]).sum(dim=3) * (self.gains.weight * self.moving)
-        moves, turns = (_UNIT * twists[..., None]).chunk(2, dim=2)
-        turns = (turns * self.turns.weight.view(-1, 3, 9)).sum(dim=2).view(len(state), -1, 1, 3, 3)
-        return torch.addcmul(turns, moves[:, :, None], planes[..., None, :]), twists
+        return planes * nearness.clamp(-3, 3).exp()
+
+    def onto_table(self, state: Tensor, change: Tensor) -> Tensor:
+        """As `Kinematics.onto_table`, from the normalised state and its last change."""
+        return self.kinematics.onto_table(self.chain().views(state, change))
+
+
+def plane_speeds(planes: Tensor, twists: Tensor) -> Tensor:
+    """Each plane's Ω + v pᵀ, (batch, cameras, sprites, 3, 3), from twists as `Chain` gives them."""
+    turn, move = twists[:, :, None, :3].split([3, 1], dim=-1)
+    return torch.addcmul(turn, move, planes[..., None, :])
 
 
 def carried(planes: Tensor, speeds: Tensor) -> Tensor:

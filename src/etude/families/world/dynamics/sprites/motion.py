@@ -10,11 +10,17 @@ from etude.data.normalizer import Normalizer
 from etude.families.world.dynamics.config import SpritesConfig
 from etude.families.world.dynamics.sprites.camera import KEYPOINTS
 from etude.families.world.dynamics.sprites.contacts import Contacts, Solids
-from etude.families.world.dynamics.sprites.egomotion import EgoMotion, carried
+from etude.families.world.dynamics.sprites.egomotion import (
+    EgoMotion,
+    carried,
+    plane_speeds,
+)
+from etude.families.world.dynamics.sprites.kinematics import Chain
 from etude.families.world.dynamics.sprites.layers import mlp, table
 from etude.nn.blocks import DenseLayer, zeroed
 
-_GENERATORS = 0.025 * torch.tensor(
+_UNIT = 0.025
+_GENERATORS = _UNIT * torch.tensor(
     [
         [0, 0, 1, 0, 0, 0, 0, 0, 0],  # Shifts.
         [0, 0, 0, 0, 0, 1, 0, 0, 0],
@@ -54,7 +60,7 @@ class Step(NamedTuple):
     scene: Scene
     hidden: Tensor
     speeds: Tensor
-    """Of each camera, and of each sprite against what is at rest, (batch, width)."""
+    """Of each sprite against what is at rest, (batch, width)."""
 
 
 class Motion(nn.Module):
@@ -85,7 +91,7 @@ class Motion(nn.Module):
             self.driven.weight *= 0.1
             self.direct.weight *= 0.3
         self.gains = table(torch.full((cameras * count, len(_GENERATORS)), 0.5))
-        self.ego = EgoMotion(self.shape, width, self.features, state, state or actions)
+        self.ego = EgoMotion(self.shape, width, self.features, state, actions)
         self.contacts = Contacts(self.shape, state)
         self.sight = mlp(self.seen, width, state) if state else None
         self.state = Normalizer(state)
@@ -120,8 +126,12 @@ class Motion(nn.Module):
         scene = Scene(keypoints, unmoved, log_areas, planes, state[:, :0], change)
         guess = self.sight(self.describe(scene)[0].detach()) if self.sight else state
         scene = scene._replace(state=state.where(state.isfinite(), guess.detach()))
-        planes = self.ego.planes(self._noisy(self.describe(scene)[0]), scene.state)
+        travel = change.nan_to_num(0) * self.usual_step
+        planes = self.ego.planes(self._noisy(self.describe(scene)[0]), scene.state, travel)
         return scene._replace(planes=planes), guess
+
+    def solids(self) -> Solids | None:
+        return None if self.ego.moving.all() else self.contacts(self.ego.moving)
 
     def describe(self, scene: Scene) -> tuple[Tensor, Tensor]:
         """(batch, features), and where each sprite's centroid is now."""
@@ -133,45 +143,63 @@ class Motion(nn.Module):
         parts += [0.75 * (squared.log() + 1), scene.state]
         return torch.cat([part.flatten(1) for part in parts], dim=1), points[..., 0, :]
 
-    def forward(self, scene: Scene, actions: Tensor, solids: Solids) -> list[Step]:
+    def forward(self, scene: Scene, actions: Tensor, solids: Solids | None) -> list[Step]:
         """A step for each of the actions, which are features, (batch, time, width)."""
         steady = _affine(torch.cat([actions[:, 0], scene.state.detach()], dim=1), self.steady)
         scene = scene._replace(change=steady.where(scene.change.isnan(), scene.change))
         limits = self.state(torch.stack([self.state.low, self.state.high]))[:, None]
+        chain = self.ego.chain() if self.ego.moving.any() else None
         steps: list[Step] = []
         for action in actions.unbind(dim=1):
-            steps.append(self._step(steps[-1].scene if steps else scene, action, limits, solids))
+            steps.append(self._step(scene, action, limits, solids, chain))
+            scene = steps[-1].scene
         return steps
 
-    def _step(self, scene: Scene, actions: Tensor, limits: Tensor, solids: Solids) -> Step:
+    def _step(
+        self,
+        scene: Scene,
+        actions: Tensor,
+        limits: Tensor,
+        solids: Solids | None,
+        chain: Chain | None,
+    ) -> Step:
         features, centroids = self.describe(scene)
         # Joint limits and walls stop the robot, and so must stop what is drawn of it.
         least, most = (limits - scene.state.detach()) / self.usual_step
         least, most = least.clamp(-_LARGEST_CHANGE, 0), most.clamp(0, _LARGEST_CHANGE)
         hidden, change, own, grip = self._predict(scene, features, actions, least, most)
 
-        # A sprite follows the camera unless it is held, and zooms and turns about its centroid.
-        drives = (change, scene.change) if self.sight else (actions, actions)
-        ego, twists = self.ego(scene.planes, scene.state, *drives)
-        ego = (ego * (1 - grip[..., None])).clamp(-_FASTEST, _FASTEST)
+        # A sprite zooms and turns about its centroid, and follows the camera unless it is held.
         eye = torch.eye(3, device=hidden.device)
         pivot = F.pad(centroids.detach()[..., None], (2, 0, 0, 1))
-        speed = ego + (eye + pivot) @ (own @ self.generators).view_as(ego) @ (eye - pivot)
+        speed = (own @ self.generators).view_as(scene.homographies)
+        speed, speeds = (eye + pivot) @ speed @ (eye - pivot), own.flatten(1)
+        planes = scene.planes
+        if chain:
+            last, travel = scene.change * self.usual_step, change * self.usual_step
+            ego = plane_speeds(
+                planes,
+                chain.twists(scene.state, last, travel) if self.sight else chain.commanded(actions),
+            )
+            held = ego.detach()[..., :2, :] * grip[..., None] / _UNIT
+            ego = (ego * (1 - grip[..., None])).clamp(-_FASTEST, _FASTEST)
+            speed, planes = speed + ego, carried(planes, ego)
+            speeds = torch.cat([speeds, held.flatten(1)], dim=1)
         speed = speed.clamp(-_FASTEST, _FASTEST)
         moved = (eye + speed + speed @ speed / 2) @ scene.homographies
 
-        after = _projected(scene.keypoints[..., :1, :], moved)[..., 0, :]
-        further, change = solids.move(centroids, after, scene.log_areas, change)
-        change = change.clamp(least, most)
-        moved = torch.addcmul(moved, F.pad(further, (0, 1))[..., None], moved[..., 2:, :])
+        if solids:
+            after = _projected(scene.keypoints[..., :1, :], moved)[..., 0, :]
+            further, change = solids.move(centroids, after, scene.log_areas, change)
+            change = change.clamp(least, most)
+            moved = torch.addcmul(moved, F.pad(further, (0, 1))[..., None], moved[..., 2:, :])
         # A homography's scale means nothing, and would overflow in a long rollout.
         moved = moved / moved.detach().abs().amax(dim=(-2, -1), keepdim=True)
         speed = speed.detach()
         grown = (scene.log_areas + speed[..., 0, 0] + speed[..., 1, 1]).clamp(-9, 4)
         state = torch.addcmul(scene.state, change, self.usual_step)
-        scene = Scene(scene.keypoints, moved, grown, carried(scene.planes, ego), state, change)
-        speeds = [each.flatten(1) for each in (twists, twists[:, :, None] * grip, own)]
-        return Step(scene, hidden, torch.cat(speeds, dim=1))
+        scene = Scene(scene.keypoints, moved, grown, planes, state, change)
+        return Step(scene, hidden, speeds)
 
     def _predict(
         self, scene: Scene, features: Tensor, actions: Tensor, least: Tensor, most: Tensor
@@ -196,7 +224,8 @@ class Motion(nn.Module):
         own = own + self.direct(torch.cat([told, change, scene.change], dim=1))
         own = own.view(len(own), count, -1) * self.gains.weight
         own = own * F.softplus(nearness + 0.5)[..., None]
-        return hidden, change, own, grip.view(-1, *self.shape, 1)
+        # A negative grip would make up for kinematics that fall short, and so keep them wrong.
+        return hidden, change, own, (grip + 0.01).abs().view(-1, *self.shape, 1)
 
     def _noisy(self, features: Tensor) -> Tensor:
         return features + FEATURE_NOISE * torch.randn_like(features) if self.training else features

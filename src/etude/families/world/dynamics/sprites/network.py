@@ -14,7 +14,12 @@ from etude.families.world.config import PROMPT, WorldSpec
 from etude.families.world.dynamics.base import Dynamics, Memory, Past, Sample
 from etude.families.world.dynamics.config import SpritesConfig
 from etude.families.world.dynamics.sprites.camera import Camera, Sprites
-from etude.families.world.dynamics.sprites.losses import coarse_error, painting_error, pixel_error
+from etude.families.world.dynamics.sprites.losses import (
+    backdrop_error,
+    coarse_error,
+    painting_error,
+    pixel_error,
+)
 from etude.families.world.dynamics.sprites.motion import FEATURE_NOISE, Motion, Scene
 from etude.families.world.dynamics.sprites.warp import resized
 from etude.families.world.heads import Heads
@@ -29,7 +34,7 @@ _FRAMES_PER_PAINTING = 12
 _SHORT, _LONG_EVERY = 32, 4
 """Most steps unroll no further, and the painter never does: from later frames it learns to blur."""
 _WEIGHTS = {"motion": 1, "masks": 0.5, "painting": 0.5, "hues": 0.5, "saturation": 1e-3}
-_WEIGHTS |= {"robot": 0.2, "sight": 0.1, "drift": 0.3}
+_WEIGHTS |= {"robot": 0.2, "sight": 0.1, "drift": 0.16, "backdrop": 1}
 _HEAD_WEIGHT = 0.2
 _CREEP = 0.02
 _ONE_FRAME = 0.25
@@ -70,23 +75,29 @@ class SpriteDynamics(Dynamics):
 
     def start(self, past: Past) -> Memory:
         states = torch.cat([torch.nan * past.state, past.state], dim=1)[:, -2:]
-        sprites = self._cut([frames[:, -1] for frames in past.frames])
-        scene, _ = self._start(sprites, states)
+        with plain_float32(states.device):
+            sprites = self._cut([frames[:, -1] for frames in past.frames])
+            scene, _ = self._start(sprites, states)
         images = {f"sprites {number}": each.images for number, each in enumerate(sprites)}
         last = [_planes(frames[:, -1]) for frames in past.frames]
         images |= {f"image {number}": image for number, image in enumerate(last)}
         return scene._asdict() | images | LastAction.of(past.actions) | {"codes": self._codes(last)}
 
     def step(self, memory: Memory, actions: Tensor, sample: Sample, noise: Tensor) -> Tensor:
+        with plain_float32(actions.device):
+            return self._step(memory, actions)
+
+    def _step(self, memory: Memory, actions: Tensor) -> Tensor:
         features = self.actions(LastAction.joined(memory, actions))
         scene = Scene(*(memory[name] for name in Scene._fields))
-        scene, hidden, _ = self.motion(scene, features, self.motion.contacts())[0]
+        scene, hidden, _ = self.motion(scene, features, self.motion.solids())[0]
         condition = self._condition(scene, features[:, 0])
         memory |= scene._asdict()
         # Drawn at once, since the success classifier looks at every frame.
         for number, camera in enumerate(self.cameras):
             sprites, moved = memory[f"sprites {number}"], scene.homographies[:, None, number]
-            image = camera.paint(camera.draw(sprites, moved)[:, 0], condition)
+            drawn = camera.draw(sprites, moved)[:, 0]
+            image = camera.paint(drawn, self._backdrop(number, scene, drawn.shape[2:]), condition)
             memory[f"image {number}"] = image.clamp(0, 1)
         memory["codes"] = self._codes([memory[f"image {n}"] for n in range(len(self.cameras))])
         return hidden
@@ -117,7 +128,7 @@ class SpriteDynamics(Dynamics):
         # Replayed for long, a push slips off, since it lacks the demonstrator's corrections. Masks
         # and contact are not to make up for that by gluing the object to the robot.
         with torch.set_grad_enabled(torch.is_grad_enabled() and actions.shape[1] <= _SHORT):
-            sprites, solids = self._cut(last), self.motion.contacts()
+            sprites, solids = self._cut(last), self.motion.solids()
         scene, guess = self._start(sprites, clips.robot_state[:, :PROMPT])
         scenes, hidden, speeds = zip(*self.motion(scene, actions, solids), strict=True)
         path = Scene(*(torch.stack(part, dim=1) for part in zip(*scenes, strict=True)))
@@ -126,7 +137,9 @@ class SpriteDynamics(Dynamics):
         terms = self._image_losses(sprites, path, actions, clips)
         # Steep only near 0, so that what rests or is rigid stays exactly so. It grows with the
         # unroll, by when the sprites that must move have learned to.
-        drift = (torch.stack(speeds, dim=1).abs() / _CREEP).log1p().flatten(2).mean(dim=2)
+        drift = (torch.stack(speeds, dim=1).abs() / _CREEP).log1p().sum(
+            dim=2
+        ) / self.motion.outputs[0]
         terms["drift"] = _mean(drift, real) * min(len(scenes) / 16, 1)
         if self.spec.robot_state:
             true = self.motion.state(clips.robot_state[:, PROMPT - 1 :])
@@ -165,17 +178,39 @@ class SpriteDynamics(Dynamics):
             motion = coarse_error(camera, images, moved[coarse], _planes(future[coarse]))
             drawn = camera.draw(images[:half], moved[full])[:, 0, :3]
             masks = pixel_error(drawn, _planes(future[full])[:, 0]).repeat(2)[: len(lengths)]
-            with torch.no_grad():
-                drawn = camera.draw(images, moved[fine]).flatten(0, 1)
-            true = _planes(future[fine]).flatten(0, 1)
-            painting = painting_error(camera.paint(drawn, condition), drawn[:, :3], true)
-            painting = painting.view(len(lengths), -1).mean(dim=1)
+            painting, backdrop = self._painting_losses(
+                number, images, scenes, condition, _planes(future[fine])
+            )
+            backdrop = backdrop * clips.robot_state[:, PROMPT - 1].isfinite().all(dim=1)
             last = _planes(clips.frames[number][:, PROMPT - 1]).flatten(2)
             hues = camera.prior(last, sprites[number].masks)
             saturation = sprites[number].saturation
-            by_camera.append(torch.stack([motion, masks, painting, hues, saturation]))
+            by_camera.append(torch.stack([motion, masks, painting, backdrop, hues, saturation]))
         means = torch.stack(by_camera).mean(dim=0)
-        return dict(zip(("motion", "masks", "painting", "hues", "saturation"), means, strict=True))
+        names = ("motion", "masks", "painting", "backdrop", "hues", "saturation")
+        return dict(zip(names, means, strict=True))
+
+    def _painting_losses(
+        self, number: int, sprites: Tensor, scenes: Scene, condition: Tensor, true: Tensor
+    ) -> Tensor:
+        """A camera's painter's and backdrop's, (2, batch). `true` starts with (batch, time)."""
+        camera, shape, true = self.cameras[number], true.shape[:2], true.flatten(0, 1)
+        with torch.no_grad():
+            moved = scenes.homographies[:, number].unflatten(0, shape)
+            drawn = camera.draw(sprites, moved).flatten(0, 1)
+        behind = self._backdrop(number, scenes, drawn.shape[2:])
+        painting = painting_error(camera.paint(drawn, behind, condition), drawn[:, :3], true)
+        backdrop = torch.zeros_like(painting) if behind is None else backdrop_error(behind, true)
+        return torch.stack([painting, backdrop]).unflatten(1, shape).mean(dim=2)
+
+    def _backdrop(self, number: int, scene: Scene, size: Sequence[int]) -> Tensor | None:
+        """A fixed camera needs none, and without a state there is no telling where one looks."""
+        ego, camera = self.motion.ego, self.cameras[number]
+        if not (self.spec.robot_state and ego.moving[number]):
+            return None
+        with torch.no_grad():
+            onto_table = ego.onto_table(scene.state, scene.change * self.motion.usual_step)
+        return camera.backdrop(onto_table[:, number], size, camera.aspect)
 
     def _condition(self, scene: Scene, actions: Tensor) -> Tensor:
         """The painter's. How far a sprite has zoomed and moved says how far to trust it."""

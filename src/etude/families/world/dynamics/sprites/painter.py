@@ -1,8 +1,8 @@
 """What no homography gives: exposure, shadows, sharp outlines up close, and what comes into view.
 
-A small U-Net corrects the composited sprites. Its work is never fed back, so its errors do not add
-up. It draws no pixels, but smooth fields, from which an opacity is cut as from a signed distance
-(Green 2007). So an outline is round and sharp in an image of any size.
+A small U-Net corrects the composited sprites, and uncovers the backdrop. Its work is never fed
+back, so its errors do not add up. It draws no pixels, but smooth fields, from which an opacity is
+cut as from a signed distance (Green 2007). So an outline is round and sharp at any size.
 """
 
 from itertools import pairwise
@@ -43,6 +43,7 @@ class Painter(nn.Module):
             nn.Linear(condition, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU()
         )
         self.stem = nn.Conv2d(4, widths[0], CELL, stride=CELL)
+        self.backdrop_stem = nn.Conv2d(3, widths[0], CELL, stride=CELL, bias=False)
         self.position = nn.Embedding.from_pretrained(0.3 * plane_waves(grid, widths[0]), False)
         self.encoder = nn.ModuleList(Block(width, hidden) for width in widths)
         self.down = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2) for a, b in pairwise(widths))
@@ -51,26 +52,40 @@ class Painter(nn.Module):
         self.last = Block(widths[0], hidden)
         self.exposure = zeroed(nn.Conv2d(widths[0], 4, 1))
         self.coats = nn.Conv2d(widths[0], 4 * _COATS, 1)
+        self.uncover = zeroed(nn.Conv2d(widths[0], 1, 1))
         with torch.no_grad():
             self.coats.weight *= 0.3
 
-    def forward(self, images: Tensor, seen: Tensor, condition: Tensor) -> Tensor:
+    def forward(
+        self, images: Tensor, seen: Tensor, backdrop: Tensor | None, condition: Tensor
+    ) -> Tensor:
         """Normalised images, (batch, 3, height, width) in any size, as they should look.
 
         Args:
             seen: How much of each pixel the true frame showed, (batch, 1, height, width).
+            backdrop: Like `images`. It starts as the answer wherever the true frame has none.
         """
-        given = resized(torch.cat([images, 2 - 2 * seen], dim=1), self.size)
-        grid, size = self._features(given, self.condition(condition)), images.shape[2:]
+        grid, size = (
+            self.stem(self._small(torch.cat([images, 2 - 2 * seen], dim=1))),
+            seen.shape[2:],
+        )
+        if backdrop is not None:
+            grid = grid + self.backdrop_stem(self._small(backdrop))
+        grid = self._features(grid, self.condition(condition))
+        if backdrop is not None:
+            distance = enlarged(self.uncover(grid).contiguous(), size) + 2 - 2 * seen
+            images = images.lerp(backdrop, _opacity(distance))
         gain, offset = enlarged(0.3 * self.exposure(grid).contiguous(), size).split([1, 3], dim=1)
         images = torch.addcmul(images + offset, gain, images)
         for coat in self.coats(grid).contiguous().split(4, dim=1):
             distance, colour = enlarged(coat, size).split([1, 3], dim=1)
-            images = images.lerp(colour, (3 * distance - 3).clamp(-12, 12).sigmoid())
+            images = images.lerp(colour, _opacity(distance))
         return images
 
-    def _features(self, images: Tensor, condition: Tensor) -> Tensor:
-        grid = self.stem(images.contiguous(memory_format=torch.channels_last))
+    def _small(self, images: Tensor) -> Tensor:
+        return resized(images, self.size).contiguous(memory_format=torch.channels_last)
+
+    def _features(self, grid: Tensor, condition: Tensor) -> Tensor:
         levels = [self.encoder[0](grid + self.position.weight.T.view(grid.shape[1:]), condition)]
         for down, block in zip(self.down, self.encoder[1:], strict=True):
             rows, columns = levels[-1].shape[2:]
@@ -81,3 +96,7 @@ class Painter(nn.Module):
             coarse = F.interpolate(self.up[level](grid), scale_factor=2)[..., :rows, :columns]
             grid = self.decoder[level](skip + coarse, condition)
         return self.last(grid, condition)
+
+
+def _opacity(distance: Tensor) -> Tensor:
+    return (3 * distance - 3).clamp(-12, 12).sigmoid()
