@@ -3,8 +3,8 @@
     python benchmarks/world_quality.py DATA... --out runs/quality
 
 The last weights, and not best/, since the held-out episodes have no part in choosing them.
-world-small was tuned on another recording of `push`, and on those of the CR5's and the G1's
-training episodes that `--val-fraction 0.2` also holds out, with six more of the CR5's.
+world-small was tuned on another recording of `push`, and on training episodes of the CR5 and the
+G1: those that `--val-fraction 0.3` holds out, once `--pick.exclude` has the held-out ones.
 The same command again resumes.
 """
 
