@@ -124,6 +124,7 @@ def small(batch=16, steps=20, size=(96, 128)):
         actions=ActionSpace(discrete=False, size=7),
         cameras=("image",),
         views=(ViewSpec(size=size, source=size),),
+        robot_state={"joints": 6},
     )
     model, actions = WorldModel(spec).eval(), np.zeros((batch, steps, 7))
     frames = np.random.default_rng(0).integers(256, size=(batch, 1, *size, 3), dtype=np.uint8)

@@ -333,7 +333,7 @@ _BASE = WorldConfig(
 
 PRESETS = {
     "world-tiny": Preset("Seconds on a CPU, for tests.", _TINY),
-    "world-small": Preset("Under an hour on a CPU, for fixed and wrist cameras.", _SMALL),
+    "world-small": Preset("About an hour on a CPU, for fixed and wrist cameras.", _SMALL),
     "world-large": Preset("The same, wider and finer, for one GPU.", _LARGE),
     "world-demo": Preset("A few minutes on a CPU. Enough for the push task.", _DEMO),
     "world-latent-tiny": Preset("Seconds on a CPU, tokenizer included, for tests.", _LATENT_TINY),
