@@ -10,11 +10,7 @@ from etude.data.normalizer import Normalizer
 from etude.families.world.dynamics.config import SpritesConfig
 from etude.families.world.dynamics.sprites.camera import KEYPOINTS
 from etude.families.world.dynamics.sprites.contacts import Contacts, Solids
-from etude.families.world.dynamics.sprites.egomotion import (
-    EgoMotion,
-    carried,
-    plane_speeds,
-)
+from etude.families.world.dynamics.sprites.egomotion import EgoMotion, carried, plane_speeds
 from etude.families.world.dynamics.sprites.kinematics import Chain
 from etude.families.world.dynamics.sprites.layers import mlp, table
 from etude.nn.blocks import DenseLayer, zeroed

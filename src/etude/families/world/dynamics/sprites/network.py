@@ -137,9 +137,8 @@ class SpriteDynamics(Dynamics):
         terms = self._image_losses(sprites, path, actions, clips)
         # Steep only near 0, so that what rests or is rigid stays exactly so. It grows with the
         # unroll, by when the sprites that must move have learned to.
-        drift = (torch.stack(speeds, dim=1).abs() / _CREEP).log1p().sum(
-            dim=2
-        ) / self.motion.outputs[0]
+        creep = (torch.stack(speeds, dim=1).abs() / _CREEP).log1p()
+        drift = creep.sum(dim=2) / self.motion.outputs[0]
         terms["drift"] = _mean(drift, real) * min(len(scenes) / 16, 1)
         if self.spec.robot_state:
             true = self.motion.state(clips.robot_state[:, PROMPT - 1 :])

@@ -65,10 +65,8 @@ class Painter(nn.Module):
             seen: How much of each pixel the true frame showed, (batch, 1, height, width).
             backdrop: Like `images`. It starts as the answer wherever the true frame has none.
         """
-        grid, size = (
-            self.stem(self._small(torch.cat([images, 2 - 2 * seen], dim=1))),
-            seen.shape[2:],
-        )
+        size = images.shape[2:]
+        grid = self.stem(self._small(torch.cat([images, 2 - 2 * seen], dim=1)))
         if backdrop is not None:
             grid = grid + self.backdrop_stem(self._small(backdrop))
         grid = self._features(grid, self.condition(condition))
