@@ -25,12 +25,17 @@ JOINTS = torch.tensor(
 ON_TABLE = torch.tensor([[-0.1, 0.1, 1], [0.2, 0.1, 1], [0, -0.2, 1]])
 
 
-def pixels_of(points, state):
+def points_of(points, state):
     """By Rodrigues's formula for vectors, one joint after another."""
     for (axis, pivot, slide), angle in zip(JOINTS, state, strict=True):
         across = torch.linalg.cross(axis[None], points - pivot)
         inward = torch.linalg.cross(axis[None], across)
         points = points + angle.sin() * across + (1 - angle.cos()) * inward + angle * slide
+    return points
+
+
+def pixels_of(points, state):
+    points = points_of(points, state)
     return FOCAL_LENGTH * points[:, :2] / points[:, 2:]
 
 
@@ -52,14 +57,33 @@ def views_at(arm, states):
     return chain_of(arm).views(states, 0 * states)
 
 
+def mapped(pixels, homographies):
+    places = F.pad(pixels, (0, 1), value=1) @ homographies[:, 0].mT
+    return places[..., :2] / places[..., 2:]
+
+
 def test_a_pixel_leads_to_the_same_place_on_the_table_from_any_pose(arm):
     states = 0.2 * torch.randn(20, 4, generator=torch.Generator().manual_seed(0))
     pixels = torch.stack([pixels_of(ON_TABLE, state) for state in states])
-    places = F.pad(pixels, (0, 1), value=1) @ arm.onto_table(views_at(arm, states))[:, 0].mT
+    onto_table = arm.viewpoint(views_at(arm, states), 0).onto_levels(torch.zeros(1))
 
     assert pixels.std(dim=0).min() > 0.2
     true = FOCAL_LENGTH * ON_TABLE[:, :2].expand(20, -1, -1)
-    torch.testing.assert_close(places[..., :2] / places[..., 2:], true, atol=2e-3, rtol=0)
+    torch.testing.assert_close(mapped(pixels, onto_table), true, atol=2e-3, rtol=0)
+
+
+def test_a_fingers_mirror_image_in_the_table_leads_back_to_the_finger(arm):
+    states = 0.2 * torch.randn(20, 4, generator=torch.Generator().manual_seed(0))
+    finger, corners = torch.tensor([0.05, 0.1, 0.25]), [points_of(ON_TABLE, s) for s in states]
+    a, b, c = torch.stack(corners).unbind(dim=1)
+    normal = F.normalize(torch.linalg.cross(b - a, c - a))
+    image = finger + 2 * normal * ((a - finger) * normal).sum(dim=1, keepdim=True)
+    pixels = FOCAL_LENGTH * image[:, None, :2] / image[:, None, 2:]
+    onto_robot = arm.viewpoint(views_at(arm, states), 0).onto_robot(finger[2:])
+
+    assert pixels.std(dim=0).min() > 0.1
+    true = finger[:2].expand(20, 1, -1)
+    torch.testing.assert_close(mapped(pixels, onto_robot), true, atol=2e-3, rtol=0)
 
 
 def test_a_camera_that_nears_a_raised_plane_sees_its_points_where_a_pinhole_would(arm):

@@ -39,6 +39,8 @@ class Clips:
     """For each camera, uint8 (..., height, width, 3)."""
     first: list[Tensor]
     """For each camera, the episode's first frame, or its tokens, with a time axis of 1."""
+    first_state: Tensor
+    """The `robot_state` at that frame, without a time axis."""
     states: dict[str, Tensor]
     labels: dict[str, Tensor]
     """What followed each frame's actions: the next state, the total reward, whether any of them
@@ -63,7 +65,9 @@ class Clips:
             for kind in ("tokens", "frames", "first")
         )
         stacked = torch.stack(tokens, dim=2) if tokens else steps[..., :0]
-        return cls(actions.unflatten(1, (-1, stride)), real, stacked, frames, first, states, labels)
+        actions = actions.unflatten(1, (-1, stride))
+        first_state = batch.get("initial_state", steps[..., :0].float())[:, 0]
+        return cls(actions, real, stacked, frames, first, first_state, states, labels)
 
     @property
     def robot_state(self) -> Tensor:
@@ -85,7 +89,8 @@ class Clips:
     def _with(self, pick: Callable[[Tensor], Tensor]) -> "Clips":
         states, labels = ({k: pick(v) for k, v in d.items()} for d in (self.states, self.labels))
         actions, real, tokens = map(pick, (self.actions, self.real, self.tokens))
-        return Clips(actions, real, tokens, [*map(pick, self.frames)], self.first, states, labels)
+        frames, firsts = [*map(pick, self.frames)], (self.first, self.first_state)
+        return Clips(actions, real, tokens, frames, *firsts, states, labels)
 
 
 def clips_of(
@@ -121,6 +126,8 @@ def clips_of(
             found["success"] = Labels(dataset, "success", spec.success, lenient=True)
         if followed := spec.robot_state or (spec.judge and spec.judge.state):
             found["followed_state"] = KnownStates(dataset, followed)
+        if spec.robot_state:
+            found["initial_state"] = _AtFirstStep(found["followed_state"])
         if spec.state:
             found["state"] = States(dataset, state_keys_in(dataset, spec.state))
         for label in [label_of(head) for head in spec.trained_heads if head != "state"]:
@@ -129,6 +136,7 @@ def clips_of(
 
     stride, steps = spec.stride, length * spec.stride
     seen = [f"{kind} {n}" for kind in ("tokens", "frames") for n in range(len(spec.cameras))]
+    firsts = [f"first {number}" for number in range(len(spec.cameras))]
     return windows_of(
         corpus,
         fields,
@@ -136,7 +144,7 @@ def clips_of(
         hop=hop,
         pad=(real[0] * stride, steps - 1 - real[-1] * stride),
         steps=dict.fromkeys([*seen, *_STATES], range(0, steps, stride))
-        | {f"first {number}": range(1) for number in range(len(spec.cameras))},
+        | dict.fromkeys([*firsts, "initial_state"], range(1)),
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from etude.families.world.imagination import GREEDY, Imagination, Prompt
+from etude.families.world.imagination import GREEDY, First, Imagination, Prompt
 from etude.families.world.networks import WorldNetworks
 from etude.families.world.starts import Start, mirrored
 from etude.nn.sampling import Sampler
@@ -40,7 +40,7 @@ class ImaginedBatch:
         seeds: Any,
         sampler: Sampler,
     ) -> None:
-        def joined(widths: Mapping[str, int]) -> np.ndarray:
+        def joined(widths: Mapping[str, int], steps: Sequence[Observation] = steps) -> np.ndarray:
             parts = [np.stack([step[key].reshape(-1) for step in steps]) for key in widths]
             return np.concatenate([np.zeros((len(steps), 0)), *parts], axis=1).astype(np.float32)
 
@@ -48,13 +48,11 @@ class ImaginedBatch:
         frames = [np.stack([step[key][None] for step in steps]) for key in spec.cameras]
         dtype = np.int64 if spec.actions.discrete else np.float32
         actions = np.zeros((len(steps), 0, spec.stride, *spec.actions.shape), dtype)
-        prompt = Prompt(
-            frames, actions, joined(spec.state), seeds, joined(spec.robot_state)[:, None]
-        )
+        images = [np.stack([step[key] for step in firsts]) for key in spec.cameras]
+        first, robot = First(images, joined(spec.robot_state, firsts)), joined(spec.robot_state)
+        prompt = Prompt(frames, actions, joined(spec.state), seeds, robot[:, None], first)
         self.imagination = Imagination(model, prompt, sampler)
-        images = (np.stack([step[key] for step in firsts]) for key in spec.cameras)
         self.first = model.network.encode([torch.tensor(i, device=model.device) for i in images])
-        model.network.remember_first(self.imagination.memory, self.first)
         self.state = joined(spec.followed_state)
         self.probability = np.zeros(len(steps))
         """That any step so far has brought success. Above one half, an episode has succeeded."""

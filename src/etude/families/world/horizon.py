@@ -22,7 +22,7 @@ from etude.errors import BadSampleError
 from etude.families.inputs import cameras_in
 from etude.families.tokenizer.panels import labelled_rows
 from etude.families.world.config import PROMPT, WorldSpec, shrunk
-from etude.families.world.imagination import Imagination, Prompt
+from etude.families.world.imagination import First, Imagination, Prompt
 from etude.families.world.labels import robot_states
 from etude.families.world.networks import WorldNetworks
 from etude.report.evaluation import Figure
@@ -86,7 +86,7 @@ class Rollouts:
                 for start in moving[spread(len(moving), count // len(episodes) or 1)]:
                     span = slice(start + 1 - PROMPT, start + 1 + _LONGEST)
                     parts.append((frames[span], actions[span]))
-                    prompts.append([view[span][:PROMPT].copy() for view in views])
+                    prompts.append([view[[0, *range(span.start, start + 1)]] for view in views])
         if not parts:
             return None
         lengths = np.array([len(frames) for frames, _ in parts])
@@ -97,7 +97,9 @@ class Rollouts:
         )
         dtype = np.int64 if spec.actions.discrete else np.float32
         *cameras, state = (np.stack(kind) for kind in zip(*prompts, strict=True))
-        prompt = Prompt(cameras, actions[:, :0], robot_state=state)
+        first = First([each[:, 0] for each in cameras], state[:, 0])
+        cameras, state = [each[:, 1:] for each in cameras], state[:, 1:]
+        prompt = Prompt(cameras, actions[:, :0], robot_state=state, first=first)
         return cls(frames, actions.astype(dtype), lengths - PROMPT, prompt)
 
     def imagined(self, model: WorldNetworks, actions: np.ndarray) -> Iterator[np.ndarray]:
@@ -197,7 +199,7 @@ def truth_beside_imagination(model: WorldNetworks, corpus: Corpus) -> dict[str, 
         for label, video in {f"True at {shown} s": true, "Imagined": imagined}.items():
             stills = video[number, ahead] * (ahead <= length).reshape(-1, 1, 1, 1, 1)
             rows[f"{number + 1}. {label}"] = np.concatenate(stills.swapaxes(0, 1), axis=1)
-    caption = f"The model sees {PROMPT} frames, and then only actions."
+    caption = f"The model gets the episode's first frame, {PROMPT} at 0 s, and then only actions."
     return {"horizon": Picture(labelled_rows(rows), caption)}
 
 
@@ -221,7 +223,11 @@ def _highest_nearby(values: Tensor) -> Tensor:
 
 
 def _moving(frames: np.ndarray) -> np.ndarray:
-    """The frames of the first half that differ from the next by at least half of the mean."""
+    """The frames of the first half that differ from the next by at least half of the mean.
+
+    They are found at one size, so that models of any size are scored from the same ones.
+    """
+    frames = resize(frames, shrunk(frames.shape[2:4], _SIDE / max(frames.shape[2:4])))
     change = np.array([np.square(a.astype(np.float32) - b).mean() for a, b in pairwise(frames)])
     moving = np.flatnonzero(change > change.sum() / (2 * len(frames)))
     moving = moving[moving >= PROMPT - 1]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,13 @@ from etude.families.world.networks import WorldNetworks
 from etude.nn.sampling import Sampler
 
 GREEDY = Sampler()
+
+
+class First(NamedTuple):
+    """The first step of each future's episode. As in `Prompt`, without the time axis."""
+
+    frames: Sequence[np.ndarray]
+    robot_state: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,8 @@ class Prompt:
     """For sampling, one for each future, so that none depends on what shares its batch."""
     robot_state: np.ndarray | None = None
     """That of the spec at each frame, (batch, p, width). NaN, or None, where it is unknown."""
+    first: First | None = None
+    """By default, the earliest of `frames`."""
 
 
 class Imagination:
@@ -52,6 +61,9 @@ class Imagination:
             self._tensor(state[:, used].astype(np.float32)),
         )
         self.memory, self.sizes = network.start(past), [each.shape[2:4] for each in prompt.frames]
+        first = prompt.first or First([each[:, 0] for each in prompt.frames], state[:, 0])
+        frames, state = [*map(self._tensor, first.frames)], first.robot_state.astype(np.float32)
+        network.remember_first(self.memory, frames, self._tensor(state))
         generators = np.array([np.random.default_rng(s) for s in prompt.seeds or [0] * batch])
         self.own: dict[str, Any] = {"generators": generators}
         if prompt.state is not None:

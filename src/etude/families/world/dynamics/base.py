@@ -60,8 +60,8 @@ class Dynamics(nn.Module):
     def start(self, past: Past) -> Memory:
         raise NotImplementedError
 
-    def remember_first(self, memory: Memory, codes: Tensor) -> None:
-        """Note each episode's first frame, since `start` may have been given a later one."""
+    def remember_first(self, memory: Memory, frames: Sequence[Tensor], state: Tensor) -> None:
+        """Note each episode's first frame, which may be long past. As `Past`, without time."""
 
     def step(self, memory: Memory, actions: Tensor, sample: Sample, noise: Tensor) -> Tensor:
         """Update the memory by a frame, and return the summary, without a time axis."""

@@ -69,6 +69,10 @@ class SpritesConfig(DynamicsConfig):
         self.require("sprites", 2 <= self.sprites <= 32, "from 2 to 32")
         self.require("resolution", 2 * CELL <= self.resolution <= 512, f"from {2 * CELL} to 512")
 
+    @property
+    def needs_first_frame(self) -> bool:
+        return True
+
     def training_size(self, size: tuple[int, int]) -> tuple[int, int]:
         scale = min(1, self.resolution / max(size))
         height, width = (CELL * max(round(side * scale / CELL), 2) for side in size)

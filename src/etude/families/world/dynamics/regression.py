@@ -134,15 +134,16 @@ class LatentRegression(TokenDynamics):
         return following, torch.cat([grid.mean(dim=(1, 2)), grid.amax(dim=(1, 2)), everywhere], -1)
 
     def remembered(self, count: int) -> Sequence[int]:
-        return [0, -2, -1] if self.recalls and count > 2 else range(count)[-2:]
+        return range(count)[-2:]
 
     def begin(self, tokens: Tensor, actions: Tensor) -> Memory:
         codes, count = self._codes(tokens), tokens.shape[1]
         recent = codes[:, [max(0, count - 2), -1]]
         return {"first": codes[:, 0].clone(), "recent": recent} | LastAction.of(actions)
 
-    def remember_first(self, memory: Memory, codes: Tensor) -> None:
-        memory["first"] = codes.flatten(1, 2).clone()
+    def remember_first(self, memory: Memory, frames: Sequence[Tensor], state: Tensor) -> None:
+        if self.recalls:
+            memory["first"] = self.encode(frames).flatten(1, 2)
 
     def advance(
         self, memory: Memory, actions: Tensor, sample: Sample, noise: Tensor

@@ -69,7 +69,7 @@ class Camera(nn.Module):
         self.heatmaps = nn.Conv2d(width, self.count * (KEYPOINTS - 1), 1)
         self.colours = nn.Embedding.from_pretrained(torch.zeros(self.count, 4), freeze=False)
         self.prior = HuePrior(self.count)
-        self.backdrop = Backdrop(max(size))
+        self.backdrop = Backdrop(size)
         self.painter = Painter(size, width, condition)
         self.register_buffer("mean", torch.zeros(3, 1, 1))
         self.register_buffer("spread", torch.ones(1))
@@ -150,11 +150,10 @@ class Camera(nn.Module):
         drawn = self.composite(sprites, homographies, pixel_centres(size, self.aspect))
         return drawn.transpose(1, 2).unflatten(3, size)
 
-    def paint(self, drawn: Tensor, backdrop: Tensor | None, condition: Tensor) -> Tensor:
-        """The finished images, from (batch, 4, height, width) of `draw`, and any of `Backdrop`."""
+    def paint(self, drawn: Tensor, scenery: Tensor | None, condition: Tensor) -> Tensor:
+        """The finished images, from (batch, 4, height, width) of `draw`, and any of `Scenery`."""
         images, seen = drawn.split([3, 1], dim=1)
-        behind = None if backdrop is None else (backdrop.detach() - self.mean) / self.spread
-        painted = self.painter((images - self.mean) / self.spread, seen, behind, condition)
+        painted = self.painter((images - self.mean) / self.spread, seen, scenery, condition)
         return torch.addcmul(self.mean, self.spread, painted)
 
     def _inpainted(self, images: Tensor, shares: Tensor, so_far: Tensor) -> Tensor:

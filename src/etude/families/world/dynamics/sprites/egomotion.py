@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from etude.families.world.dynamics.sprites.kinematics import Chain, Kinematics
 from etude.families.world.dynamics.sprites.layers import mlp, table
+from etude.families.world.dynamics.sprites.viewpoint import Viewpoint
 from etude.nn.blocks import zeroed
 
 _FIXED = 0.2
@@ -62,9 +63,11 @@ class EgoMotion(nn.Module):
         )
         return planes * nearness.clamp(-3, 3).exp()
 
-    def onto_table(self, state: Tensor, change: Tensor) -> Tensor:
-        """As `Kinematics.onto_table`, from the normalised state and its last change."""
-        return self.kinematics.onto_table(self.chain().views(state, change))
+    def viewpoint(self, camera: int, state: Tensor, change: Tensor) -> Viewpoint:
+        """From the normalised state, and its last change."""
+        with torch.no_grad():
+            views = self.chain().views(state, change)
+        return self.kinematics.viewpoint(views, camera)
 
 
 def plane_speeds(planes: Tensor, twists: Tensor) -> Tensor:

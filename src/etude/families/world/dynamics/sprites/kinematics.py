@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from etude.families.world.dynamics.sprites.layers import table
+from etude.families.world.dynamics.sprites.viewpoint import Viewpoint, levels, table_plane
 
 _FOCAL_LENGTH = 1.6
 """To start from, in half widths. That is a field of view of 65°."""
@@ -25,8 +26,6 @@ _SLOWEST = 0.01
 """Radians for a unit of state. Rodrigues's formula divides by it."""
 _STEP = 0.1
 """For a robot with no state, how far a unit of an action's feature moves its joint."""
-_NEAREST = 0.05
-"""No plane comes nearer to a camera, even while the axes are still wrong."""
 
 
 class Chain(NamedTuple):
@@ -74,6 +73,9 @@ class Kinematics(nn.Module):
         self.screws = table(torch.zeros(cameras, joints * 6))
         self.mounts = table(torch.zeros(cameras, 3))
         """The logarithm of a correction to the focal length, and the table's tilt."""
+        self.surveys = table(torch.zeros(cameras, 3))
+        """The logarithm of how near the table itself is, and its tilt. The sprites find neither
+        well, since each has a distance of its own."""
 
     def forward(self, moving: Tensor, lags: Tensor) -> Chain:
         """`moving` is 1 or 0 for each camera. Both are (cameras, 1)."""
@@ -94,13 +96,15 @@ class Kinematics(nn.Module):
 
         `views` are (batch, cameras, 4, 4), and the result is (batch, cameras, n, 3).
         """
-        normal = F.pad(self.mounts.weight[:, None, 1:] / 2, (0, 1), value=1)
-        ground = F.pad(normal, (0, 1), value=-1) @ torch.linalg.inv_ex(views).inverse
-        beyond_nearest = -ground[..., 3:] - heights[..., None] - _NEAREST
-        return ground[..., :3] / (F.softplus(beyond_nearest, beta=30) + _NEAREST)
+        to_space = torch.linalg.inv_ex(views).inverse
+        return levels(table_plane(self.mounts.weight[:, None, 1:], to_space), heights)
 
-    def onto_table(self, views: Tensor) -> Tensor:
-        """Homographies from each camera's image to the x and y of space, (batch, cameras, 3, 3)."""
-        plane = self.planes(views, views.new_zeros(views.shape[1], 1))
-        turn, shift = torch.linalg.inv_ex(views).inverse[..., :2, :].split([3, 1], dim=-1)
-        return torch.cat([torch.addcmul(turn, shift, plane), plane], dim=-2)
+    def viewpoint(self, views: Tensor, camera: int) -> Viewpoint:
+        """It passes gradients only to `surveys`. Frames far apart would lead the axes astray."""
+        scale, tilt = self.surveys.weight[camera].split([1, 2])
+        with torch.no_grad():
+            turn, shift = torch.linalg.inv_ex(views[:, camera]).inverse[:, :3].split([3, 1], dim=2)
+            focal = _FOCAL_LENGTH * self.mounts.weight[camera, 0].exp()
+        to_space = torch.cat([turn, shift * scale.exp()], dim=2)
+        stretch = F.pad(focal.expand(2), (0, 1), value=1)
+        return Viewpoint(to_space[:, None, :2], table_plane(tilt[None], to_space), stretch)

@@ -34,15 +34,6 @@ def painting_error(painted: Tensor, composited: Tensor, true: Tensor) -> Tensor:
     return (error + _FLOOR).log()
 
 
-def backdrop_error(backdrop: Tensor, true: Tensor) -> Tensor:
-    """Least at each place's median colour, which leaves out what is there in few episodes."""
-    error = true - backdrop
-    # Most of the exposure is forgiven. With all of it, the map's brightness would wander.
-    some = error.detach()[..., ::3, ::3].mean(dim=1).flatten(1)
-    exposure = some.sort(dim=1).values[:, some.shape[1] // 2, None, None, None]
-    return ((error - 0.8 * exposure).square().sum(dim=1) + 0.03**2).sqrt().mean(dim=(1, 2))
-
-
 def _distance(first: Tensor, second: Tensor) -> Tensor:
     return (first - second).abs().mean(dim=(1, 2, 3))
 

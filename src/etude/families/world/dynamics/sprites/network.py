@@ -15,12 +15,14 @@ from etude.families.world.dynamics.base import Dynamics, Memory, Past, Sample
 from etude.families.world.dynamics.config import SpritesConfig
 from etude.families.world.dynamics.sprites.camera import Camera, Sprites
 from etude.families.world.dynamics.sprites.losses import (
-    backdrop_error,
     coarse_error,
     painting_error,
     pixel_error,
 )
+from etude.families.world.dynamics.sprites.momentum import KEPT, moved_on, unexplained
 from etude.families.world.dynamics.sprites.motion import FEATURE_NOISE, Motion, Scene
+from etude.families.world.dynamics.sprites.recall import FirstFrame
+from etude.families.world.dynamics.sprites.scenery import Scenery
 from etude.families.world.dynamics.sprites.warp import resized
 from etude.families.world.heads import Heads
 from etude.families.world.labels import fit_known_states
@@ -34,9 +36,11 @@ _FRAMES_PER_PAINTING = 12
 _SHORT, _LONG_EVERY = 32, 4
 """Most steps unroll no further, and the painter never does: from later frames it learns to blur."""
 _WEIGHTS = {"motion": 1, "masks": 0.5, "painting": 0.5, "hues": 0.5, "saturation": 1e-3}
-_WEIGHTS |= {"robot": 0.2, "sight": 0.1, "drift": 0.16, "backdrop": 1}
+_WEIGHTS |= {"robot": 0.2, "sight": 0.1, "drift": 0.16, "backdrop": 1, "alignment": 1}
 _HEAD_WEIGHT = 0.2
 _CREEP = 0.02
+_OWN_FIRST = 0.15
+"""The share of clips whose true frame stands in for the episode's first, as in a short prompt."""
 _ONE_FRAME = 0.25
 """The share of clips that start as a ranking's episodes do, with nothing before the true frame."""
 
@@ -78,10 +82,30 @@ class SpriteDynamics(Dynamics):
         with plain_float32(states.device):
             sprites = self._cut([frames[:, -1] for frames in past.frames])
             scene, _ = self._start(sprites, states)
+            momentum = torch.zeros_like(scene.homographies)
+            if past.actions.shape[1]:
+                momentum = self._momentum(past, sprites)
         images = {f"sprites {number}": each.images for number, each in enumerate(sprites)}
         last = [_planes(frames[:, -1]) for frames in past.frames]
         images |= {f"image {number}": image for number, image in enumerate(last)}
-        return scene._asdict() | images | LastAction.of(past.actions) | {"codes": self._codes(last)}
+        own = {"momentum": momentum, "codes": self._codes(last)}
+        return scene._asdict() | images | LastAction.of(past.actions) | own
+
+    def _momentum(self, past: Past, sprites: Sequence[Sprites]) -> Tensor:
+        """For each of a scene's homographies, by imagining the last true frame from the other."""
+        earlier = self._cut([frames[:, -2] for frames in past.frames])
+        state, later = past.state.unbind(dim=1)
+        scene, _ = self._start(earlier, torch.stack([2 * state - later, state], dim=1))
+        [step] = self.motion(scene, self.actions(past.actions[:, [-1, -1]]), self.motion.solids())
+        expected = step.scene.homographies.unbind(dim=1)
+        cameras = zip(self.cameras, earlier, sprites, expected, strict=True)
+        return torch.stack([unexplained(*each) for each in cameras], dim=1)
+
+    def remember_first(self, memory: Memory, frames: Sequence[Tensor], state: Tensor) -> None:
+        with plain_float32(state.device):
+            for number, scenery in self._sceneries().items():
+                first = scenery.note(_planes(frames[number]), state)
+                memory |= {f"{name} {number}": part for name, part in first._asdict().items()}
 
     def step(self, memory: Memory, actions: Tensor, sample: Sample, noise: Tensor) -> Tensor:
         with plain_float32(actions.device):
@@ -89,16 +113,21 @@ class SpriteDynamics(Dynamics):
 
     def _step(self, memory: Memory, actions: Tensor) -> Tensor:
         features = self.actions(LastAction.joined(memory, actions))
+        memory["momentum"] = KEPT * memory["momentum"]
+        memory["homographies"] = moved_on(memory["homographies"], memory["momentum"])
         scene = Scene(*(memory[name] for name in Scene._fields))
         scene, hidden, _ = self.motion(scene, features, self.motion.solids())[0]
         condition = self._condition(scene, features[:, 0])
         memory |= scene._asdict()
+        sceneries = self._sceneries()
         # Drawn at once, since the success classifier looks at every frame.
         for number, camera in enumerate(self.cameras):
             sprites, moved = memory[f"sprites {number}"], scene.homographies[:, None, number]
-            drawn = camera.draw(sprites, moved)[:, 0]
-            image = camera.paint(drawn, self._backdrop(number, scene, drawn.shape[2:]), condition)
-            memory[f"image {number}"] = image.clamp(0, 1)
+            drawn, behind = camera.draw(sprites, moved)[:, 0], None
+            if scenery := sceneries.get(number):
+                first = FirstFrame(*(memory[f"{name} {number}"] for name in FirstFrame._fields))
+                behind = scenery.draw(first, scene, drawn.shape[2:])
+            memory[f"image {number}"] = camera.paint(drawn, behind, condition).clamp(0, 1)
         memory["codes"] = self._codes([memory[f"image {n}"] for n in range(len(self.cameras))])
         return hidden
 
@@ -134,7 +163,7 @@ class SpriteDynamics(Dynamics):
         path = Scene(*(torch.stack(part, dim=1) for part in zip(*scenes, strict=True)))
 
         real = clips.real[:, PROMPT:]
-        terms = self._image_losses(sprites, path, actions, clips)
+        terms = self._image_losses(sprites, scene, path, actions, clips)
         # Steep only near 0, so that what rests or is rigid stays exactly so. It grows with the
         # unroll, by when the sprites that must move have learned to.
         creep = (torch.stack(speeds, dim=1).abs() / _CREEP).log1p()
@@ -155,13 +184,16 @@ class SpriteDynamics(Dynamics):
         )
 
     def _image_losses(
-        self, sprites: Sequence[Sprites], path: Scene, actions: Tensor, clips: Clips
+        self, sprites: Sequence[Sprites], start: Scene, path: Scene, actions: Tensor, clips: Clips
     ) -> dict[str, Tensor]:
         lengths, unroll = clips.real[:, PROMPT:].sum(dim=1, keepdim=True), actions.shape[1]
         coarse = _spread_over(lengths, min(_COARSE_FRAMES, unroll))
-        fine = _spread_over(
-            lengths.clamp_max(_SHORT), -(-min(unroll, _SHORT) // _FRAMES_PER_PAINTING)
-        )
+        paintings = -(-min(unroll, _SHORT) // _FRAMES_PER_PAINTING)
+        if (
+            sceneries := self._sceneries()
+        ):  # Scenery takes time, and leaves the painter less to learn.
+            paintings = 1 + (unroll > _SHORT)
+        fine = _spread_over(lengths.clamp_max(_SHORT), paintings)
         half = -(-len(lengths) // 2)
         full = _spread_over(lengths[:half], 1, earliness=1.5)
         # The painter gives no gradient, or it would soon do the sprites' work, as a blur.
@@ -177,39 +209,40 @@ class SpriteDynamics(Dynamics):
             motion = coarse_error(camera, images, moved[coarse], _planes(future[coarse]))
             drawn = camera.draw(images[:half], moved[full])[:, 0, :3]
             masks = pixel_error(drawn, _planes(future[full])[:, 0]).repeat(2)[: len(lengths)]
-            painting, backdrop = self._painting_losses(
-                number, images, scenes, condition, _planes(future[fine])
-            )
-            backdrop = backdrop * clips.robot_state[:, PROMPT - 1].isfinite().all(dim=1)
-            last = _planes(clips.frames[number][:, PROMPT - 1]).flatten(2)
-            hues = camera.prior(last, sprites[number].masks)
-            saturation = sprites[number].saturation
-            by_camera.append(torch.stack([motion, masks, painting, backdrop, hues, saturation]))
-        means = torch.stack(by_camera).mean(dim=0)
-        names = ("motion", "masks", "painting", "backdrop", "hues", "saturation")
-        return dict(zip(names, means, strict=True))
+            cut, last = sprites[number], _planes(clips.frames[number][:, PROMPT - 1])
+            behind, backdrop, alignment = None, torch.zeros_like(motion), torch.zeros_like(motion)
+            if scenery := sceneries.get(number):
+                first, state = _planes(clips.first[number][:, 0]), clips.robot_state[:, PROMPT - 1]
+                known = state.isfinite().all(dim=1)
+                backdrop = known * scenery.backdrop_error(start, last, cut.masks)
+                alignment = known * scenery.alignment_error(start, last, first, clips.first_state)
+                own = torch.rand(len(last), 1, device=last.device) < _OWN_FIRST * self.training
+                first, state = (
+                    last.where(own[..., None, None], first),
+                    state.where(own, clips.first_state),
+                )
+                behind = scenery.draw(scenery.note(first, state), scenes, last.shape[2:])
+            with torch.no_grad():
+                drawn = camera.draw(images, moved[fine]).flatten(0, 1)
+            painted = camera.paint(drawn, behind, condition)
+            painting = painting_error(painted, drawn[:, :3], _planes(future[fine]).flatten(0, 1))
+            terms = {
+                "motion": motion,
+                "masks": masks,
+                "painting": painting.view(len(last), -1).mean(1),
+            }
+            terms |= {"backdrop": backdrop, "alignment": alignment, "saturation": cut.saturation}
+            by_camera.append(terms | {"hues": camera.prior(last.flatten(2), cut.masks)})
+        return {
+            name: torch.stack([each[name] for each in by_camera]).mean(0) for name in by_camera[0]
+        }
 
-    def _painting_losses(
-        self, number: int, sprites: Tensor, scenes: Scene, condition: Tensor, true: Tensor
-    ) -> Tensor:
-        """A camera's painter's and backdrop's, (2, batch). `true` starts with (batch, time)."""
-        camera, shape, true = self.cameras[number], true.shape[:2], true.flatten(0, 1)
-        with torch.no_grad():
-            moved = scenes.homographies[:, number].unflatten(0, shape)
-            drawn = camera.draw(sprites, moved).flatten(0, 1)
-        behind = self._backdrop(number, scenes, drawn.shape[2:])
-        painting = painting_error(camera.paint(drawn, behind, condition), drawn[:, :3], true)
-        backdrop = torch.zeros_like(painting) if behind is None else backdrop_error(behind, true)
-        return torch.stack([painting, backdrop]).unflatten(1, shape).mean(dim=2)
-
-    def _backdrop(self, number: int, scene: Scene, size: Sequence[int]) -> Tensor | None:
+    def _sceneries(self) -> dict[int, Scenery]:
         """A fixed camera needs none, and without a state there is no telling where one looks."""
-        ego, camera = self.motion.ego, self.cameras[number]
-        if not (self.spec.robot_state and ego.moving[number]):
-            return None
-        with torch.no_grad():
-            onto_table = ego.onto_table(scene.state, scene.change * self.motion.usual_step)
-        return camera.backdrop(onto_table[:, number], size, camera.aspect)
+        moving = self.motion.ego.moving.flatten().tolist() if self.spec.robot_state else []
+        return {
+            n: Scenery(self.motion, n, self.cameras[n]) for n, moves in enumerate(moving) if moves
+        }
 
     def _condition(self, scene: Scene, actions: Tensor) -> Tensor:
         """The painter's. How far a sprite has zoomed and moved says how far to trust it."""

@@ -15,6 +15,8 @@ from etude.families.world.dynamics.config import CELL
 from etude.families.world.dynamics.sprites.warp import enlarged, resized
 from etude.nn.blocks import plane_waves, zeroed
 
+SCENERY = 3 + 5 + 1
+"""The backdrop, the first frame as `FirstFrame.seen_from` gives it, and how near the table is."""
 _COATS = 3
 """Each has a colour and an opacity, and covers those before it."""
 
@@ -43,7 +45,7 @@ class Painter(nn.Module):
             nn.Linear(condition, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU()
         )
         self.stem = nn.Conv2d(4, widths[0], CELL, stride=CELL)
-        self.backdrop_stem = nn.Conv2d(3, widths[0], CELL, stride=CELL, bias=False)
+        self.scenery_stem = nn.Conv2d(SCENERY, widths[0], CELL, stride=CELL, bias=False)
         self.position = nn.Embedding.from_pretrained(0.3 * plane_waves(grid, widths[0]), False)
         self.encoder = nn.ModuleList(Block(width, hidden) for width in widths)
         self.down = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2) for a, b in pairwise(widths))
@@ -52,27 +54,29 @@ class Painter(nn.Module):
         self.last = Block(widths[0], hidden)
         self.exposure = zeroed(nn.Conv2d(widths[0], 4, 1))
         self.coats = nn.Conv2d(widths[0], 4 * _COATS, 1)
-        self.uncover = zeroed(nn.Conv2d(widths[0], 1, 1))
+        self.uncover = zeroed(nn.Conv2d(widths[0], 2, 1))
         with torch.no_grad():
             self.coats.weight *= 0.3
 
     def forward(
-        self, images: Tensor, seen: Tensor, backdrop: Tensor | None, condition: Tensor
+        self, images: Tensor, seen: Tensor, scenery: Tensor | None, condition: Tensor
     ) -> Tensor:
         """Normalised images, (batch, 3, height, width) in any size, as they should look.
 
         Args:
             seen: How much of each pixel the true frame showed, (batch, 1, height, width).
-            backdrop: Like `images`. It starts as the answer wherever the true frame has none.
+            scenery: Like `images`, with `SCENERY` channels. It starts as the answer wherever the
+                true frame has none.
         """
         size = images.shape[2:]
         grid = self.stem(self._small(torch.cat([images, 2 - 2 * seen], dim=1)))
-        if backdrop is not None:
-            grid = grid + self.backdrop_stem(self._small(backdrop))
+        if scenery is not None:
+            grid = grid + self.scenery_stem(self._small(scenery))
         grid = self._features(grid, self.condition(condition))
-        if backdrop is not None:
-            distance = enlarged(self.uncover(grid).contiguous(), size) + 2 - 2 * seen
-            images = images.lerp(backdrop, _opacity(distance))
+        if scenery is not None:
+            distance, belief = enlarged(self.uncover(grid).contiguous(), size).split(1, dim=1)
+            behind = torch.addcmul(scenery[:, :3], scenery[:, 3:6], (2 * belief + 1).sigmoid())
+            images = images.lerp(behind, _opacity(distance + 2 - 2 * seen))
         gain, offset = enlarged(0.3 * self.exposure(grid).contiguous(), size).split([1, 3], dim=1)
         images = torch.addcmul(images + offset, gain, images)
         for coat in self.coats(grid).contiguous().split(4, dim=1):
