@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 import etude
 from etude.data.corpus import Corpus
+from etude.data.frames import resize
 from etude.data.recording import Recording, write_lerobot
 from etude.families.world.env import ImaginedBatch
 from etude.families.world.horizon import Rollouts
@@ -67,28 +68,45 @@ def test_what_left_the_view_comes_back_from_the_first_frame(model, true):
     assert recalled < guessed / 2
 
 
+def step_of(true, at):
+    return {key: values[at] for key, values in true.items()}
+
+
+def error_of_a_late_start(model, true, first):
+    batch = ImaginedBatch(model, [step_of(true, TURN)], [first], [0], GREEDY)
+    for action in true["action"][TURN:-1]:
+        batch.step(action[None, None])
+    return np.abs(batch.observe()["wrist"][0] - 1.0 * true["wrist"][-1])[:, :20].mean()
+
+
 def test_a_rankings_late_start_recalls_the_first_frame_too(model, true):
-    late, first = ({key: values[at] for key, values in true.items()} for at in (TURN, 0))
-
-    def error(first):
-        batch = ImaginedBatch(model, [late], [first], [0], GREEDY)
-        for action in true["action"][TURN:-1]:
-            batch.step(action[None, None])
-        return np.abs(batch.observe()["wrist"][0] - 1.0 * true["wrist"][-1])[:, :20].mean()
-
-    assert error(first) < error(late) / 2
+    recalled, guessed = (error_of_a_late_start(model, true, step_of(true, at)) for at in (0, TURN))
+    assert recalled < guessed / 2
 
 
-def test_the_horizons_rollouts_get_their_episodes_first_frame_and_none_from_later(model, folder):
+def test_a_first_frame_of_unknown_pose_is_not_recalled(model, true):
+    firsts = [step_of(true, at) | {STATE: np.full(1, np.nan)} for at in (0, TURN)]
+    one, other = (error_of_a_late_start(model, true, first) for first in firsts)
+    assert one == other
+
+
+def test_the_horizons_rollouts_get_their_episodes_first_step_however_late_they_start(model, folder):
     data = etude.open_dataset(folder / "data")
     rollouts = Rollouts.of(Corpus([data]), model.spec, count=40)
-    first = rollouts.prompt.first
+    ([frames], state), twice = rollouts.prompt.first, [each for each in data for _ in range(2)]
 
-    assert rollouts.lengths.min() < 10
-    np.testing.assert_array_equal(
-        first.robot_state[:, 0], np.repeat([e[STATE][0] for e in data], 2)
-    )
-    np.testing.assert_array_equal(first.frames[0][1::2], rollouts.frames[::2, 0, 0])
+    assert rollouts.lengths[1::2].max() < 10
+    np.testing.assert_array_equal(state[:, 0], np.ravel([each[STATE][0] for each in twice]))
+    true = resize(np.stack([each["wrist"][0] for each in twice]), frames.shape[1:3])
+    np.testing.assert_array_equal(frames, true)
+    last_given = [each[STATE][15 - n] for each, n in zip(twice, rollouts.lengths, strict=True)]
+    np.testing.assert_array_equal(rollouts.prompt.robot_state[:, -1, 0], np.ravel(last_given))
+
+
+def test_the_first_frame_may_be_a_reversed_view_as_from_bgr(model, true):
+    reversed_twice = true["wrist"][:2, ..., ::-1].copy()[..., ::-1]
+    videos = [model.imagine(each, true["action"]) for each in (reversed_twice, true["wrist"][:2])]
+    np.testing.assert_array_equal(*videos)
 
 
 def test_a_motion_that_the_robot_does_not_explain_goes_on_and_dies_down(model):
@@ -102,4 +120,5 @@ def test_a_motion_that_the_robot_does_not_explain_goes_on_and_dies_down(model):
 
     knocked, other_way = (places(before) - places(30) for before in (27, 33))
     assert other_way[0] < 0 < knocked[0]
-    assert 2 <= knocked[-1] <= 3 and -3 <= other_way[-1] <= -2
+    assert 2 <= knocked[-1] <= 3
+    assert -3 <= other_way[-1] <= -2

@@ -228,9 +228,9 @@ def test_every_fourth_step_unrolls_as_many_frames_as_the_longest_episode_has(
     monkeypatch.setattr(network, "_SHORT", 3)
     unrolled, image_losses = [], network.SpriteDynamics._image_losses
 
-    def noted(self, sprites, path, actions, clips):
+    def noted(self, sprites, start, path, actions, clips):
         unrolled.append(actions.shape[1])
-        return image_losses(self, sprites, path, actions, clips)
+        return image_losses(self, sprites, start, path, actions, clips)
 
     monkeypatch.setattr(network.SpriteDynamics, "_image_losses", noted)
     flags = {"steps": 9, "unroll": 500, "microbatch_size": None, "val_fraction": 0}

@@ -27,7 +27,7 @@ _STATES = ("state", "followed_state")
 
 @dataclass(frozen=True)
 class Clips:
-    """A batch. Every tensor starts with (batch, time), and time counts the model's frames."""
+    """A batch. Tensors start with (batch, time), and time counts the model's frames."""
 
     actions: Tensor
     """Those that follow each frame, (..., stride[, width])."""
@@ -126,7 +126,7 @@ def clips_of(
             found["success"] = Labels(dataset, "success", spec.success, lenient=True)
         if followed := spec.robot_state or (spec.judge and spec.judge.state):
             found["followed_state"] = KnownStates(dataset, followed)
-        if spec.robot_state:
+        if spec.robot_state:  # Names that start with "first" are those of cameras.
             found["initial_state"] = _AtFirstStep(found["followed_state"])
         if spec.state:
             found["state"] = States(dataset, state_keys_in(dataset, spec.state))

@@ -225,7 +225,7 @@ def _highest_nearby(values: Tensor) -> Tensor:
 def _moving(frames: np.ndarray) -> np.ndarray:
     """The frames of the first half that differ from the next by at least half of the mean.
 
-    They are found at one size, so that models of any size are scored from the same ones.
+    They are found at one size, so that they hardly depend on the model's.
     """
     frames = resize(frames, shrunk(frames.shape[2:4], _SIDE / max(frames.shape[2:4])))
     change = np.array([np.square(a.astype(np.float32) - b).mean() for a, b in pairwise(frames)])

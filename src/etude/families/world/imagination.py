@@ -116,7 +116,7 @@ class Imagination:
         return [self.memory, self.own]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, device=self.model.device)
+        return torch.tensor(np.ascontiguousarray(array), device=self.model.device)
 
 
 def _rows_of(values: dict[str, Any], rows: np.ndarray | slice) -> dict[str, Any]:

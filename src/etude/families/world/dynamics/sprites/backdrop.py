@@ -20,8 +20,8 @@ _CEILING = 6
 """Its height, where the camera's in the mean state is 1."""
 _DEPTHS = (0.25, 0.15, 0.0)
 """Where the robot's silhouettes start, before the camera: from its fingertips to its wrist."""
-_TABLE, _LAMPS, _ROBOT = 1.25, 1.25 * (1 + _CEILING), 0.3
-"""The radius of each stereographic projection. A map is finest within it."""
+_TABLE_RADIUS, _LAMPS_RADIUS, _ROBOT_RADIUS = 1.25, 1.25 * (1 + _CEILING), 0.3
+"""Of their stereographic projections. A map is finest within it."""
 _HORIZON = 1 / 1.2
 """The radius of the disc that holds a whole plane. Around it is some of what rises above that."""
 _DETAILS = (2.5, 0.75, 1)
@@ -39,7 +39,8 @@ class Backdrop(nn.Module):
     def __init__(self, size: tuple[int, int]) -> None:
         super().__init__()
         self.size, sides = size, [round(detail * max(size)) for detail in _DETAILS]
-        self.table, self.lamps, self.robot = (table(torch.zeros(3, n**2)) for n in sides)
+        self.table, self.lamps = (table(torch.zeros(3, side**2)) for side in sides[:2])
+        self.robot = table(torch.zeros(len(_DEPTHS), sides[2] ** 2))
         self.depths = table(torch.tensor([_DEPTHS]))
         self.register_buffer("usual", torch.zeros(3, 1))
         self.register_buffer("heights", torch.tensor([0.0, -_CEILING]), persistent=False)
@@ -57,14 +58,18 @@ class Backdrop(nn.Module):
     def matt(self, viewpoint: Viewpoint, points: Tensor) -> Tensor:
         """The table's own colours at (n, 2) points of the image, (batch, 3, n)."""
         colours = (0.8 * self.usual + _GAIN * self.table.weight)[None]
-        return _looked_up(colours, viewpoint.onto_levels(self.heights[:1]), points, _TABLE)[:, 0]
+        return _looked_up(colours, viewpoint.onto_levels(self.heights[:1]), points, _TABLE_RADIUS)[
+            :, 0
+        ]
 
     def gloss(self, viewpoint: Viewpoint, points: Tensor) -> Tensor:
         """As `matt`, for what the table mirrors."""
         colours = (0.2 * self.usual + _GAIN * self.lamps.weight)[None]
-        lamps = _looked_up(colours, viewpoint.onto_levels(self.heights[1:]), points, _LAMPS)
+        lamps = _looked_up(colours, viewpoint.onto_levels(self.heights[1:]), points, _LAMPS_RADIUS)
         clear = (2 - _OPACITY_GAIN * self.robot.weight[:, None]).clamp(-12, 12).sigmoid()
-        silhouettes = _looked_up(clear, viewpoint.onto_robot(self.depths.weight[0]), points, _ROBOT)
+        silhouettes = _looked_up(
+            clear, viewpoint.onto_robot(self.depths.weight[0]), points, _ROBOT_RADIUS
+        )
         return reduce(torch.mul, silhouettes.unbind(dim=1)) * lamps[:, 0]
 
 

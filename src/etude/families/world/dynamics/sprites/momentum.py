@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from etude.families.world.dynamics.sprites.camera import Camera, Sprites
 from etude.families.world.dynamics.sprites.warp import pixel_centres, resized, sample, sources
 
-KEPT = 0.45
+DECAY = 0.45
 """From one frame to the next. A thing soon stops on a table, or between the fingers."""
 _GENERATORS = torch.tensor(
     [[0.0, 0, 1, 0, 0, 0, 0, 0, 0], [0, 0, 0, 0, 0, 1, 0, 0, 0], [0, -1, 0, 1, 0, 0, 0, 0, 0]]
@@ -18,7 +18,8 @@ _GENERATORS = torch.tensor(
 """Two shifts and a turn, as flattened 3×3 matrices."""
 _SHRINKAGES = (8, 8, 4, 4, 2, 2)
 _DAMPING = 0.01
-_MOST_LEFT, _FAINT = 0.3, 3e-4
+_FASTEST = 0.5
+_UNEXPLAINED, _FAINT = 0.3, 3e-4
 """A motion that leaves more than this share of the squared error, less this much, is noise."""
 
 
@@ -34,7 +35,7 @@ def unexplained(camera: Camera, before: Sprites, after: Sprites, expected: Tenso
     for shrinkage in _SHRINKAGES:
         small = resized(sprites, [max(side // shrinkage, 2) for side in camera.size])
         points = pixel_centres(small.shape[3:], aspect)
-        errors, seen = _errors(small, moved_on(expected, speeds), points, aspect)
+        errors, seen = _errors(small, advanced(expected, speeds), points, aspect)
         halfway = small[1] - errors.view_as(small[1]) / 2
         down, across = torch.gradient(halfway, spacing=2 / max(small.shape[3:]), dim=(2, 3))
         x, y, _ = (generators.view(3, 3, 3) @ F.pad(points, (0, 1), value=1).T).split(1, dim=1)
@@ -45,14 +46,16 @@ def unexplained(camera: Camera, before: Sprites, after: Sprites, expected: Tenso
         normal = slopes @ slopes.mT + ridge * torch.eye(3, device=ridge.device)
         step = torch.linalg.solve_ex(normal, slopes @ errors.flatten(1)[..., None]).result
         speeds = speeds - (step.mT @ generators).view_as(speeds)
-    left, whole = (
-        _errors(small, each, points, aspect)[0].square().mean(dim=(1, 2))
-        for each in (moved_on(expected, speeds), expected)
-    )
-    return (speeds * (left + _FAINT < _MOST_LEFT * whole)[:, None, None]).view(shape)
+    fitted = (advanced(expected, speeds), expected)
+    (left, seen), (whole, also_seen) = (_errors(small, each, points, aspect) for each in fitted)
+    left, whole = ((each * seen * also_seen).square().mean(dim=(1, 2)) for each in (left, whole))
+    # A frame that merely repeats the one before says nothing of speeds.
+    changed = (small[1] - small[0]).square().mean(dim=(1, 2, 3)) > _FAINT
+    real = changed & (left + _FAINT < _UNEXPLAINED * whole)
+    return (speeds.clamp(-_FASTEST, _FASTEST) * real[:, None, None]).view(shape)
 
 
-def moved_on(homographies: Tensor, speeds: Tensor) -> Tensor:
+def advanced(homographies: Tensor, speeds: Tensor) -> Tensor:
     return homographies + speeds @ (homographies + speeds @ homographies / 2)
 
 

@@ -19,7 +19,7 @@ from etude.families.world.dynamics.sprites.losses import (
     painting_error,
     pixel_error,
 )
-from etude.families.world.dynamics.sprites.momentum import KEPT, moved_on, unexplained
+from etude.families.world.dynamics.sprites.momentum import DECAY, advanced, unexplained
 from etude.families.world.dynamics.sprites.motion import FEATURE_NOISE, Motion, Scene
 from etude.families.world.dynamics.sprites.recall import FirstFrame
 from etude.families.world.dynamics.sprites.scenery import Scenery
@@ -32,7 +32,7 @@ _COARSE_FRAMES = 6
 """Of each clip, so many are compared at a quarter of the resolution, which teaches the motion. Half
 of the clips have one compared in full, which teaches the masks."""
 _FRAMES_PER_PAINTING = 12
-"""The painter learns from one in so many."""
+"""The painter learns from one in so many, unless a camera has scenery."""
 _SHORT, _LONG_EVERY = 32, 4
 """Most steps unroll no further, and the painter never does: from later frames it learns to blur."""
 _WEIGHTS = {"motion": 1, "masks": 0.5, "painting": 0.5, "hues": 0.5, "saturation": 1e-3}
@@ -96,7 +96,10 @@ class SpriteDynamics(Dynamics):
         earlier = self._cut([frames[:, -2] for frames in past.frames])
         state, later = past.state.unbind(dim=1)
         scene, _ = self._start(earlier, torch.stack([2 * state - later, state], dim=1))
-        [step] = self.motion(scene, self.actions(past.actions[:, [-1, -1]]), self.motion.solids())
+        # The first of the actions stands in for those before, which the prompt may not have.
+        actions = past.actions[:, -1]
+        actions = self.actions(torch.stack([actions[:, :1].expand_as(actions), actions], dim=1))
+        [step] = self.motion(scene, actions, self.motion.solids())
         expected = step.scene.homographies.unbind(dim=1)
         cameras = zip(self.cameras, earlier, sprites, expected, strict=True)
         return torch.stack([unexplained(*each) for each in cameras], dim=1)
@@ -113,8 +116,8 @@ class SpriteDynamics(Dynamics):
 
     def _step(self, memory: Memory, actions: Tensor) -> Tensor:
         features = self.actions(LastAction.joined(memory, actions))
-        memory["momentum"] = KEPT * memory["momentum"]
-        memory["homographies"] = moved_on(memory["homographies"], memory["momentum"])
+        memory["momentum"] = DECAY * memory["momentum"]
+        memory["homographies"] = advanced(memory["homographies"], memory["momentum"])
         scene = Scene(*(memory[name] for name in Scene._fields))
         scene, hidden, _ = self.motion(scene, features, self.motion.solids())[0]
         condition = self._condition(scene, features[:, 0])
@@ -188,10 +191,8 @@ class SpriteDynamics(Dynamics):
     ) -> dict[str, Tensor]:
         lengths, unroll = clips.real[:, PROMPT:].sum(dim=1, keepdim=True), actions.shape[1]
         coarse = _spread_over(lengths, min(_COARSE_FRAMES, unroll))
-        paintings = -(-min(unroll, _SHORT) // _FRAMES_PER_PAINTING)
-        if (
-            sceneries := self._sceneries()
-        ):  # Scenery takes time, and leaves the painter less to learn.
+        sceneries, paintings = self._sceneries(), -(-min(unroll, _SHORT) // _FRAMES_PER_PAINTING)
+        if sceneries:  # Scenery takes time, and leaves the painter less to learn.
             paintings = 1 + (unroll > _SHORT)
         fine = _spread_over(lengths.clamp_max(_SHORT), paintings)
         half = -(-len(lengths) // 2)
@@ -210,39 +211,35 @@ class SpriteDynamics(Dynamics):
             drawn = camera.draw(images[:half], moved[full])[:, 0, :3]
             masks = pixel_error(drawn, _planes(future[full])[:, 0]).repeat(2)[: len(lengths)]
             cut, last = sprites[number], _planes(clips.frames[number][:, PROMPT - 1])
-            behind, backdrop, alignment = None, torch.zeros_like(motion), torch.zeros_like(motion)
+            behind, of_scenery = None, motion.new_zeros(2, len(last))
             if scenery := sceneries.get(number):
-                first, state = _planes(clips.first[number][:, 0]), clips.robot_state[:, PROMPT - 1]
-                known = state.isfinite().all(dim=1)
-                backdrop = known * scenery.backdrop_error(start, last, cut.masks)
-                alignment = known * scenery.alignment_error(start, last, first, clips.first_state)
-                own = torch.rand(len(last), 1, device=last.device) < _OWN_FIRST * self.training
-                first, state = (
-                    last.where(own[..., None, None], first),
-                    state.where(own, clips.first_state),
-                )
-                behind = scenery.draw(scenery.note(first, state), scenes, last.shape[2:])
+                behind = self._behind(scenery, clips, scenes)
+                of_scenery = _scenery_losses(scenery, clips, start, cut.masks)
             with torch.no_grad():
                 drawn = camera.draw(images, moved[fine]).flatten(0, 1)
             painted = camera.paint(drawn, behind, condition)
             painting = painting_error(painted, drawn[:, :3], _planes(future[fine]).flatten(0, 1))
-            terms = {
-                "motion": motion,
-                "masks": masks,
-                "painting": painting.view(len(last), -1).mean(1),
-            }
-            terms |= {"backdrop": backdrop, "alignment": alignment, "saturation": cut.saturation}
-            by_camera.append(terms | {"hues": camera.prior(last.flatten(2), cut.masks)})
-        return {
-            name: torch.stack([each[name] for each in by_camera]).mean(0) for name in by_camera[0]
-        }
+            painting = painting.view(len(last), -1).mean(dim=1)
+            hues = camera.prior(last.flatten(2), cut.masks)
+            terms = [motion, masks, painting, *of_scenery, hues, cut.saturation]
+            by_camera.append(torch.stack(terms))
+        means = torch.stack(by_camera).mean(dim=0)
+        names = ("motion", "masks", "painting", "backdrop", "alignment", "hues", "saturation")
+        return dict(zip(names, means, strict=True))
+
+    def _behind(self, scenery: Scenery, clips: Clips, scenes: Scene) -> Tensor:
+        frames = clips.frames[scenery.number][:, PROMPT - 1]
+        state = clips.robot_state[:, PROMPT - 1]
+        own = torch.rand(len(frames), 1, device=frames.device) < _OWN_FIRST * self.training
+        frames = frames.where(own[..., None, None], clips.first[scenery.number][:, 0])
+        first = scenery.note(_planes(frames), state.where(own, clips.first_state))
+        return scenery.draw(first, scenes, frames.shape[1:3])
 
     def _sceneries(self) -> dict[int, Scenery]:
         """A fixed camera needs none, and without a state there is no telling where one looks."""
         moving = self.motion.ego.moving.flatten().tolist() if self.spec.robot_state else []
-        return {
-            n: Scenery(self.motion, n, self.cameras[n]) for n, moves in enumerate(moving) if moves
-        }
+        numbers = [number for number, moves in enumerate(moving) if moves]
+        return {number: Scenery(self.motion, number, self.cameras[number]) for number in numbers}
 
     def _condition(self, scene: Scene, actions: Tensor) -> Tensor:
         """The painter's. How far a sprite has zoomed and moved says how far to trust it."""
@@ -266,6 +263,16 @@ class SpriteDynamics(Dynamics):
         """The images themselves, with every camera at the first one's size."""
         alike = [resized(each, self.cameras[0].size) for each in images]
         return torch.stack(alike, dim=-4).movedim(-3, -1)
+
+
+def _scenery_losses(scenery: Scenery, clips: Clips, start: Scene, masks: Tensor) -> Tensor:
+    """The backdrop's and the alignment's, (2, batch)."""
+    first = _planes(clips.first[scenery.number][:, 0])
+    last = _planes(clips.frames[scenery.number][:, PROMPT - 1])
+    backdrop = scenery.backdrop_error(start, last, masks)
+    alignment = scenery.alignment_error(start, last, first, clips.first_state)
+    known = clips.robot_state[:, PROMPT - 1].isfinite().all(dim=1)
+    return torch.stack([backdrop, alignment]) * known
 
 
 def _some_from_one_frame(clips: Clips, at_random: bool) -> Clips:

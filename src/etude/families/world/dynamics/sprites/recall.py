@@ -21,15 +21,15 @@ _FEATHER = 1 / 30
 
 
 class FirstFrame(NamedTuple):
-    picture: Tensor
+    pixels: Tensor
     """Three colours, and then 0 if its pose is unknown, or else 1: (batch, 4, height, width)."""
     from_level: Tensor
     """Homographies from the plane of its objects to the image, (batch, 3, 3)."""
 
     @classmethod
     def of(cls, images: Tensor, viewpoint: Viewpoint, known: Tensor) -> "FirstFrame":
-        picture = F.pad(images, (0, 0, 0, 0, 0, 1), value=1) * known[:, None, None, None]
-        return cls(picture, torch.linalg.inv_ex(_onto_level(viewpoint)).inverse)
+        noted = F.pad(images, (0, 0, 0, 0, 0, 1), value=1) * known[:, None, None, None]
+        return cls(noted, torch.linalg.inv_ex(_onto_level(viewpoint)).inverse)
 
     def seen_from(self, viewpoint: Viewpoint, size: Sequence[int], aspect: Tensor) -> Tensor:
         """(batch × time, 5, height, width), from so many viewpoints for each.
@@ -37,13 +37,13 @@ class FirstFrame(NamedTuple):
         They are the colours, whether the frame had each pixel, and the logarithm of how finely.
         All are 0 where it did not.
         """
-        now = _onto_level(viewpoint).unflatten(0, (len(self.picture), -1))
+        now = _onto_level(viewpoint).unflatten(0, (len(self.pixels), -1))
         back = self.from_level[:, None] @ now
         points = F.pad(pixel_centres(size, aspect), (0, 1), value=1)
         flat, depth = (back @ points.T).split([2, 1], dim=2)
         depth = depth.clamp_min(1e-3)
         grid = (flat / depth).mT / aspect
-        colours, known = sample(self.picture, grid).transpose(1, 2).split([3, 1], dim=2)
+        colours, known = sample(self.pixels, grid).transpose(1, 2).split([3, 1], dim=2)
         with torch.no_grad():
             inside = 1 - grid[..., 0].abs().maximum(grid[..., 1].abs())[:, :, None]
             seen, rows = known * (inside / _FEATHER).clamp(0, 1), back.unbind(dim=2)

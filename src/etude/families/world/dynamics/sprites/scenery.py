@@ -56,9 +56,7 @@ class Scenery:
         backdrop = self.camera.backdrop
         points = pixel_centres(true.shape[2:], self.camera.aspect)[::3]
         true, masks = true.flatten(2)[..., ::3], masks.detach()[..., ::3]
-        with (
-            torch.no_grad()
-        ):  # With a say in the table's place, it moves that to explain the light.
+        with torch.no_grad():  # Or it would move the table to explain the light.
             viewpoint = self._viewpoint(scene)
         drawn = backdrop.matt(viewpoint, points) + backdrop.gloss(viewpoint, points)
         with torch.no_grad():
